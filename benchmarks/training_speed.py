@@ -1,0 +1,150 @@
+"""Training speed against transformers' Trainer, on Banking77 10-shot with batches of 32."""
+
+import argparse
+import tempfile
+import time
+
+import numpy as np
+import torch
+from common import ENGLISH, columns, in_own_process, print_header, print_row, read_pairs
+
+BATCH = 32
+WARM_UP_STEPS = 2
+
+
+def matmul_gflops():
+    """The best rate of the three products that a layer's forward and backward passes make."""
+    rows, weights, errors = torch.randn(512, 384), torch.randn(1536, 384), torch.randn(512, 1536)
+    rates = []
+    for _ in range(10):
+        started = time.perf_counter()
+        for _ in range(10):
+            rows @ weights.T, errors @ weights, errors.T @ rows
+        rates.append(30 * 2 * 512 * 384 * 1536 / (time.perf_counter() - started) / 1e9)
+    return max(rates)
+
+
+def banking(name="train_10shot"):
+    texts, labels = columns(read_pairs(f"banking77/{name}.csv"))
+    return texts, np.unique(labels, return_inverse=True)[1]
+
+
+def our_steps(epochs, adversary):
+    """Examples a second and useful GFLOP/s in the default recipe's loop, tokenising included."""
+    from textkiln.classifier.encoder import Encoder
+    from textkiln.classifier.finetune import fine_tune
+    from textkiln.classifier.objective import Objective
+    from textkiln.classifier.recipe import Recipe
+    from textkiln.perturb.augment import Augmenter
+
+    texts, classes = banking()
+    encoder = Encoder.load(ENGLISH, 128, torch.device("cpu"))
+    prototypes = np.random.default_rng(0).normal(size=(77, 384))
+    objective = Objective(encoder, prototypes, Recipe(adversary=adversary))
+    fine_tune(
+        objective, texts, classes, WARM_UP_STEPS * BATCH / len(texts), Augmenter("none"), None
+    )
+    seen = []
+    encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    started = time.perf_counter()
+    fine_tune(objective, texts, classes, epochs, Augmenter("none"), None)
+    seconds = time.perf_counter() - started
+    passes = 1 if adversary == "none" else 2
+    weights = sum(m.weight.numel() for m in encoder.modules() if isinstance(m, torch.nn.Linear))
+    operations = 6 * weights * sum(int((batch.text >= 0).sum()) for batch in seen)
+    return sum(len(batch.ids) for batch in seen) / passes / seconds, operations / seconds / 1e9
+
+
+def make_trainer(epochs, fgm=False, grouped=False):
+    import transformers as hf
+
+    class ClassicFgmTrainer(hf.Trainer):
+        def training_step(self, model, inputs, num_items_in_batch=None):
+            loss = super().training_step(model, inputs, num_items_in_batch)
+            table = model.get_input_embeddings().weight
+            original = table.data.clone()
+            table.data.add_(table.grad / table.grad.norm())
+            super().training_step(model, inputs, num_items_in_batch)
+            table.data = original
+            return loss
+
+    hf.logging.set_verbosity_error()
+    hf.set_seed(0)
+    tokenizer = hf.AutoTokenizer.from_pretrained(ENGLISH)
+
+    def rows(name):
+        texts, classes = banking(name)
+        return [tokenizer(t) | {"labels": int(c)} for t, c in zip(texts, classes, strict=True)]
+
+    arguments = hf.TrainingArguments(
+        tempfile.gettempdir(),
+        per_device_train_batch_size=BATCH,
+        num_train_epochs=epochs,
+        learning_rate=2e-4,
+        warmup_steps=0.1,
+        optim="adamw_torch_fused",
+        train_sampling_strategy="group_by_length" if grouped else "random",
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        dataloader_pin_memory=False,
+    )
+    trainer = (ClassicFgmTrainer if fgm else hf.Trainer)(
+        hf.AutoModelForSequenceClassification.from_pretrained(ENGLISH, num_labels=77),
+        arguments,
+        data_collator=hf.DataCollatorWithPadding(tokenizer),
+        train_dataset=rows("train_10shot"),
+    )
+    trainer.remove_callback(hf.PrinterCallback)
+    return trainer, rows
+
+
+def trainer_steps(epochs, fgm, grouped):
+    trainer, _ = make_trainer(epochs, fgm, grouped)
+    for _ in range(WARM_UP_STEPS):
+        trainer.model(**trainer.data_collator(trainer.train_dataset[:BATCH])).loss.backward()
+    started = time.perf_counter()
+    trainer.train()
+    return epochs * len(trainer.train_dataset) / (time.perf_counter() - started)
+
+
+def our_run():
+    started = time.perf_counter()
+    from textkiln import TextClassifier
+
+    classifier = TextClassifier().fit(*columns(read_pairs("banking77/train_10shot.csv")))
+    seconds = time.perf_counter() - started
+    return seconds, classifier.score(*columns(read_pairs("banking77/test.csv")))
+
+
+def trainer_run():
+    started = time.perf_counter()
+    trainer, rows = make_trainer(10)
+    trainer.train()
+    seconds = time.perf_counter() - started
+    result = trainer.predict(sorted(rows("test"), key=lambda row: len(row["input_ids"])))
+    return seconds, np.mean(result.predictions.argmax(axis=1) == result.label_ids)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="skip the two whole runs")
+    quick = parser.parse_args().quick
+    ceiling = matmul_gflops()
+    print(f"Matmul ceiling: {ceiling:.0f} GFLOP/s on {torch.get_num_threads()} threads")
+    print_header("Examples/s", "textkiln", "Of the ceiling", "Trainer", "Trainer, length grouping")
+    for name, adversary in (("Plain", "none"), ("With FGM", "fgm")):
+        ours, gflops = in_own_process(our_steps, 1, adversary)
+        peers = [in_own_process(trainer_steps, 1, adversary == "fgm", g) for g in (False, True)]
+        ratios = [f"{peer:.1f} ({ours / peer:.1f}x)" for peer in peers]
+        print_row(name, f"{ours:.1f}", f"{gflops / ceiling:.0%}", *ratios)
+    if not quick:
+        print_header("Whole run, loading included", "Seconds", "Accuracy")
+        for name, run in (("textkiln, standard", our_run), ("Trainer, 10 epochs", trainer_run)):
+            seconds, accuracy = in_own_process(run)
+            print_row(name, f"{seconds:.0f}", f"{100 * accuracy:.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Small, robust text classifiers from scarce, skewed or federated data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from textkiln.errors import TextkilnError as TextkilnError
+
+if TYPE_CHECKING:
+    from textkiln.classifier.estimator import TextClassifier as TextClassifier
+    from textkiln.training.adversaries import FGM as FGM
+    from textkiln.training.adversaries import PGD as PGD
+    from textkiln.training.adversaries import FreeLB as FreeLB
+    from textkiln.training.metric_losses import batch_hard_triplet_loss as batch_hard_triplet_loss
+    from textkiln.training.metric_losses import (
+        supervised_contrastive_loss as supervised_contrastive_loss,
+    )
+    from textkiln.training.retrieval import retrieval_scores as retrieval_scores
+    from textkiln.training.sampler import PKSampler as PKSampler
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that importing the package does not load torch.
+_MODULES = {
+    "FGM": "training.adversaries",
+    "FreeLB": "training.adversaries",
+    "PGD": "training.adversaries",
+    "PKSampler": "training.sampler",
+    "TextClassifier": "classifier.estimator",
+    "TextkilnError": "errors",
+    "batch_hard_triplet_loss": "training.metric_losses",
+    "retrieval_scores": "training.retrieval",
+    "supervised_contrastive_loss": "training.metric_losses",
+}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'textkiln' has no attribute {name!r}")
+    return getattr(import_module(f"textkiln.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The text classifier: encoder, head, spelling repair, recipes and the model folder."""

@@ -1,0 +1,21 @@
+"""Choose the temperature at which confidences match accuracy on rows the model has not seen."""
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+_LOG_TEMPERATURES = (np.log(0.005), np.log(2.0))
+
+
+def fit_temperature(scores: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
+    """Return the best temperature and the mean log loss at it."""
+    scores = scores.astype(np.float64)
+    # As in Platt's targets, a few rows that are all right must not prove certainty.
+    doubt = 1 / (len(classes) + 2)
+
+    def loss(log_temperature: float) -> float:
+        logs = log_softmax(scores / np.exp(log_temperature), axis=1)
+        return -(1 - doubt) * logs[np.arange(len(classes)), classes].mean() - doubt * logs.mean()
+
+    best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded")
+    return float(np.exp(best.x)), float(best.fun)

@@ -1,0 +1,41 @@
+"""From a text and its embedding to class probabilities. Needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from textkiln.classifier.ngrams import Ngrams
+
+_ROWS_PER_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Features that say how near a unit vector is to each of some training rows."""
+
+    vectors: np.ndarray
+    sharpness: float
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        nearness = embeddings @ self.vectors.T
+        nearness -= 1
+        nearness *= self.sharpness
+        return np.exp(nearness, out=nearness)
+
+
+@dataclass(frozen=True)
+class Head:
+    basis: Landmarks
+    weights: np.ndarray
+    temperature: float
+    ngrams: Ngrams | None = None
+    ngram_weights: np.ndarray | None = None
+
+    def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
+        blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
+        scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
+        if self.ngrams is not None:
+            scores += self.ngrams(texts) @ self.ngram_weights
+        return softmax(scores.astype(np.float64) / self.temperature, axis=1)

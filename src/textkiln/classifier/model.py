@@ -1,0 +1,60 @@
+"""A trained classifier: repair, encoder and head in a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from textkiln.classifier.head import Head
+from textkiln.classifier.recipe import Recipe
+from textkiln.classifier.repair import SpellingRepair
+from textkiln.classifier.tokens import Tokens
+from textkiln.progress import progress
+
+TEXTS_PER_CHUNK = 2048
+
+
+class Embedder(Protocol):
+    tokens: Tokens
+
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
+
+    def save(self, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Model:
+    encoder: Embedder
+    head: Head
+    labels: list[Any]
+    recipe: Recipe
+    word_counts: dict[str, int] = field(default_factory=dict)
+    # How it was made: rows, versions, and the table's column names.
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> tuple[str | None, str | None]:
+        return self.provenance.get("text_column"), self.provenance.get("label_column")
+
+    def probabilities(
+        self, texts: Sequence[str], repair: bool = True, title: str | None = None
+    ) -> np.ndarray:
+        result = np.empty((len(texts), len(self.labels)))
+        with progress(title, len(texts)) as advance:
+            for start in range(0, len(texts), TEXTS_PER_CHUNK):
+                chunk = texts[start : start + TEXTS_PER_CHUNK]
+                chunk = self.repaired(chunk) if repair else chunk
+                embeddings = self.encoder.embed(chunk)
+                result[start : start + len(chunk)] = self.head.probabilities(chunk, embeddings)
+                advance(len(chunk))
+        return result
+
+    def repaired(self, texts: Sequence[str]) -> Sequence[str]:
+        return [self._repair(text) for text in texts] if self.word_counts else texts
+
+    @cached_property
+    def _repair(self) -> SpellingRepair:
+        return SpellingRepair(self.word_counts, self.encoder.tokens.is_whole_word)

@@ -1,0 +1,65 @@
+"""TF-IDF of hashed character n-grams, which catch the rare words that an encoder blurs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+# Stored models depend on all four of these.
+_LONGEST = 4
+_CHARACTERS = 1000
+_BUCKET_BITS = 22
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+_TEXTS_PER_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Ngrams:
+    buckets: np.ndarray  # sorted
+    idf: np.ndarray  # one for each bucket, and a last one for n-grams never seen
+
+    @classmethod
+    def fit(cls, texts: Sequence[str], limit: int) -> Self:
+        """Keep the `limit` n-grams that occur in the most texts."""
+        frequency = np.zeros(1 << _BUCKET_BITS, np.int32)
+        for start in range(0, len(texts), _TEXTS_PER_CHUNK):
+            found = _count(texts[start : start + _TEXTS_PER_CHUNK])[1]
+            np.add.at(frequency, found, np.int32(1))
+        seen = np.flatnonzero(frequency)
+        buckets = np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:limit]])
+        idf = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[buckets], 1)))
+        return cls(buckets.astype(np.int32), idf.astype(np.float32))
+
+    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+        starts = range(0, len(texts), _TEXTS_PER_CHUNK)
+        chunks = [self._features(texts[start : start + _TEXTS_PER_CHUNK]) for start in starts]
+        return sparse.vstack(chunks, format="csr")
+
+    def _features(self, texts: Sequence[str]) -> sparse.csr_array:
+        rows, buckets, counts = _count(texts)
+        columns = np.searchsorted(self.buckets, buckets.astype(np.int32))
+        known = self.buckets[np.minimum(columns, len(self.buckets) - 1)] == buckets
+        values = (1 + np.log(counts)) * self.idf[np.where(known, columns, -1)]
+        # Unseen n-grams count towards the norm, so an unfamiliar text gets a weak vote.
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        places = (rows[known].astype(np.int32), columns[known].astype(np.int32))
+        shape = (len(texts), len(self.buckets))
+        return sparse.csr_array((values[known].astype(np.float32), places), shape=shape)
+
+
+def _count(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distinct (text, bucket) pair, and how often it occurs."""
+    spaced = [f" {' '.join(text[:_CHARACTERS].lower().split())} " for text in texts]
+    codes = np.frombuffer("".join(spaced).encode("utf-32-le"), "<u4").astype(np.uint64)
+    rows = np.repeat(np.arange(len(texts)), [len(text) for text in spaced])
+    hashes, keys = np.zeros(len(codes), np.uint64), []
+    for extra in range(min(_LONGEST, len(codes))):
+        end = len(codes) - extra
+        hashes = (hashes[:end] ^ codes[extra:]) * _MULTIPLIER
+        buckets = (hashes >> np.uint64(64 - _BUCKET_BITS)).astype(np.int64)
+        keys.append((rows[:end] << _BUCKET_BITS | buckets)[rows[:end] == rows[extra:]])
+    distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
+    return distinct >> _BUCKET_BITS, distinct & ((1 << _BUCKET_BITS) - 1), counts

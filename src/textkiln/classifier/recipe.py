@@ -1,0 +1,118 @@
+"""The settings of a training run, and what each preset makes of them."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from textkiln.errors import require
+
+Preset = Literal["fast", "standard", "thorough"]
+SamplerName = Literal["pk", "random"]
+AdversaryName = Literal["fgm", "pgd", "freelb", "none"]
+MetricLoss = Literal["triplet", "supcon", "none"]
+
+_EFFORT = {"fast": 0.0, "standard": 1.0, "thorough": 2.5}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train.
+
+    Parameters
+    ----------
+    preset
+        fast keeps the encoder frozen, standard fine-tunes it, and thorough fine-tunes longer.
+    model
+        A Hugging Face encoder's name or folder. By default one that suits the texts' language.
+    sampler
+        Class-balanced P x K batches, or plain shuffling.
+    adversary
+        Adversarial training on the word embeddings.
+    epochs
+        Passes over the data. By default the preset chooses them from the number of rows.
+    seed
+        The same seed gives the same model on one CPU.
+    batch_size
+        Rows in a batch, on each process.
+    lr
+        The encoder's peak learning rate. By default it follows from the encoder's width.
+    epsilon
+        The norm of the adversary's change to each text.
+    metric_loss
+        A loss added to cross-entropy that pulls each class's embeddings together.
+    augment
+        Perturbations to train on, separated by commas, or none.
+    repair
+        Correct misspelt words before predicting.
+    balance
+        How much to favour classes with few rows; 0 does not.
+    max_length
+        Tokens of each text that the encoder reads.
+    threshold
+        The confidence below which the model abstains, unless predict is given another.
+    """
+
+    preset: Preset = "standard"
+    model: str | None = None
+    sampler: SamplerName = "pk"
+    adversary: AdversaryName = "fgm"
+    epochs: float | None = None
+    seed: int = 0
+    batch_size: int = 32
+    lr: float | None = None
+    epsilon: float = 0.3
+    metric_loss: MetricLoss = "none"
+    augment: str = "typos"
+    repair: bool = True
+    balance: float = 1.0
+    max_length: int = 128
+    threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        choices = {
+            "preset": Preset,
+            "sampler": SamplerName,
+            "adversary": AdversaryName,
+            "metric_loss": MetricLoss,
+        }
+        for name, kind in choices.items():
+            value, allowed = getattr(self, name), get_args(kind)
+            require(value in allowed, f"{name} is {value!r}. Use one of {', '.join(allowed)}.")
+        for name, lowest in (("seed", 0), ("batch_size", 2), ("max_length", 8)):
+            value = getattr(self, name)
+            require(
+                isinstance(value, Integral) and value >= lowest,
+                f"{name} is {value!r}. Use a whole number, {lowest} or more.",
+            )
+        for name in ("epochs", "lr", "epsilon", "balance"):
+            value = getattr(self, name)
+            optional = value is None and name in ("epochs", "lr")
+            require(optional or _is_amount(value), f"{name} is {value!r}. Use a number, 0 or more.")
+        check_threshold(self.threshold)
+        require(
+            self.preset != "fast" or not self.epochs,
+            "The fast preset does not fine-tune. Leave out epochs, or use the standard preset.",
+        )
+
+    def epochs_for(self, rows: int) -> float:
+        """Four passes over a few rows, and ever fewer over more, which need fewer."""
+        if self.epochs is not None:
+            return self.epochs
+        rows_seen = min(4 * rows, max(4000, rows), 40_000)
+        return _EFFORT[self.preset] * rows_seen / rows
+
+    def lr_for(self, width: int) -> float:
+        """1e-4 for a MiniLM, falling to the customary 3.5e-5 for a base-sized encoder."""
+        return self.lr if self.lr is not None else min(1e-4 * (384 / width) ** 1.5, 1e-3)
+
+
+def check_threshold(threshold: float) -> None:
+    require(
+        _is_amount(threshold) and threshold <= 1,
+        f"threshold is {threshold!r}. Use a fraction from 0 to 1, such as 0.8.",
+    )
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < math.inf

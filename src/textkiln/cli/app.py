@@ -1,0 +1,57 @@
+"""The `textkiln` command."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+import textkiln
+from textkiln.cli.evaluate import evaluate
+from textkiln.cli.predict import predict
+from textkiln.cli.train import train
+from textkiln.errors import TextkilnError
+from textkiln.progress import printable, reporting
+
+app = App(
+    name="textkiln",
+    help="Train small, robust text classifiers from scarce, skewed or federated data.",
+    version=textkiln.__version__,
+    default_parameter=Parameter(negative=()),
+    help_format="plaintext",
+    result_action="return_value",
+)
+for order, command in enumerate((train, evaluate, predict)):
+    app.command(command, sort_key=order)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        with reporting():
+            status = app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+        return status or 0
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; keep the final flush from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except CycloptsError as error:
+        return _fail(f"{error} See --help.")
+    except (TextkilnError, OSError) as error:
+        return _fail(str(error))
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+def _fail(message: str) -> int:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    return 2
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.exit(run(sys.argv[1:]))

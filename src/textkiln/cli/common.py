@@ -1,0 +1,59 @@
+"""Arguments and output that several commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from textkiln.progress import printable
+from textkiln.tables.options import TableOptions
+
+Data = Annotated[
+    Path,
+    Parameter(
+        help="A table (CSV, TSV, JSON Lines, XLSX, Parquet or fastText), or - for standard input.",
+        allow_leading_hyphen=True,
+    ),
+]
+ModelFolder = Annotated[Path, Parameter(help="A model folder.")]
+Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")]
+Label = Annotated[
+    str | None,
+    Parameter(
+        help="The column of labels. Found by itself when that is obvious.",
+        group="Reading the table",
+    ),
+]
+Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
+AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, with scores as fractions.")]
+Repair = Annotated[
+    bool, Parameter(negative="--no-repair", help="Correct misspelt words, if the model can.")
+]
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, ensure_ascii=False, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print aligned columns: text to the left, counts and fractions (as percentages) right."""
+    from rich.cells import cell_len
+
+    body = list(rows)
+    to_left = [bool(body) and isinstance(body[0][i], str) for i in range(len(header))]
+    lines = [list(header), *([_cell(value) for value in row] for row in body)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = zip(line, gaps, to_left, strict=True)
+        print("  ".join(cell + gap if left else gap + cell for cell, gap, left in cells).rstrip())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return printable(value).replace("\n", "\\n")
+    if value is None:
+        return "-"
+    return f"{value:.1%}" if isinstance(value, float) else f"{value:,}"

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+from textkiln.cli.common import Data, Device, ModelFolder, Reading, Repair
+from textkiln.tables.options import TableOptions
+
+
+def predict(
+    model: ModelFolder,
+    data: Data = Path("-"),
+    /,
+    *,
+    out: Path | None = None,
+    top_k: int = 1,
+    threshold: float | None = None,
+    reading: Reading = TableOptions(),
+    repair: Repair = True,
+    device: Device = "auto",
+) -> None:
+    """Add a prediction and a confidence to each row of a table, or each line of a text file.
+
+    Parameters
+    ----------
+    out
+        A .csv, .tsv or .jsonl file to write. By default CSV goes to standard output.
+    top_k
+        How many labels to give for each row, the likeliest first.
+    threshold
+        Leave the prediction empty below this confidence. By default the model's own setting.
+    """
+    from textkiln.classifier.folder import load_model
+    from textkiln.classifier.tabular import predict_table
+    from textkiln.tables.reader import open_table
+
+    loaded = load_model(model, device)
+    with open_table(data, reading, loaded.columns, lines_ok=True) as table:
+        predict_table(loaded, table, reading.text, out, top_k, threshold, repair)

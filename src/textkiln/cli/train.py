@@ -1,0 +1,62 @@
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from textkiln.classifier.recipe import Recipe
+from textkiln.cli.common import Data, Device, Label, Reading
+from textkiln.progress import log
+from textkiln.tables.options import TableOptions
+
+
+def train(
+    data: Data,
+    /,
+    *,
+    out: Path,
+    label: Label = None,
+    reading: Reading = TableOptions(),
+    recipe: Annotated[
+        Recipe, Parameter(name="*", group="Training", negative_bool="no-", negative=None)
+    ] = Recipe(),
+    resume: bool = False,
+    checkpoint_seconds: float = 30,
+    device: Device = "auto",
+) -> None:
+    """Train a classifier on a table of texts and labels.
+
+    Parameters
+    ----------
+    out
+        The model folder to write.
+    resume
+        Go on from the checkpoint that a stopped run left beside the folder.
+    checkpoint_seconds
+        Time between checkpoints.
+    """
+    from textkiln.classifier.folder import check_destination, save_model
+    from textkiln.tables.labelled import label_problems, read_labelled
+
+    started = time.monotonic()
+    check_destination(out)
+    rows = read_labelled(data, reading, label)
+    for problem in label_problems(rows):
+        log.warning(problem)
+
+    from textkiln.classifier.fit import fit_model
+    from textkiln.training.checkpoint import Checkpoint
+    from textkiln.training.devices import torchrun_group
+
+    checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
+    with torchrun_group(device) as rank:
+        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint)
+    if rank == 0:
+        columns = {"text_column": rows.text_column, "label_column": rows.label_column}
+        save_model(replace(model, provenance=model.provenance | columns), out)
+        checkpoint.path.unlink(missing_ok=True)
+        print(
+            f"Trained on {len(rows.texts):,} rows in {len(model.labels):,} classes "
+            f"in {time.monotonic() - started:.0f} s. The model is in {out}."
+        )

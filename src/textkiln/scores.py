@@ -1,0 +1,68 @@
+"""Scores of a classifier's probabilities against the right labels."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+_CALIBRATION_BINS = 10
+
+
+def score_counts(pairs: Mapping[tuple[Any, Any], int], confusions: int = 10) -> dict[str, Any]:
+    """Score counts of (right label, predicted label). Macro-F1 covers every label in them."""
+    rows: Counter[Any] = Counter()
+    predicted: Counter[Any] = Counter()
+    for (label, guess), count in pairs.items():
+        rows[label] += count
+        predicted[guess] += count
+    classes = {}
+    for label in sorted(rows | predicted):
+        right = pairs.get((label, label), 0)
+        classes[label] = {
+            "rows": rows[label],
+            "precision": right / max(predicted[label], 1),
+            "recall": right / max(rows[label], 1),
+            "f1": 2 * right / (rows[label] + predicted[label]),
+        }
+    mistakes = sorted((-count, pair) for pair, count in pairs.items() if pair[0] != pair[1])
+    return {
+        "rows": rows.total(),
+        "accuracy": sum(pairs.get((label, label), 0) for label in rows) / rows.total(),
+        "macro_f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
+        "classes": classes,
+        "confusions": [
+            {"label": label, "predicted": guess, "rows": -count}
+            for count, (label, guess) in mistakes[:confusions]
+        ],
+    }
+
+
+def score_predictions(
+    labels: Sequence[Any], guesses: Sequence[Any], confidences: np.ndarray
+) -> dict[str, Any]:
+    right = np.array([label == guess for label, guess in zip(labels, guesses, strict=True)])
+    bins = calibration_bins(right, confidences)
+    error = sum(b["rows"] * abs(b["accuracy"] - b["confidence"]) for b in bins) / len(right)
+    return score_counts(Counter(zip(labels, guesses, strict=True))) | {
+        "calibration_error": error,
+        "abstention": [abstention(right, confidences, level) for level in (0.5, 0.7, 0.9)],
+    }
+
+
+def calibration_bins(right: np.ndarray, confidences: np.ndarray) -> list[dict[str, float]]:
+    numbers = np.minimum((confidences * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    return [
+        {
+            "rows": int(inside.sum()),
+            "confidence": float(confidences[inside].mean()),
+            "accuracy": float(right[inside].mean()),
+        }
+        for inside in (numbers == number for number in np.unique(numbers))
+    ]
+
+
+def abstention(right: np.ndarray, confidences: np.ndarray, threshold: float) -> dict[str, Any]:
+    answered = confidences >= threshold
+    accuracy = float(right[answered].mean()) if answered.any() else None
+    return {"threshold": threshold, "answered": float(answered.mean()), "accuracy": accuracy}

@@ -1,0 +1,105 @@
+"""The one atomic write, and the versioned tensor file that stored formats share."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from textkiln.errors import InputError, first_line, require
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; it replaces `target` only on success."""
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        yield target  # A pipe or a device such as /dev/stdout must not be replaced.
+        return
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    stem = f".{target.name[:100]}.{uuid.uuid4().hex[:8]}"
+    draft, previous = target.with_name(stem + ".partial"), target.with_name(stem + ".previous")
+    try:
+        yield draft
+        if draft.is_dir() and target.is_dir():
+            # A rename cannot replace a folder that has files in it.
+            os.replace(target, previous)
+        os.replace(draft, target)
+    finally:
+        if previous.exists() and not target.exists():
+            os.replace(previous, target)
+        for leftover in (draft, previous):
+            if leftover.is_dir():
+                shutil.rmtree(leftover)
+            else:
+                leftover.unlink(missing_ok=True)
+
+
+def require_writable(target: Path) -> None:
+    """Fail before long work rather than after it."""
+    parent = next((folder for folder in target.resolve().parents if folder.exists()), target)
+    require(
+        parent.is_dir() and os.access(parent, os.W_OK),
+        f"Cannot write {target}: {parent} is not a writable folder.",
+    )
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    with atomic_path(path) as draft:
+        draft.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", "utf-8")
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of stored file, and the newest version of it that this release knows."""
+
+    name: str
+    version: int
+
+    def stamp(self, header: Mapping[str, Any]) -> dict[str, Any]:
+        return {"format": self.name, "format_version": self.version, **header}
+
+    def check(self, header: Any, path: Path) -> None:
+        require(
+            isinstance(header, dict)
+            and header.get("format") == self.name
+            and isinstance(header.get("format_version"), int),
+            f"{path} is not a {self.name}.",
+        )
+        require(
+            header["format_version"] <= self.version,
+            f"{path} has format version {header['format_version']}, and this release reads up to "
+            f"{self.version}. Upgrade textkiln.",
+        )
+
+    def read_json(self, path: Path) -> dict[str, Any]:
+        try:
+            header = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}).") from error
+        self.check(header, path)
+        return header
+
+    def save_tensors(self, path: Path, tensors: dict[str, Any], header: Mapping[str, Any]) -> None:
+        """Write torch tensors and a JSON header as one safetensors file."""
+        from safetensors.torch import save_file
+
+        with atomic_path(path) as draft:
+            save_file(tensors, draft, metadata={"textkiln": json.dumps(self.stamp(header))})
+
+    def load_tensors(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+        from safetensors import SafetensorError, safe_open
+
+        try:
+            with safe_open(path, framework="pt") as file:
+                header = json.loads((file.metadata() or {}).get("textkiln", "null"))
+                self.check(header, path)
+                return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+        except (SafetensorError, OSError, json.JSONDecodeError) as error:
+            raise InputError(
+                f"{path} is damaged, missing or not a {self.name} ({first_line(error)})."
+            ) from error

@@ -1,0 +1,96 @@
+"""CSV and TSV, whatever the separator."""
+
+import csv
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from textkiln.errors import InputError
+from textkiln.tables.header import SAMPLE_ROWS, Header, find_header
+from textkiln.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long
+from textkiln.tables.text_file import TextFile
+
+_SEPARATORS = ",\t;|"
+_SAMPLE_CHARACTERS_PER_LINE = 4000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    header: Header
+
+
+def sniff(file: TextFile, expected: Collection[str]) -> Dialect | None:
+    """The separator under which the first lines look most like a table; None for no lines."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    sample, filled = [], 0
+    for line in file.lines():
+        sample.append(line[:_SAMPLE_CHARACTERS_PER_LINE])
+        if (filled := filled + bool(line.strip())) == SAMPLE_ROWS:
+            break
+    dialects = []
+    for separator in _SEPARATORS:
+        rows = list(_parse(sample, separator, strict=False))
+        if header := find_header(rows, expected):
+            dialects.append(Dialect(separator, header))
+    return max(dialects, key=lambda dialect: dialect.header.evidence, default=None)
+
+
+def read_delimited(file: TextFile, dialect: Dialect) -> Table:
+    separator, header = dialect.separator, dialect.header
+    # In "text, label" the space belongs to the separator; elsewhere it belongs to the cell.
+    spaced = len(header.cells) > 1 and all(cell[:1] == " " for cell in header.cells[1:])
+    literal = separator == "\t" and _quotes_are_text(file, header)
+
+    def rows() -> Iterator[Row]:
+        lines = islice(file.lines(), header.number - 1, None)
+        if literal:
+            parsed = enumerate((line.rstrip("\r\n").split("\t") for line in lines), header.number)
+            return islice(parsed, 1, None)
+        return islice(_parse(lines, separator, header.number, file.name, spaced=spaced), 1, None)
+
+    return Table(file.name, header.columns(), rows)
+
+
+def _parse(
+    lines: Iterable[str],
+    separator: str,
+    first: int = 1,
+    name: str = "",
+    *,
+    strict: bool = True,
+    spaced: bool = False,
+) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced)
+    start = first
+    try:
+        for cells in reader:
+            yield start, cells
+            start = first + reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise cell_too_long(f"{name}, line {start}") from error
+        raise InputError(
+            f"{name}, line {start} has a quote that is not closed at the end of its cell. "
+            'Put quotes around the whole cell, and double those inside it ("").'
+        ) from error
+
+
+def _quotes_are_text(file: TextFile, header: Header) -> bool:
+    """Whether a TSV was written without quoting, so that a cell may begin with a plain quote.
+
+    Then every line is a whole row, and read as quoted the file breaks or loses rows.
+    """
+
+    def body() -> Iterator[str]:
+        return islice(file.lines(), header.number, None)
+
+    lines = whole_rows = 0
+    for line in body():
+        lines += bool(line.strip())
+        whole_rows += bool(line.strip()) and line.count("\t") == len(header.cells) - 1
+    try:
+        quoted_rows = sum(any(map(str.strip, cells)) for _, cells in _parse(body(), "\t"))
+    except InputError:
+        return whole_rows == lines
+    return len(header.cells) > 1 and whole_rows == lines and quoted_rows < lines

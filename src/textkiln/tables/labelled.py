@@ -1,0 +1,99 @@
+"""Read a table's texts and labels, and report what is wrong with them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from textkiln.errors import require
+from textkiln.progress import log
+from textkiln.tables.columns import label_column, named_column, text_column
+from textkiln.tables.options import TableOptions
+from textkiln.tables.reader import open_table
+
+
+@dataclass(frozen=True)
+class Labelled:
+    text_column: str
+    label_column: str
+    unit: str
+    texts: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    sites: list[str] = field(default_factory=list)
+
+
+def read_labelled(
+    path: Path,
+    options: TableOptions,
+    label: str | None = None,
+    usual: tuple[str | None, str | None] = (None, None),
+    site: str | None = None,
+) -> Labelled:
+    """Read the rows that have both a text and a label, and warn of the others."""
+    with open_table(path, options, (label, site, *usual)) as table:
+        site_at = [named_column(table, site, "--site-column")] if site else []
+        text_at = text_column(table, options.text, usual[0])
+        label_at = label_column(table, label, usual[1], taken=[text_at, *site_at])
+        data = Labelled(table.columns[text_at], table.columns[label_at], table.unit)
+        log.info("Texts are in column %r, labels in %r.", data.text_column, data.label_column)
+        left_out = defaultdict(list)
+        for number, cells in table.rows():
+            if not cells[text_at].strip():
+                left_out["with an empty text"].append(number)
+            elif not cells[label_at].strip():
+                left_out["with no label"].append(number)
+            elif cells == table.columns:
+                left_out["repeating the header"].append(number)
+            else:
+                data.texts.append(cells[text_at])
+                data.labels.append(cells[label_at])
+                data.numbers.append(number)
+                for column in site_at:
+                    require(cells[column].strip(), f"{table.place(number)} has no site. Name one.")
+                    data.sites.append(cells[column])
+    for reason, numbers in left_out.items():
+        log.warning("Left out %s %s: %s.", count(len(numbers), "row"), reason, _at(data, numbers))
+    require(data.texts, f"{table.name} has no rows with both a text and a label.")
+    return data
+
+
+def label_problems(data: Labelled) -> Iterator[str]:
+    """Things that training survives, but that are probably mistakes."""
+    rows_by_text = defaultdict(list)
+    for row, text in enumerate(data.texts):
+        rows_by_text[_folded(text)].append(row)
+    conflicts = [
+        _at(data, [data.numbers[row] for row in rows])
+        for rows in rows_by_text.values()
+        if len({data.labels[row] for row in rows}) > 1
+    ]
+    if conflicts:
+        texts = count(len(conflicts), "text")
+        yield f"Duplicates with conflicting labels ({texts}): {some(conflicts, '; ')}."
+
+    sizes = Counter(data.labels)
+    spellings = defaultdict(list)
+    for label in sizes:
+        spellings[_folded(label).replace(" ", "")].append(repr(label))
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        yield f"Labels that differ only in case or spaces stay separate: {some(alike, '; ')}."
+    if single := [repr(label) for label, size in sizes.items() if size == 1]:
+        yield f"Classes with only one row ({len(single)}): {some(single)}."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[object], separator: str = ", ", limit: int = 5) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return separator.join(str(item)[:120] for item in items[:limit]) + more
+
+
+def _at(data: Labelled, numbers: Sequence[int]) -> str:
+    return f"{data.unit}{'s' if len(numbers) > 1 else ''} {some(numbers)}"
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())

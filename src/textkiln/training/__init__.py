@@ -1,0 +1,1 @@
+"""Sampler, adversaries, metric losses, the step and the loop. Knows nothing of text."""

@@ -1,0 +1,51 @@
+"""Choose a device, and find this process's place among `torchrun`'s."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+
+from textkiln.errors import InputError, first_line
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        if torch.cuda.is_available():
+            return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"Cannot use device {name!r} ({first_line(error)[:80]}). Try 'auto' or 'cpu'."
+        ) from error
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bf16 on CUDA devices that have it, and full precision everywhere else."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return 0, 1
+
+
+@contextmanager
+def torchrun_group(device_name: str) -> Iterator[int]:
+    """Join `torchrun`'s process group, if there is one, and yield this process's rank."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield 0
+        return
+    device = choose_device(device_name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield dist.get_rank()
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,80 @@
+"""Lay out one epoch of P x K batches with array operations."""
+
+import numpy as np
+
+
+def plan_classes(
+    weights: np.ndarray, batches: int, classes_per_batch: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return a (batches, P) array of class numbers, distinct within each batch."""
+    order = rng.permutation(len(weights))
+    turns = _turns(weights[order], batches, classes_per_batch, rng)
+    # Cut into P columns of one turn a batch. A class has at most `batches` turns, so it reaches
+    # into two columns at most, and only there could it meet itself.
+    columns = np.repeat(order, turns).reshape(classes_per_batch, batches)
+    plan = np.empty_like(columns)
+    for index, column in enumerate(columns):
+        places = rng.permutation(batches)
+        if index:
+            free = np.flatnonzero(plan[index - 1, places] != column[0])
+            carried_over = free[: np.count_nonzero(column == column[0])]
+            places = np.concatenate([places[carried_over], np.delete(places, carried_over)])
+        plan[index, places] = column
+    return plan.T
+
+
+def _turns(
+    weights: np.ndarray, batches: int, classes_per_batch: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Share the epoch's turns by weight, at most one a batch, rounding without bias."""
+    total = batches * classes_per_batch
+    shares = weights * (total / weights.sum())
+    capped = np.zeros(len(weights), dtype=bool)
+    while (over := shares > batches).any():
+        capped |= over
+        shares[capped] = batches
+        if not capped.all():
+            left = total - batches * capped.sum()
+            shares[~capped] = weights[~capped] * (left / weights[~capped].sum())
+    turns = np.floor(shares + 1e-9).astype(np.int64)
+    if spare := total - turns.sum():
+        # Keys of exponential draws pick without replacement, in proportion to the remainders.
+        keys = np.maximum(shares - turns, 0) / rng.exponential(size=len(turns))
+        turns[np.argpartition(-keys, spare - 1)[:spare]] += 1
+    return turns
+
+
+def plan_rows(
+    classes: np.ndarray,
+    sizes: np.ndarray,
+    class_plan: np.ndarray,
+    samples_per_class: int,
+    rng: np.random.Generator | None,
+) -> np.ndarray:
+    """Give each turn its class's next K rows, going round the class in one order."""
+    if rng is None:
+        rows_by_class = _stable_order(classes)
+    else:
+        shuffled = rng.permutation(len(classes))
+        rows_by_class = shuffled[_stable_order(classes[shuffled])]
+    turns = class_plan.ravel()
+    counts = np.bincount(turns, minlength=len(sizes))
+    earlier_turns = np.empty_like(turns)
+    earlier_turns[_stable_order(turns)] = np.arange(len(turns)) - np.repeat(_starts(counts), counts)
+    places = earlier_turns[:, None] * samples_per_class + np.arange(samples_per_class)
+    places %= sizes[turns, None]
+    places += _starts(sizes)[turns, None]
+    return rows_by_class[places].reshape(len(class_plan), -1)
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.cumsum(counts) - counts
+
+
+def _stable_order(numbers: np.ndarray) -> np.ndarray:
+    """A stable argsort, several times faster as a plain sort of (number, position) keys."""
+    bits = len(numbers).bit_length()
+    keys = numbers << bits | np.arange(len(numbers))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
