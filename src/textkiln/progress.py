@@ -87,7 +87,7 @@ def _bar(title: str, total: float | None, done: float) -> Iterator[Advance]:
     with rich.Progress(
         *columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4
     ) as bar:
-        task = bar.add_task(title, total=total, completed=done, note="")
+        task = bar.add_task(title, total=total, completed=int(done), note="")
         yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
 
 

@@ -18,17 +18,8 @@ from textkiln.errors import InputError, first_line, require
 from textkiln.progress import progress
 from textkiln.training.devices import mixed_precision
 
-# Architectures that take a block mask and position numbers, and whether they count positions
-# from the padding token's number. All others get padded batches.
-_POSITIONS_FOLLOW_PADDING = {
-    "albert": False,
-    "bert": False,
-    "camembert": True,
-    "distilbert": False,
-    "electra": False,
-    "roberta": True,
-    "xlm-roberta": True,
-}
+# Architectures tested to take a block mask and position numbers. All others get padded batches.
+_PACKING = {"albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
 _TEXTS_PER_SORT = 4096
 
 
@@ -45,14 +36,10 @@ class Encoder(nn.Module):
         config = model.config
         self.model = model.eval()
         self.tokenizer = tokenizer
-        self.packs = config.model_type in _POSITIONS_FOLLOW_PADDING and not getattr(
-            config, "is_decoder", False
-        )
+        self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
         self._padding = getattr(config, "pad_token_id", None) or 0
-        follows_padding = _POSITIONS_FOLLOW_PADDING.get(config.model_type) or hasattr(
-            getattr(model, "embeddings", None), "padding_idx"
-        )
-        self._first_position = self._padding + 1 if follows_padding else 0
+        # RoBERTa and its kin count positions from after the padding token's number.
+        self._first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
         if (positions := getattr(config, "max_position_embeddings", 0)) > 0:
             max_length = min(max_length, positions - self._first_position)
         self.tokens = Tokens(tokenizer.backend_tokenizer, max_length)

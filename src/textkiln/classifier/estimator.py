@@ -75,7 +75,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         from textkiln.classifier.fit import fit_model
 
         settings = {field.name: _native(getattr(self, field.name)) for field in fields(Recipe)}
-        recipe = Recipe(**settings | {"model": self.model and os.fspath(self.model)})
+        settings["model"] = self.model and os.fspath(self.model)
+        recipe = Recipe(**settings)
         texts, labels = _text_list(texts), _label_list(labels)
         require(texts, "There are no texts to train on.")
         require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")

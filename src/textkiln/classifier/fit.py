@@ -111,7 +111,7 @@ def load_encoder(texts: Sequence[str], recipe: Recipe, device: str) -> tuple[Rec
         log.info("No text will be truncated: all fit %d tokens.", encoder.tokens.max_length)
     if unknown_share > 0.1:
         log.warning(
-            "The encoder does not know %.0f%% of the tokens. Choose one for this language (--model).",
+            "The encoder does not know %.0f%% of the tokens. Choose another with --model.",
             100 * unknown_share,
         )
     return replace(recipe, model=source), encoder

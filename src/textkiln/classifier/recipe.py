@@ -82,7 +82,7 @@ class Recipe:
         for name, lowest in (("seed", 0), ("batch_size", 2), ("max_length", 8)):
             value = getattr(self, name)
             require(
-                isinstance(value, Integral) and value >= lowest,
+                isinstance(value, Integral) and int(value) >= lowest,
                 f"{name} is {value!r}. Use a whole number, {lowest} or more.",
             )
         for name in ("epochs", "lr", "epsilon", "balance"):

@@ -28,7 +28,7 @@ class Tokens:
         try:
             for ids in (encoding.ids for encoding in self._encodings(texts)):
                 truncated += len(ids) > self.max_length
-                unknown += ids.count(unknown_id)
+                unknown += 0 if unknown_id is None else ids.count(unknown_id)
                 total += len(ids)
         finally:
             self.tokenizer.enable_truncation(self.max_length)

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -22,7 +22,8 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-for order, command in enumerate((train, evaluate, predict)):
+_COMMANDS: list[Callable[..., int | None]] = [train, evaluate, predict]
+for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -29,10 +29,8 @@ class TextFile:
         if encoding is None:
             with path.open("rb") as file:
                 found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)
-            if (encoding := found["encoding"]) is None:
-                raise InputError(f"{name} is not a text file. Save it as CSV, XLSX or Parquet.")
             # ASCII so far says nothing of the rest of the file.
-            encoding = encoding.replace("ascii", "utf-8")
+            encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
         try:
             return cls(path, name, codecs.lookup(encoding).name)
         except LookupError:
@@ -50,6 +48,6 @@ class TextFile:
                     yield line.removeprefix("\ufeff") if number == 1 else line
             except UnicodeError as error:
                 raise InputError(
-                    f"{self.name} is not valid {self.encoding} after line {number}. "
+                    f"{self.name} is not {self.encoding} text after line {number}. "
                     "Name its encoding with --encoding, or save it as UTF-8."
                 ) from error

@@ -1,0 +1,134 @@
+"""Adversarial training and P x K batches in Lightning."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, Dataset
+
+from textkiln.errors import import_extra, require
+from textkiln.integrations.pk_rows import PKRows
+from textkiln.training.adversaries import FGM, Adversary
+from textkiln.training.sampler import PKSampler
+
+import_extra("lightning", "lightning")
+from lightning.pytorch import LightningModule  # noqa: E402
+
+__all__ = ["AdversarialModule", "PKDataLoader"]
+
+
+class AdversarialModule(LightningModule):
+    """A LightningModule that defines `compute_loss` in place of ``training_step``.
+
+    Several passes a batch need manual optimisation, under which Lightning does not accumulate,
+    clip or step schedulers. This class does all three, for one optimiser.
+
+    Args:
+        adversary: Makes the adversary from the model, such as ``partial(PGD, steps=3)``.
+        accumulate_grad_batches: Batches for each optimiser step.
+        max_grad_norm: Clip the gradients to this norm.
+        plateau_metric: The logged value that a ``ReduceLROnPlateau`` scheduler follows.
+    """
+
+    def __init__(
+        self,
+        adversary: Callable[[nn.Module], Adversary] = FGM,
+        accumulate_grad_batches: int = 1,
+        max_grad_norm: float | None = None,
+        plateau_metric: str = "val_loss",
+    ) -> None:
+        super().__init__()
+        require(accumulate_grad_batches >= 1, "accumulate_grad_batches must be 1 or more.")
+        self.automatic_optimization = False
+        self._make_adversary = adversary
+        self._accumulate = accumulate_grad_batches
+        self._max_grad_norm = max_grad_norm
+        self._plateau_metric = plateau_metric
+
+    def compute_loss(self, batch: Any) -> Tensor:
+        """Run the model and return the batch's mean loss. Called once for each pass."""
+        raise NotImplementedError("Define compute_loss(self, batch) and return the loss.")
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        optimizer = self.optimizers()
+        require(not isinstance(optimizer, list), "AdversarialModule takes one optimiser.")
+        place = batch_idx % self._accumulate
+        group = min(self._accumulate, self.trainer.num_training_batches - (batch_idx - place))
+        steps = place + 1 == group or self.trainer.is_last_batch
+        if place == 0:
+            optimizer.zero_grad()
+        model = self.trainer.model
+        waits = isinstance(model, DistributedDataParallel) and not steps
+        with model.no_sync() if waits else nullcontext():
+            loss = self._make_adversary(model).backward(
+                lambda: self.compute_loss(batch),
+                backward=lambda loss: self.manual_backward(loss / group),
+            )
+        self.log("train_loss", loss, prog_bar=True, batch_size=1)
+        if steps:
+            with optimizer.optimizer.register_step_pre_hook(self._clip):
+                optimizer.step()
+            for plateau in (False, True):
+                self._step_schedulers("step", batch_idx // self._accumulate, plateau)
+        if self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches:
+            self._step_schedulers("epoch", self.current_epoch, plateau=False)
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        """Steps plateau schedulers, which wait for validation. Call it if you override it."""
+        self._step_schedulers("epoch", self.current_epoch, plateau=True)
+
+    def _clip(self, optimizer: Any, *_: Any) -> None:
+        """Runs inside the optimiser's step, after mixed precision has unscaled the gradients."""
+        if self._max_grad_norm is not None:
+            # A fused optimiser unscales for itself, and is told the scale instead.
+            scale = float(getattr(optimizer, "grad_scale", None) or 1)
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
+            torch.nn.utils.clip_grad_norm_(parameters, self._max_grad_norm * scale)
+
+    def _step_schedulers(self, interval: str, number: int, plateau: bool) -> None:
+        for config in self.trainer.lr_scheduler_configs:
+            is_plateau = isinstance(config.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+            if (config.interval, is_plateau) != (interval, plateau):
+                continue
+            if (number + 1) % config.frequency == 0:
+                self.lr_scheduler_step(config.scheduler, self._followed() if plateau else None)
+
+    def _followed(self) -> Tensor:
+        logged = self.trainer.callback_metrics
+        require(
+            self._plateau_metric in logged,
+            f"{self._plateau_metric!r} is not logged. Set plateau_metric to one of {list(logged)}.",
+        )
+        return logged[self._plateau_metric]
+
+
+class PKDataLoader(DataLoader):
+    """A DataLoader over a `PKSampler` that Lightning can shuffle each epoch and resume mid-epoch.
+
+    Make the sampler in ``train_dataloader``, where it can see the ranks. Other keywords go to
+    the DataLoader.
+    """
+
+    def __init__(self, dataset: Dataset, pk_sampler: PKSampler, **options: Any) -> None:
+        rows = PKRows([pk_sampler])
+        super().__init__(dataset, batch_size=pk_sampler.batch_size, sampler=rows, **options)
+        self._pk = pk_sampler
+        self._delivered = self._resume_at = 0
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        # Counted here, because workers draw from the sampler ahead of the training step.
+        self._delivered, self._resume_at = self._resume_at, 0
+        for batch in super().__iter__():
+            self._delivered += 1
+            yield batch
+
+    def state_dict(self) -> dict[str, int]:
+        return self._pk.state_dict(self._delivered % len(self))
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self._pk.load_state_dict(state)
+        self._resume_at = state["batches_done"]

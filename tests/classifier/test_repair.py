@@ -1,0 +1,49 @@
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from textkiln.classifier.repair import SpellingRepair, count_words
+from textkiln.perturb.typos import add_typos, mistype
+
+TRAINING = ["my card is blocked", "the card payment failed", "mark the transfer", "a cart"]
+repair = SpellingRepair(count_words(TRAINING), is_word={"care"}.__contains__)
+
+
+@pytest.mark.parametrize("typo", ["paymnt", "paymetn", "paymeent", "paymant", "paymnet", "paymntt"])
+def test_a_typo_becomes_the_training_word(typo):
+    assert repair(f"The ({typo}), please") == "The (payment), please"
+
+
+def test_the_commoner_word_wins():
+    assert repair("carx") == "card"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Marc wrote to Marq",
+        "CARX car4 4021 car_x carx.com me@carx.io /carx/ carx-7 #carx",
+        "我的carx坏了 カード บัตร",
+        "take care",
+        "it is unblocked",
+    ],
+)
+def test_names_codes_other_scripts_and_real_words_stay(text):
+    assert repair(text) == text
+
+
+@given(st.text(), st.integers())
+def test_any_text_keeps_everything_but_its_letters(text, seed):
+    def skeleton(value):
+        return [c for c in value if not c.isalpha() and (c.isdigit() or c.isspace() or c.isascii())]
+
+    assert skeleton(repair(text)) == skeleton(text) == skeleton(add_typos(text, Random(seed), 1.0))
+
+
+@given(st.integers())
+def test_every_generated_typo_is_repaired(seed):
+    typo = mistype("transfer", Random(seed))
+    assert typo != "transfer"
+    assert repair(typo) == "transfer"

@@ -1,0 +1,54 @@
+import os
+from collections import namedtuple
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from support import tiny
+
+from textkiln.cli.app import run
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+# Tiny models gain nothing from threads, and results then match the child processes' bit for bit.
+torch.set_num_threads(1)
+
+Result = namedtuple("Result", "status out err")
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return str(tiny.save_encoder(tmp_path_factory.mktemp("encoder")))
+
+
+@pytest.fixture(scope="session")
+def model(encoder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    data = str(tiny.TICKETS / "train.csv")
+    assert run(["train", data, "--out", str(folder), "--model", encoder, "--epochs", "1"]) == 0
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    def invoke(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Result(status, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "TEXTKILN_DATA" not in os.environ:
+        pytest.skip("TEXTKILN_DATA does not name the folder of public data sets")
+    return Path(os.environ["TEXTKILN_DATA"])

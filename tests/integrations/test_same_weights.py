@@ -1,0 +1,68 @@
+import pytest
+import torch
+from support import loops
+from support.processes import torchrun
+from torch.testing import assert_close
+
+from textkiln import FGM, PGD
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.mark.parametrize("accumulate", [1, 2, 3])
+def test_plain_loop_lightning_and_trainer_agree(accumulate, tmp_path):
+    expected = loops.plain(accumulate)
+    assert_close(loops.fit_lightning(loops.Module(accumulate), tmp_path / "a"), expected)
+    assert_close(loops.fit_trainer(tmp_path / "b", accumulate), expected)
+
+
+def test_the_comparison_would_notice_a_missing_attack():
+    with pytest.raises(AssertionError):
+        assert_close(loops.plain(adversary=lambda model: FGM(model, 0.0)), loops.plain())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_lightning_resumes_within_and_between_epochs(workers, tmp_path):
+    expected = loops.fit_lightning(loops.Module(2, workers), tmp_path)
+    for step in (1, 4, 6):
+        resume = tmp_path / f"step={step}.ckpt"
+        resumed = loops.fit_lightning(loops.Module(2, workers), tmp_path / str(step), resume)
+        assert_close(resumed, expected, msg=lambda text, step=step: f"step {step}: {text}")
+
+
+def test_lightning_resumes_from_an_end_of_epoch_checkpoint(tmp_path):
+    expected = loops.fit_lightning(loops.Module(2), tmp_path, every=None)
+    resumed = loops.fit_lightning(loops.Module(2), tmp_path / "a", tmp_path / "step=4.ckpt")
+    assert_close(resumed, expected)
+
+
+def test_lightning_steps_epoch_and_plateau_schedulers(tmp_path):
+    class Scheduled(loops.Module):
+        def configure_optimizers(self):
+            optimizer, by_epoch = loops.optimisation(self.model)
+            plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=1)
+            return [optimizer], [by_epoch, plateau]
+
+        def on_train_epoch_start(self):
+            self.log("val_loss", 1.0)
+
+    module = Scheduled(1)
+    loops.fit_lightning(module, tmp_path, every=None)
+    assert module.optimizers().param_groups[0]["lr"] == pytest.approx(0.1 * (0.9 * 0.1) ** 2)
+
+
+def test_trainer_resumes_within_and_between_epochs(tmp_path):
+    expected = loops.fit_trainer(tmp_path, 2)
+    for step in (1, 4, 6):
+        assert_close(
+            loops.fit_trainer(tmp_path / "a", 2, tmp_path / f"checkpoint-{step}"), expected
+        )
+
+
+def test_two_gloo_processes_equal_one(tmp_path):
+    torchrun(2, "-m", "support.loops", tmp_path)
+    results = torch.load(tmp_path / "results.pt")
+    steps = loops.EPOCHS * 2
+    assert results.pop("reductions") == [0] * steps
+    assert_close(results.pop("pgd"), loops.plain(4, PGD))
+    assert_close(results, dict.fromkeys(results, loops.plain(4)))

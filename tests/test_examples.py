@@ -1,0 +1,34 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from support.tiny import ROOT
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+@pytest.fixture
+def example(monkeypatch, tmp_path, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.setattr("sys.argv", [name, *arguments])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["plain_loop.py", "with_lightning.py", "with_trainer.py"])
+def test_text_examples(name, example, encoder):
+    assert re.search(r"loss \d\.\d{3}\n$", example(name, "--model", encoder, "--epochs", "1"))
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_image_retrieval(example):
+    out = example("image_retrieval.py", "--epochs", "1", "--seeds", "1", "--test-images", "500")
+    recalls = [float(value) for value in re.findall(r"recall@1: (\S+)", out)]
+    assert len(recalls) == 2
+    assert min(recalls) > 50

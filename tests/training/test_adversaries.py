@@ -1,0 +1,230 @@
+import copy
+
+import pytest
+import torch
+from support import tiny
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from textkiln import FGM, PGD, FreeLB, TextkilnError
+
+ALL = [FGM, PGD, FreeLB]
+IDS = torch.tensor([[2, 9, 17, 9, 3], [2, 40, 3, 0, 0], [2, 7, 8, 3, 0]])
+BATCH = {"input_ids": IDS, "attention_mask": (IDS > 0).long()}
+CLASSES = torch.tensor([0, 1, 1])
+
+
+def network(kind):
+    auto = "AutoModelForCausalLM" if kind == "gpt2" else "AutoModelForSequenceClassification"
+    return tiny.model(kind, auto, width=8, initializer_range=0.3).double()
+
+
+def loss_of(model, rows=slice(None), **inputs):
+    """A sum over examples, kept in float64, which the models' own losses are not."""
+    mask = BATCH["attention_mask"][rows]
+    logits = model(**inputs or {"input_ids": IDS[rows]}, attention_mask=mask).logits
+    if logits.ndim == 2:
+        return nn.functional.cross_entropy(logits, CLASSES[rows], reduction="sum")
+    return nn.functional.cross_entropy(
+        logits[:, :-1].transpose(1, 2), IDS[rows, 1:], ignore_index=0, reduction="sum"
+    )
+
+
+def gradients(model):
+    return {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
+
+
+def slow_direction(model, offset):
+    """Each example's unit gradient by central differences: no hooks and no autograd."""
+    words = model.get_input_embeddings().weight[IDS].detach() + offset
+    slope = torch.zeros_like(words)
+    with torch.no_grad():
+        for place in range(words.numel()):
+            nudge = torch.zeros_like(words)
+            nudge.view(-1)[place] = 1e-5
+            up, down = (loss_of(model, inputs_embeds=words + sign * nudge) for sign in (1, -1))
+            slope.view(-1)[place] = (up - down) / 2e-5
+    return torch.stack([example / example.norm() for example in slope])
+
+
+def slow_gradients(model, offsets, weight=1.0):
+    model = copy.deepcopy(model)
+    for offset in offsets:
+        words = nn.functional.embedding(IDS, model.get_input_embeddings().weight)
+        (weight * loss_of(model, inputs_embeds=words + offset)).backward()
+    return gradients(model)
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_fgm_equals_a_slow_derivation(kind):
+    model = network(kind)
+    expected = slow_gradients(model, [0, 0.3 * slow_direction(model, 0)])
+    loss = FGM(model, epsilon=0.3).backward(lambda: loss_of(model))
+    assert_close(gradients(model), expected, atol=1e-6, rtol=1e-6)
+    assert loss == loss_of(model)
+    assert not loss.requires_grad
+
+
+def test_pgd_and_freelb_equal_a_slow_derivation():
+    model = network("bert")
+    first = 0.25 * slow_direction(model, 0)
+    second = (first + 0.25 * slow_direction(model, first)).renorm(2, 0, 0.3)
+    for adversary, expected in [
+        (PGD(model, 0.3, steps=2, step_size=0.25), slow_gradients(model, [0, second])),
+        (FreeLB(model, 0.3, step_size=0.25), slow_gradients(model, [0, first, second], 1 / 3)),
+    ]:
+        model.zero_grad()
+        adversary.backward(lambda: loss_of(model))
+        assert_close(gradients(model), expected, atol=1e-5, rtol=1e-5)
+
+
+def run(kind, model, **options):
+    kind(model).backward(lambda: loss_of(model), **options)
+    return gradients(model)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_micro_batches_add_up_to_the_whole_batch(kind):
+    model = network("bert")
+    for rows in (slice(0, 1), slice(1, 3)):
+        kind(model).backward(lambda rows=rows: loss_of(model, rows))
+    assert_close(gradients(model), run(kind, network("bert")))
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_frozen_embeddings_are_still_attacked(kind):
+    model = network("bert")
+    model.get_input_embeddings().requires_grad_(False)
+    expected = run(kind, network("bert"))
+    del expected["bert.embeddings.word_embeddings.weight"]
+    assert_close(run(kind, model), expected)
+    assert not model.get_input_embeddings().weight.requires_grad
+
+
+@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing(kind, reentrant):
+    expected = run(kind, network("bert"))
+    model = network("bert").train()
+    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    assert_close(run(kind, model), expected)
+
+    whole = network("bert")
+    one = torch.ones((), requires_grad=True)
+    kind(whole).backward(
+        lambda: checkpoint(lambda x: x * loss_of(whole), one, use_reentrant=reentrant)
+    )
+    assert_close(gradients(whole), expected)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_autocast_with_a_scaler(kind):
+    model = tiny.model(initializer_range=0.3)
+    expected = run(kind, copy.deepcopy(model))
+    scaler = torch.amp.GradScaler("cpu", init_scale=256.0)
+    with torch.autocast("cpu", torch.float16):
+        kind(model).backward(lambda: loss_of(model), scaler=scaler)
+    scaler.unscale_(torch.optim.SGD(model.parameters(), lr=0.1))
+    got, wanted = (
+        torch.cat([g.flatten() for g in d.values()]) for d in (gradients(model), expected)
+    )
+    assert (got - wanted).norm() < 0.03 * wanted.norm()
+
+
+def outputs_seen(layer, adversary, compute_loss):
+    seen = []
+
+    def recording():
+        seen.append(layer())
+        return compute_loss(seen[-1])
+
+    adversary.backward(recording)
+    return (seen[-1] - seen[0]).detach()
+
+
+@pytest.mark.parametrize("factor", [1e-30, 1.0, 1e30])
+def test_each_example_moves_by_epsilon_and_padding_stays(factor):
+    table = nn.Embedding(50, 4, padding_idx=0)
+    moved = outputs_seen(
+        lambda: table(IDS), FGM(table, 0.5, module=table), lambda x: factor * x.sum()
+    )
+    assert_close(moved.flatten(1).norm(dim=1), torch.full((3,), 0.5))
+    assert not moved[IDS == 0].any()
+
+
+@pytest.mark.parametrize("bad", [0.0, float("inf"), float("nan")])
+def test_an_example_without_a_direction_is_left_alone(bad):
+    table = nn.Embedding(50, 4)
+    scale = torch.tensor([1.0, bad, 1.0])[:, None, None]
+    moved = outputs_seen(
+        lambda: table(IDS), FGM(table, 0.5, module=table), lambda x: (x * scale).sum()
+    )
+    assert_close(moved.flatten(1).norm(dim=1), torch.tensor([0.5, 0.0, 0.5]))
+
+
+def test_images_through_an_identity_layer():
+    model = nn.Sequential(nn.Identity(), nn.Conv2d(1, 2, 3))
+    images = torch.randn(2, 1, 5, 5).to(memory_format=torch.channels_last)
+    fgm = FGM(model, 0.5, module=model[0])
+    moved = outputs_seen(lambda: model[0](images), fgm, lambda x: model[1](x).square().sum())
+    assert_close(moved.flatten(1).norm(dim=1), torch.full((2,), 0.5))
+
+
+def test_an_encoder_and_decoder_that_share_a_table():
+    model = tiny.model("t5", "AutoModelForSeq2SeqLM")
+    losses = []
+
+    def compute_loss():
+        losses.append(model(**BATCH, labels=IDS[:, :3].contiguous()).loss)
+        return losses[-1]
+
+    FGM(model, 0.05).backward(compute_loss)
+    assert losses[1] > losses[0]
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_after_an_exception_the_model_is_as_it_was(kind):
+    model = nn.Sequential(nn.Embedding(50, 4), nn.BatchNorm1d(5))
+    model(IDS).square().sum().backward()
+    before = copy.deepcopy(model.state_dict()), gradients(model)
+    calls = []
+
+    def failing():
+        calls.append(model(IDS).square().sum())
+        if len(calls) == 2:
+            raise MemoryError
+        return calls[-1]
+
+    with pytest.raises(MemoryError):
+        kind(model, module=model[0]).backward(failing)
+    assert_close((model.state_dict(), gradients(model)), before, atol=0, rtol=0)
+    assert all(p.requires_grad for p in model.parameters())
+    assert torch.equal(model[0](IDS), model[0].weight[IDS])
+
+
+def test_nothing_to_attack_is_an_error():
+    with pytest.raises(ValueError, match="module="):
+        FGM(nn.ModuleDict({"word_embeddings": nn.Embedding(3, 3)}))
+    model = network("bert")
+    with pytest.raises(ValueError, match="without calling the embedding"):
+        FGM(model).backward(lambda: model.classifier.weight.sum())
+    with pytest.raises(ValueError, match="not part of the model"):
+        FGM(model, module=nn.Embedding(3, 3))
+
+
+def test_the_classic_form():
+    model = network("gpt2")
+    fgm, weight = FGM(model), model.transformer.wte.weight
+    with pytest.raises(TextkilnError, match="no gradient"):
+        fgm.attack()
+    loss_of(model).backward()
+    before, address = copy.deepcopy(model.state_dict()), weight.data_ptr()
+    fgm.attack(epsilon=2.0)
+    assert_close(weight - before["lm_head.weight"], 2 * weight.grad / weight.grad.norm())
+    assert torch.equal(model.transformer.wpe.weight, before["transformer.wpe.weight"])
+    with pytest.raises(TextkilnError, match="twice"):
+        fgm.attack()
+    fgm.restore()
+    assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert weight.data_ptr() == address == model.lm_head.weight.data_ptr()
