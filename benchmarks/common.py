@@ -5,7 +5,10 @@ import multiprocessing
 import os
 import random
 import statistics
+import subprocess
 import sys
+import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -60,3 +63,26 @@ def print_header(*names):
 
 def print_row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def enter_own_network():
+    """Start this script again with nothing but loopback, since Ray and Flower call home."""
+    if not os.environ.get("OWN_NETWORK"):
+        shell = ["sh", "-c", 'ip link set lo up && exec "$@"', "-", sys.executable, *sys.argv]
+        os.execvpe("unshare", ["unshare", "-rn", *shell], os.environ | {"OWN_NETWORK": "1"})
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0", FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1"
+    )
+
+
+def run_command(*arguments):
+    """Run textkiln; return its output, seconds, and the peak megabytes of its largest process."""
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "textkiln", *map(str, arguments)]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        log.seek(0)
+        assert status == 0, log.read().decode()
+    return output, time.perf_counter() - started, usage.ru_maxrss / 1024

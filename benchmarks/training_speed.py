@@ -33,14 +33,14 @@ def our_steps(epochs, adversary):
     """Examples a second and useful GFLOP/s in the default recipe's loop, tokenising included."""
     from textkiln.classifier.encoder import Encoder
     from textkiln.classifier.finetune import fine_tune
-    from textkiln.classifier.objective import Objective
+    from textkiln.classifier.objective import Objective, Prototypes
     from textkiln.classifier.recipe import Recipe
     from textkiln.perturb.augment import Augmenter
 
     texts, classes = banking()
     encoder = Encoder.load(ENGLISH, 128, torch.device("cpu"))
     prototypes = np.random.default_rng(0).normal(size=(77, 384))
-    objective = Objective(encoder, prototypes, Recipe(adversary=adversary))
+    objective = Objective(encoder, Prototypes(prototypes), Recipe(adversary=adversary))
     fine_tune(
         objective, texts, classes, WARM_UP_STEPS * BATCH / len(texts), Augmenter("none"), None
     )

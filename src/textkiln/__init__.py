@@ -1,9 +1,9 @@
 """Small, robust text classifiers from scarce, skewed or federated data."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from textkiln.errors import TextkilnError as TextkilnError
+from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
     from textkiln.classifier.estimator import TextClassifier as TextClassifier
@@ -32,13 +32,4 @@ _MODULES = {
     "supervised_contrastive_loss": "training.metric_losses",
 }
 __all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'textkiln' has no attribute {name!r}")
-    return getattr(import_module(f"textkiln.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -1,9 +1,12 @@
 """Start the command, or several ranks, as processes of their own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
+
+import pytest
 
 from support.tiny import ROOT
 
@@ -33,3 +36,39 @@ def wait_until(condition, process):
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def in_own_network(*arguments):
+    """Run Python where there is nothing but loopback, since Ray and Flower call home otherwise.
+
+    The process namespace ends whatever the program leaves running.
+    """
+    unshare = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*unshare, "ip", "-V"], capture_output=True).returncode
+    ):
+        pytest.skip("needs Linux network namespaces and iproute2")
+    quiet = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+    }
+    command = [
+        *unshare,
+        "--kill-child",
+        "sh",
+        "-c",
+        'ip link set lo up && "$@"',
+        "-",
+        sys.executable,
+    ]
+    result = subprocess.run(
+        [*command, *map(str, arguments)],
+        env=ENVIRONMENT | quiet,
+        capture_output=True,
+        text=True,
+        timeout=500,
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    return result.stdout

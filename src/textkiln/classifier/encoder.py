@@ -85,6 +85,10 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return self.model.device
 
+    @property
+    def width(self) -> int:
+        return self.model.config.hidden_size
+
     def train(self, mode: bool = True) -> Self:
         """Dropout stays off: short fine-tuning is faster without it, and needs no random state."""
         super().train(mode)
@@ -127,7 +131,7 @@ class Encoder(nn.Module):
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        vectors = np.empty((len(texts), self.model.config.hidden_size), np.float32)
+        vectors = np.empty((len(texts), self.width), np.float32)
         # A CPU is fastest while a batch's activations fit its cache.
         budget = 1024 if self.device.type == "cpu" else 16384
         with progress(title, len(texts)) as advance:

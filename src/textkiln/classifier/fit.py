@@ -12,7 +12,7 @@ from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.finetune import fine_tune, weight_blender
 from textkiln.classifier.language import default_encoder
 from textkiln.classifier.model import Model
-from textkiln.classifier.objective import Objective, class_sums
+from textkiln.classifier.objective import Objective, Prototypes
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
 from textkiln.errors import TrainingError, require
@@ -20,6 +20,7 @@ from textkiln.perturb.augment import Augmenter
 from textkiln.progress import log
 from textkiln.training.checkpoint import Checkpoint
 from textkiln.training.devices import choose_device
+from textkiln.training.labels import class_sums
 
 MAX_CLASSES = 5000
 _CALIBRATION_ROWS = range(30, 1001)
@@ -50,7 +51,7 @@ def fit_model(
     if epochs:
         held = np.isin(sample, unseen)
         sums = class_sums(embeddings[~held], classes[sample][~held], len(names))
-        objective = Objective(encoder, sums, recipe)
+        objective = Objective(encoder, Prototypes(sums), recipe)
         blend = weight_blender(encoder)
         seen = np.setdiff1d(np.arange(len(texts)), unseen)
         seen_texts = [texts[row] for row in seen]

@@ -1,8 +1,8 @@
 """The model folder: safetensors and JSON, with everything needed to predict."""
 
 import json
-import os
 import platform
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -13,59 +13,29 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 import textkiln
-from textkiln.classifier.head import Head, Landmarks
+from textkiln.classifier.head import BASES, Head
 from textkiln.classifier.model import Embedder, Model
 from textkiln.classifier.ngrams import Ngrams
 from textkiln.classifier.recipe import Recipe
 from textkiln.errors import InputError, first_line, require
-from textkiln.storage import Format, atomic_path, require_writable, write_json
+from textkiln.folders import MANIFEST, model_folder
+from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln model", 1)
-MANIFEST = "textkiln.json"
 _HEAD = "head.safetensors"
 _WORDS = "words.json"
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse a place where saving would fail, or would destroy anything but an earlier model."""
-    require_writable(folder)
-    if not folder.exists():
-        return
-    require(folder.is_dir(), f"{folder} is a file. Choose another name for the model folder.")
-    present = {path.name for path in folder.iterdir()} - {".DS_Store"}
-    if not present:
-        return
-    require(
-        MANIFEST in present,
-        f"{folder} has files in it and is not a textkiln model, so it will not be overwritten. "
-        "Choose another folder.",
-    )
-    others = sorted(present - {MANIFEST, *_read_manifest(folder).get("files", ())})
-    require(
-        not others,
-        f"{folder} also holds {', '.join(others[:3])}, which replacing the model would delete. "
-        "Move that away, or choose another folder.",
-    )
-
-
-def save_model(model: Model, folder: Path) -> None:
-    check_destination(folder)
-    with atomic_path(folder) as draft:
-        draft.mkdir()
+def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = None) -> None:
+    manifest = {
+        "labels": model.labels,
+        "settings": asdict(model.recipe),
+        "provenance": {"versions": _versions(), **model.provenance},
+    }
+    with model_folder(folder, FORMAT, manifest, extras or {}) as draft:
         model.encoder.save(draft)
-        head = _save_head(model.head, draft / _HEAD)
+        manifest["head"] = _save_head(model.head, draft / _HEAD)
         write_json(draft / _WORDS, model.word_counts, indent=None)
-        manifest = {
-            "labels": model.labels,
-            "settings": asdict(model.recipe),
-            "head": head,
-            "provenance": {"versions": _versions(), **model.provenance},
-            "files": sorted(path.name for path in draft.iterdir()),
-        }
-        write_json(draft / MANIFEST, FORMAT.stamp(manifest))
-        for path in draft.glob("*.safetensors"):
-            # safetensors makes its files private, which would lock out a serving account.
-            os.chmod(path, (draft / MANIFEST).stat().st_mode)
 
 
 def load_model(folder: Path, device: str = "auto") -> Model:
@@ -73,7 +43,7 @@ def load_model(folder: Path, device: str = "auto") -> Model:
         (folder / MANIFEST).is_file(),
         f"{folder} is not a textkiln model: it has no {MANIFEST}. Make one with textkiln train.",
     )
-    manifest = _read_manifest(folder)
+    manifest = FORMAT.read_json(folder / MANIFEST)
     try:
         missing = [name for name in manifest["files"] if not (folder / name).exists()]
         require(not missing, f"it lacks {', '.join(missing)}")
@@ -96,10 +66,6 @@ def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Embedder:
     return Encoder.load(folder, recipe.max_length, choose_device(device))
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    return FORMAT.read_json(folder / MANIFEST)
-
-
 def _save_head(head: Head, path: Path) -> dict[str, Any]:
     arrays = {"basis": head.basis.vectors, "weights": head.weights}
     if head.ngrams is not None and head.ngram_weights is not None:
@@ -110,7 +76,7 @@ def _save_head(head: Head, path: Path) -> dict[str, Any]:
         }
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
     return {
-        "basis": "landmarks",
+        "basis": head.basis.kind,
         "sharpness": head.basis.sharpness,
         "temperature": head.temperature,
     }
@@ -121,7 +87,7 @@ def _load_head(header: dict[str, Any], path: Path) -> Head:
     ngrams = None
     if "ngram_weights" in arrays:
         ngrams = Ngrams(arrays["ngram_buckets"], arrays["ngram_idf"])
-    basis = Landmarks(arrays["basis"], header["sharpness"])
+    basis = BASES[header["basis"]](arrays["basis"], header["sharpness"])
     return Head(
         basis, arrays["weights"], header["temperature"], ngrams, arrays.get("ngram_weights")
     )

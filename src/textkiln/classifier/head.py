@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import softmax
 
 from textkiln.classifier.ngrams import Ngrams
 
+LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
 _ROWS_PER_BLOCK = 256
 
 
@@ -15,6 +17,7 @@ _ROWS_PER_BLOCK = 256
 class Landmarks:
     """Features that say how near a unit vector is to each of some training rows."""
 
+    kind: ClassVar[str] = "landmarks"
     vectors: np.ndarray
     sharpness: float
 
@@ -26,8 +29,27 @@ class Landmarks:
 
 
 @dataclass(frozen=True)
+class Waves:
+    """Random Fourier features of the same nearness, which need no training rows, and the vector."""
+
+    kind: ClassVar[str] = "waves"
+    vectors: Any
+    sharpness: float
+
+    def __call__(self, embeddings: Any, library: Any = np) -> Any:
+        """Works on torch's tensors too, given torch as the `library`."""
+        angles = embeddings @ self.vectors.T * self.sharpness**0.5
+        scale = max(len(self.vectors), 1) ** -0.5
+        waves = [library.cos(angles) * scale, library.sin(angles) * scale]
+        return library.hstack([*waves, embeddings * LINEAR_SHARE])
+
+
+BASES: dict[str, type[Landmarks | Waves]] = {"landmarks": Landmarks, "waves": Waves}
+
+
+@dataclass(frozen=True)
 class Head:
-    basis: Landmarks
+    basis: Landmarks | Waves
     weights: np.ndarray
     temperature: float
     ngrams: Ngrams | None = None

@@ -1,4 +1,4 @@
-"""What fine-tuning minimises: cross-entropy over cosines to a prototype of each class."""
+"""What fine-tuning minimises: cross-entropy through a head on the encoder."""
 
 from collections.abc import Sequence
 
@@ -13,18 +13,29 @@ from textkiln.training.adversaries import ADVERSARIES, Adversary
 from textkiln.training.metric_losses import METRIC_LOSSES
 
 MAX_GRAD_NORM = 1.0
-_SCALE = 16.0
+SCALE = 16.0
 _PROTOTYPE_LR = 1e-3
 _METRIC_LOSS_WEIGHT = 0.5
 
 
+class Prototypes(nn.Module):
+    """Logits from an embedding's cosine to a learnt vector for each class."""
+
+    def __init__(self, start: np.ndarray) -> None:
+        super().__init__()
+        vectors = torch.tensor(start, dtype=torch.float32)
+        self.vectors = nn.Parameter(functional.normalize(vectors, dim=1))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return SCALE * embeddings @ functional.normalize(self.vectors, dim=1).T
+
+
 class Objective(nn.Module):
-    def __init__(self, encoder: Encoder, prototypes: np.ndarray, recipe: Recipe) -> None:
+    def __init__(self, encoder: Encoder, head: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.encoder = encoder
+        self.head = head.to(encoder.device)
         self.recipe = recipe
-        start = torch.tensor(prototypes, dtype=torch.float32, device=encoder.device)
-        self.prototypes = nn.Parameter(functional.normalize(start, dim=1))
         # The word table is most of a small encoder, and moving only the words that the training
         # rows contain would part them from their synonyms.
         encoder.get_input_embeddings().requires_grad_(False)
@@ -36,8 +47,7 @@ class Objective(nn.Module):
     def forward(self, batch: tuple[TokenBatch, Tensor]) -> Tensor:
         tokens, classes = batch
         embeddings = self.encoder(tokens)
-        logits = _SCALE * embeddings @ functional.normalize(self.prototypes, dim=1).T
-        loss = functional.cross_entropy(logits, classes)
+        loss = functional.cross_entropy(self.head(embeddings), classes)
         if metric_loss := METRIC_LOSSES.get(self.recipe.metric_loss):
             loss = loss + _METRIC_LOSS_WEIGHT * metric_loss(embeddings, classes)
         return loss
@@ -45,8 +55,8 @@ class Objective(nn.Module):
     def optimizer(self) -> torch.optim.Optimizer:
         layers = [p for p in self.encoder.parameters() if p.requires_grad]
         groups = [
-            {"params": layers, "lr": self.recipe.lr_for(self.prototypes.shape[1])},
-            {"params": [self.prototypes], "lr": _PROTOTYPE_LR},
+            {"params": layers, "lr": self.recipe.lr_for(self.encoder.width)},
+            {"params": list(self.head.parameters()), "lr": _PROTOTYPE_LR},
         ]
         return torch.optim.AdamW(groups, fused=True)
 
@@ -54,9 +64,3 @@ class Objective(nn.Module):
         """`runner` is this module, or the wrapper that it is trained through."""
         make = ADVERSARIES.get(self.recipe.adversary)
         return make(runner, self.recipe.epsilon) if make else None
-
-
-def class_sums(embeddings: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
-    sums = np.zeros((count, embeddings.shape[1]))
-    np.add.at(sums, classes, embeddings)
-    return sums

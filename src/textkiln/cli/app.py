@@ -9,7 +9,10 @@ from cyclopts import App, CycloptsError, Parameter
 
 import textkiln
 from textkiln.cli.evaluate import evaluate
+from textkiln.cli.merge import merge
 from textkiln.cli.predict import predict
+from textkiln.cli.simulate import simulate
+from textkiln.cli.summarize import summarize
 from textkiln.cli.train import train
 from textkiln.errors import TextkilnError
 from textkiln.progress import printable, reporting
@@ -25,6 +28,13 @@ app = App(
 _COMMANDS: list[Callable[..., int | None]] = [train, evaluate, predict]
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
+federate = App(
+    name="federate", help="Train on data that sites cannot pool.", sort_key=len(_COMMANDS)
+)
+_FEDERATE: list[Callable[..., int | None]] = [simulate, summarize, merge]
+for order, command in enumerate(_FEDERATE):
+    federate.command(command, sort_key=order)
+app.command(federate)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -27,6 +27,8 @@ Label = Annotated[
     ),
 ]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
+Workers = Annotated[int | None, Parameter(help="Processes. By default one for each GPU or core.")]
+Ray = Annotated[str | None, Parameter(help="The address of a Ray cluster to run the workers on.")]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, with scores as fractions.")]
 Repair = Annotated[
     bool, Parameter(negative="--no-repair", help="Correct misspelt words, if the model can.")
@@ -49,6 +51,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = zip(line, gaps, to_left, strict=True)
         print("  ".join(cell + gap if left else gap + cell for cell, gap, left in cells).rstrip())
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
 
 
 def _cell(value: Any) -> str:

@@ -7,7 +7,6 @@ from cyclopts import Parameter
 
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Data, Device, Label, Reading
-from textkiln.progress import log
 from textkiln.tables.options import TableOptions
 
 
@@ -36,14 +35,13 @@ def train(
     checkpoint_seconds
         Time between checkpoints.
     """
-    from textkiln.classifier.folder import check_destination, save_model
-    from textkiln.tables.labelled import label_problems, read_labelled
+    from textkiln.classifier.folder import save_model
+    from textkiln.folders import check_destination
+    from textkiln.tables.labelled import read_training_rows
 
     started = time.monotonic()
     check_destination(out)
-    rows = read_labelled(data, reading, label)
-    for problem in label_problems(rows):
-        log.warning(problem)
+    rows = read_training_rows(data, reading, label)
 
     from textkiln.classifier.fit import fit_model
     from textkiln.training.checkpoint import Checkpoint

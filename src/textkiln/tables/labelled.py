@@ -1,7 +1,7 @@
 """Read a table's texts and labels, and report what is wrong with them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +58,15 @@ def read_labelled(
     return data
 
 
+def read_training_rows(
+    path: Path, options: TableOptions, label: str | None, site: str | None = None
+) -> Labelled:
+    data = read_labelled(path, options, label, site=site)
+    for problem in label_problems(data):
+        log.warning(problem)
+    return data
+
+
 def label_problems(data: Labelled) -> Iterator[str]:
     """Things that training survives, but that are probably mistakes."""
     rows_by_text = defaultdict(list)
@@ -73,13 +82,17 @@ def label_problems(data: Labelled) -> Iterator[str]:
         yield f"Duplicates with conflicting labels ({texts}): {some(conflicts, '; ')}."
 
     sizes = Counter(data.labels)
+    yield from labels_alike(sizes)
+    if single := [repr(label) for label, size in sizes.items() if size == 1]:
+        yield f"Classes with only one row ({len(single)}): {some(single)}."
+
+
+def labels_alike(labels: Iterable[str]) -> Iterator[str]:
     spellings = defaultdict(list)
-    for label in sizes:
+    for label in labels:
         spellings[_folded(label).replace(" ", "")].append(repr(label))
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         yield f"Labels that differ only in case or spaces stay separate: {some(alike, '; ')}."
-    if single := [repr(label) for label, size in sizes.items() if size == 1]:
-        yield f"Classes with only one row ({len(single)}): {some(single)}."
 
 
 def count(number: int, noun: str) -> str:

@@ -49,3 +49,11 @@ def torchrun_group(device_name: str) -> Iterator[int]:
         yield dist.get_rank()
     finally:
         dist.destroy_process_group()
+
+
+def worker_device(name: str, worker: int) -> torch.device:
+    """Spread workers over the GPUs, unless one device was named."""
+    device = choose_device(name)
+    if device.type == "cuda" and name in ("auto", "cuda"):
+        return torch.device("cuda", worker % torch.cuda.device_count())
+    return device

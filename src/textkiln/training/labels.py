@@ -33,6 +33,13 @@ def class_numbers(labels: Any) -> np.ndarray:
     return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
 
 
+def class_sums(vectors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, vectors.shape[1]))
+    for number in np.unique(classes):
+        sums[number] = vectors[classes == number].sum(axis=0, dtype=np.float64)
+    return sums
+
+
 def label_list(labels: Any) -> list[Any]:
     labels = _unwrap(labels)
     return labels.tolist() if isinstance(labels, np.ndarray) else labels

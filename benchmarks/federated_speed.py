@@ -1,0 +1,168 @@
+"""Seconds a round of FedAvg: MNIST, 2NN, 10 of 100 sites, E=1, B=10, without evaluation."""
+
+import argparse
+import contextlib
+import copy
+import functools
+import io
+import logging
+import os
+import time
+
+import numpy as np
+import torch
+from common import data, enter_own_network, in_own_process, print_header, print_row
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, TensorDataset
+
+from textkiln.federated import image_model, partition, read_idx, simulate
+
+LR = 0.1
+WARM_UP = 3
+
+
+@functools.cache
+def sites():
+    images, labels = read_idx(data("mnist"))
+    return [(images[rows], labels[rows]) for rows in partition(labels, 100)]
+
+
+def seconds_a_round(stamps):
+    return float(np.median(np.diff(stamps)[WARM_UP:]))
+
+
+def ours(rounds, batched):
+    stamps = []
+
+    def stamp(_):
+        stamps.append(time.perf_counter())
+        return {}
+
+    options = {"rounds": rounds, "fraction": 0.1, "lr": LR, "batched": batched}
+    simulate(image_model("2nn"), sites(), evaluate=stamp, **options)
+    return seconds_a_round(stamps)
+
+
+def train_locally(model, batches):
+    optimizer = torch.optim.SGD(model.parameters(), lr=LR)
+    for images, labels in batches:
+        optimizer.zero_grad()
+        cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    return model.state_dict()
+
+
+def plain_loop(rounds, threads):
+    torch.set_num_threads(threads)
+    loaders = [DataLoader(TensorDataset(*site), 10, shuffle=True) for site in sites()]
+    model, stamps = image_model("2nn"), []
+    for _ in range(rounds):
+        chosen = np.random.choice(100, 10, replace=False)
+        states = [train_locally(copy.deepcopy(model), loaders[site]) for site in chosen]
+        model.load_state_dict({k: torch.stack([s[k] for s in states]).mean(0) for k in states[0]})
+        stamps.append(time.perf_counter())
+    return seconds_a_round(stamps)
+
+
+def flower_site(message, context):
+    """One single-threaded actor a core, with its data cached and no DataLoader."""
+    from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+
+    images, labels = sites()[context.node_config["partition-id"]]
+    model = image_model("2nn")
+    model.load_state_dict(message.content["arrays"].to_torch_state_dict())
+    state = train_locally(model, ((images[r], labels[r]) for r in torch.randperm(600).split(10)))
+    content = {"arrays": ArrayRecord(state), "metrics": MetricRecord({"num-examples": 600})}
+    return Message(RecordDict(content), reply_to=message)
+
+
+def flower(rounds):
+    # By its module's name, so that Ray's actors import it and keep its cache.
+    import federated_speed
+    from flwr.app import ArrayRecord
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import ServerApp
+    from flwr.serverapp.strategy import FedAvg
+    from flwr.simulation import run_simulation
+
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    client, server, stamps = ClientApp(), ServerApp(), []
+    client.train()(federated_speed.flower_site)
+
+    @server.main()
+    def coordinate(grid, _):
+        FedAvg(0.1, 0.0, min_train_nodes=10, min_available_nodes=100).start(
+            grid,
+            ArrayRecord(image_model("2nn").state_dict()),
+            rounds,
+            evaluate_fn=lambda *_: stamps.append(time.perf_counter()),
+        )
+
+    backend = {"client_resources": {"num_cpus": 1}, "init_args": {"include_dashboard": False}}
+    run_simulation(server, client, 100, backend_config=backend)
+    return seconds_a_round(stamps)
+
+
+def pfl(rounds, threads):
+    from pfl.aggregate.simulate import SimulatedBackend
+    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+    from pfl.callback.base import TrainingProcessCallback
+    from pfl.data.dataset import Dataset
+    from pfl.data.federated_dataset import FederatedDataset
+    from pfl.data.sampling import get_user_sampler
+    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+    from pfl.metrics import Metrics, Weighted
+    from pfl.model.pytorch import PyTorchModel
+
+    torch.set_num_threads(threads)
+    stamps, module = [], image_model("2nn")
+    module.loss = lambda images, labels, **_: cross_entropy(module(images), labels)
+    module.metrics = lambda images, labels, **_: {"loss": Weighted(0.0, len(labels))}
+
+    class Stamp(TrainingProcessCallback):
+        def after_central_iteration(self, *_, **__):
+            stamps.append(time.perf_counter())
+            return False, Metrics()
+
+    users = FederatedDataset(
+        lambda site: Dataset(sites()[site], site), get_user_sampler("random", list(range(100)))
+    )
+    with contextlib.redirect_stdout(io.StringIO()):
+        FederatedAveraging().run(
+            NNAlgorithmParams(
+                central_num_iterations=rounds,
+                evaluation_frequency=10**6,
+                train_cohort_size=10,
+                val_cohort_size=0,
+            ),
+            SimulatedBackend(users, None),
+            PyTorchModel(module, torch.optim.SGD, torch.optim.SGD(module.parameters(), 1.0)),
+            NNTrainHyperParams(local_num_epochs=1, local_learning_rate=LR, local_batch_size=10),
+            NNEvalHyperParams(local_batch_size=None),
+            [Stamp()],
+            send_metrics_to_platform=False,
+        )
+    return seconds_a_round(stamps)
+
+
+def main():
+    enter_own_network()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="6 rounds instead of 20")
+    rounds = 6 if parser.parse_args().quick else 20
+    threads = {1, os.cpu_count()}
+    batched, generic = (in_own_process(ours, rounds, on) for on in (True, False))
+    times = {
+        "textkiln, MLP path": batched,
+        "textkiln, generic path": generic,
+        "Plain DataLoader loop": min(in_own_process(plain_loop, rounds, n) for n in threads),
+        "Flower's simulator": in_own_process(flower, rounds),
+        "pfl": min(in_own_process(pfl, rounds, n) for n in threads),
+    }
+    print_header("Simulator", "Seconds a round", "Times the MLP path's", "Times the generic path's")
+    for name, seconds in times.items():
+        print_row(name, f"{seconds:.3f}", f"{seconds / batched:.1f}", f"{seconds / generic:.1f}")
+
+
+if __name__ == "__main__":
+    main()

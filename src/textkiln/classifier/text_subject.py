@@ -1,0 +1,163 @@
+"""A table of texts as the subject of a federated study."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from textkiln.classifier import one_round
+from textkiln.classifier.encoder import Encoder
+from textkiln.classifier.fit import load_encoder, number_labels
+from textkiln.classifier.folder import save_model
+from textkiln.classifier.head import Head
+from textkiln.classifier.model import Model
+from textkiln.classifier.recipe import Recipe
+from textkiln.classifier.site_task import TextTask
+from textkiln.classifier.tabular import warn_of_unknown_labels
+from textkiln.errors import require
+from textkiln.federated.settings import Rounds
+from textkiln.federated.simulator import Execution, round_scores, run_simulation
+from textkiln.federated.study import Outcome, SiteRows
+from textkiln.federated.summary import Summary, solve, solve_rows
+from textkiln.progress import progress
+from textkiln.tables.labelled import Labelled
+
+
+class TextSubject:
+    def __init__(
+        self,
+        data: Labelled,
+        test: Labelled | None,
+        recipe: Recipe,
+        device: str,
+        min_class_rows: int = 1,
+        random_head: bool = False,
+    ) -> None:
+        names, _ = number_labels(data.labels)
+        if test:
+            warn_of_unknown_labels(test.labels, names)
+        self.labels, self.test = data.labels, test
+        self._data, self._min_class_rows, self._random_head = data, min_class_rows, random_head
+        self._recipe, self._encoder = load_encoder(data.texts, recipe, device)
+        self._waves = one_round.waves_for(self._encoder)
+
+    def default_settings(self, strategy: str) -> dict[str, Any]:
+        # Half the central rate, since a site's fresh optimiser has no warm-up.
+        lr = 0.01 if strategy == "scaffold" else self._recipe.lr_for(self._encoder.width) / 2
+        server_lr = 0.001 if strategy == "fedadam" else None
+        return {"rounds": 3, "batch_size": 32, "lr": lr, "server_lr": server_lr}
+
+    def federate(
+        self, sites: SiteRows, validation: SiteRows, settings: Rounds | None, execution: Execution
+    ) -> Outcome:
+        require(settings or not self._random_head, "--random-head needs a multi-round --strategy.")
+        sites = {name: self._shared_rows(name, rows) for name, rows in sites.items()}
+        names = sorted({self.labels[row] for rows in sites.values() for row in rows})
+        head, history = None, []
+        if not self._random_head:
+            head, sent = self._solve_head(sites, execution.title and "Summarising")
+            record = {"round": 0 if settings else 1, "sites": list(sites), "bytes_up": sent}
+            record["bytes_down"] = head.weights.nbytes * len(sites)
+            history = [record | self._scores(self._encoder, head, names, validation)]
+        encoder = self._encoder
+        if settings:
+            task = self._task(sites, names, head, settings.seed)
+            objective = task.model(encoder.device)
+            encoder = objective.encoder
+
+            def scores(_: Any) -> dict[str, Any]:
+                return self._scores(encoder, task.current_head(objective), names, validation)
+
+            data = json.dumps(
+                [asdict(task.recipe), task.texts, names, [c.tolist() for c in task.classes]]
+            )
+            history += run_simulation(
+                task, objective, list(sites), settings, execution, scores, data
+            )
+            head = task.current_head(objective)
+
+        def save(folder: Path, extras: Mapping[str, str]) -> None:
+            assert head is not None
+            one_round.require_two_classes(names)
+            provenance = {
+                "rows": sum(map(len, sites.values())),
+                "sites": len(sites),
+                "federation": asdict(settings) if settings else {"strategy": "one-round"},
+                "text_column": self._data.text_column,
+                "label_column": self._data.label_column,
+            }
+            save_model(Model(encoder, head, names, self._recipe, {}, provenance), folder, extras)
+
+        return Outcome(history, save)
+
+    @cached_property
+    def _embeddings(self) -> np.ndarray:
+        return self._encoder.embed(self._data.texts, "Embedding")
+
+    @cached_property
+    def _test_embeddings(self) -> np.ndarray:
+        return self._encoder.embed(self.test.texts if self.test else [])
+
+    def _labels(self, rows: np.ndarray) -> list[str]:
+        return [self.labels[row] for row in rows]
+
+    def _shared_rows(self, site: str, rows: np.ndarray) -> np.ndarray:
+        return rows[
+            one_round.rows_to_share(self._labels(rows), self._min_class_rows, f"Site {site}")
+        ]
+
+    def _solve_head(self, sites: SiteRows, title: str | None) -> tuple[Head, int]:
+        embeddings, sent = self._embeddings, []
+
+        def summaries() -> Iterator[Summary]:
+            with progress(title, len(sites)) as advance:
+                for rows in sites.values():
+                    summary = one_round.summarize(self._waves, embeddings[rows], self._labels(rows))
+                    sent.append(summary.size_in_bytes)
+                    yield summary
+                    advance()
+
+        rows, *others = sites.values()
+        if not others and len(rows) < 2 * len(self._waves.vectors):
+            ridge = solve_rows(self._waves(embeddings[rows]), self._labels(rows))
+        else:
+            ridge = solve(Summary.total(summaries()))
+        return one_round.head_from(ridge, self._waves, self._recipe.balance), sum(sent)
+
+    def _task(self, sites: SiteRows, names: list[str], head: Head | None, seed: int) -> TextTask:
+        numbers = {name: number for number, name in enumerate(names)}
+        return TextTask(
+            replace(self._recipe, seed=seed),
+            [[self._data.texts[row] for row in rows] for rows in sites.values()],
+            [np.array([numbers[label] for label in self._labels(rows)]) for rows in sites.values()],
+            len(names),
+            head,
+        )
+
+    def _scores(
+        self, encoder: Encoder, head: Head, names: list[str], validation: SiteRows
+    ) -> dict[str, Any]:
+        frozen = encoder is self._encoder
+
+        def pairs(labels: list[str], embeddings: np.ndarray) -> list[tuple[str, str]]:
+            guesses = head.probabilities((), embeddings).argmax(axis=1)
+            return [(label, names[guess]) for label, guess in zip(labels, guesses, strict=True)]
+
+        def embed(rows: np.ndarray) -> np.ndarray:
+            return (
+                self._embeddings[rows]
+                if frozen
+                else encoder.embed([self._data.texts[r] for r in rows])
+            )
+
+        test = None
+        if self.test:
+            embeddings = self._test_embeddings if frozen else encoder.embed(self.test.texts)
+            test = pairs(self.test.labels, embeddings)
+        return round_scores(
+            test, {n: pairs(self._labels(r), embed(r)) for n, r in validation.items()}
+        )

@@ -1,0 +1,116 @@
+"""The flags that describe a federation."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from textkiln.classifier.recipe import AdversaryName, SamplerName
+from textkiln.errors import require
+from textkiln.federated.settings import Rounds, Strategy
+
+
+@dataclass(frozen=True)
+class Split:
+    """How the rows are dealt to sites.
+
+    Parameters
+    ----------
+    sites
+        How many sites to simulate; 10 by default.
+    partition
+        Equal random shares (the default), label-sorted shards, Dirichlet label mixes, or random
+        shares of uneven sizes.
+    site_column
+        A column that says which site each row is at, in place of --sites and --partition.
+    alpha
+        The Dirichlet concentration; lower is more skewed.
+    shards_per_site
+        For --partition shards.
+    validation
+        The share of rows that sites hold out to score the model on; 0.1 if there is no test set.
+    """
+
+    sites: int | None = None
+    partition: Literal["iid", "shards", "dirichlet", "uneven"] | None = None
+    site_column: str | None = None
+    alpha: float = 0.5
+    shards_per_site: int = 2
+    validation: float | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            not self.site_column or (self.sites is None and self.partition is None),
+            "--site-column already says what the sites are. Leave out --sites and --partition.",
+        )
+
+
+@dataclass(frozen=True)
+class Training:
+    """How the sites train together.
+
+    Parameters
+    ----------
+    strategy
+        By default one-round for text and fedavg for images.
+    rounds
+        By default 3 for text and 10 for images.
+    fraction
+        The share of sites asked in each round; all by default.
+    epochs
+        A site's passes over its rows in each round; 1 by default.
+    batch_size
+        By default 32 for text and 10 for images.
+    lr
+        The sites' learning rate. By default it suits the encoder, and is 0.1 for images.
+    momentum
+        Of the sites' SGD, for images.
+    server_lr
+        The server's learning rate.
+    server_momentum
+        For fedavgm and fedadam; 0.9 by default.
+    mu
+        FedProx's pull towards the global model; 0.01 by default.
+    trim
+        The share that trimmed-mean cuts from each end; 0.2 by default.
+    dropout
+        The chance that a site misses a round.
+    quorum
+        The updates that a round needs in order to count; 1 by default.
+    seed
+        Of the split, the starting weights and every round.
+    sampler
+        For text: class-balanced P x K batches, or plain shuffling.
+    adversary
+        For text: adversarial training on the word embeddings.
+    """
+
+    strategy: Literal["one-round", Strategy] | None = None
+    rounds: int | None = None
+    fraction: float | None = None
+    epochs: float | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    momentum: float | None = None
+    server_lr: float | None = None
+    server_momentum: float | None = None
+    mu: float | None = None
+    trim: float | None = None
+    dropout: float | None = None
+    quorum: int | None = None
+    seed: int = 0
+    sampler: SamplerName = "pk"
+    adversary: AdversaryName = "fgm"
+
+    def __post_init__(self) -> None:
+        Rounds(seed=self.seed, **self.given())
+
+    def given(self) -> dict[str, Any]:
+        """The multi-round settings that the user named."""
+        others = ("strategy", "seed", "sampler", "adversary")
+        return {k: v for k, v in asdict(self).items() if v is not None and k not in others}
+
+    def settings(self, strategy: str, defaults: dict[str, Any]) -> Rounds | None:
+        """None for one-round, which has no rounds to set."""
+        if strategy == "one-round":
+            return None
+        values: dict[str, Any] = defaults | self.given() | {"strategy": strategy, "seed": self.seed}
+        return Rounds(**values)

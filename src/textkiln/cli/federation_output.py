@@ -1,0 +1,44 @@
+"""What a federated run prints."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from textkiln.cli.common import megabytes, print_table
+
+_SITES_SHOWN = 20
+
+
+def print_label_mix(sites: list[dict[str, Any]]) -> None:
+    def commonest(site: dict[str, Any]) -> str:
+        shares = ((label, rows / site["rows"]) for label, rows in site["labels"].items())
+        return ", ".join(f"{label} {share:.0%}" for label, share in islice(shares, 3))
+
+    print_table(
+        ("Site", "Rows", "Classes", "Commonest"),
+        ([s["name"], s["rows"], len(s["labels"]), commonest(s)] for s in sites[:_SITES_SHOWN]),
+    )
+    if len(sites) > _SITES_SHOWN:
+        print(f"and {len(sites) - _SITES_SHOWN:,} more, listed in the model's federation.json")
+    print(flush=True)
+
+
+def print_results(result: dict[str, Any], folder: Path) -> None:
+    def row(name: str, scores: dict[str, Any], sent: str) -> list[Any]:
+        return [name, scores["accuracy"], scores["macro_f1"], sent]
+
+    rounds = "" if result["strategy"] == "one-round" else f", round {result['rounds']}"
+    rows = [
+        row(f"Federated ({result['strategy']}{rounds})", result, megabytes(result["bytes_sent"]))
+    ]
+    if comparison := result.get("comparison"):
+        alone = islice(comparison["alone"]["sites"].items(), _SITES_SHOWN)
+        rows = [
+            *(row(f"Site {name} alone", scores, "nothing") for name, scores in alone),
+            row("Alone, mean of the sites", comparison["alone"], "nothing"),
+            *rows,
+            row("Pooled", comparison["pooled"], "every row"),
+        ]
+    print_table(("", "Accuracy", "Macro-F1", "Sent"), rows)
+    plot = f", and the plot in {folder / 'accuracy.svg'}" if comparison else ""
+    print(f"\nThe model is in {folder}{plot}.")

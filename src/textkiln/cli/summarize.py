@@ -1,0 +1,47 @@
+from pathlib import Path
+
+from textkiln.classifier.recipe import Recipe
+from textkiln.cli.common import Data, Device, Label, Reading, megabytes
+from textkiln.errors import require
+from textkiln.storage import require_writable
+from textkiln.tables.options import TableOptions
+
+
+def summarize(
+    data: Data,
+    /,
+    *,
+    out: Path,
+    model: str | None = None,
+    min_class_rows: int = 3,
+    max_length: int = Recipe.max_length,
+    label: Label = None,
+    reading: Reading = TableOptions(),
+    device: Device = "auto",
+) -> None:
+    """At a site: write summed statistics of its rows to one file, for merge.
+
+    Parameters
+    ----------
+    out
+        The file to write. It holds no text, but does reveal what docs/federated.md lists.
+    model
+        The encoder, which must be the same at every site. By default one for the language.
+    min_class_rows
+        Leave out classes with fewer rows, since their mean says much about each row.
+    max_length
+        Tokens of each text that the encoder reads; the same at every site.
+    """
+    from textkiln.classifier.one_round import federated_recipe, write_summary
+    from textkiln.tables.labelled import read_training_rows
+
+    require_writable(out)
+    require(not out.is_dir(), f"{out} is a folder. Give --out a file name.")
+    require(out.resolve() != data.resolve(), "--out would overwrite the data. Choose another name.")
+    rows = read_training_rows(data, reading, label)
+    recipe = federated_recipe(model, max_length)
+    summary = write_summary(out, rows.texts, rows.labels, recipe, min_class_rows, device)
+    print(
+        f"Summarised {summary.counts.sum():,} rows in {len(summary.labels):,} classes to {out} "
+        f"({megabytes(summary.size_in_bytes)})."
+    )

@@ -1,0 +1,33 @@
+"""What the round engine sends to a site, and what it gets back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from textkiln.federated.weights import Weights
+
+
+@dataclass(frozen=True)
+class Order:
+    site: int
+    seed: int
+    weights: Weights
+    correction: Weights | None = None  # SCAFFOLD's, added to every gradient
+
+
+@dataclass(frozen=True)
+class Update:
+    site: int
+    weights: Weights
+    rows: int
+    steps: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    site: int
+    cause: str
+
+
+# Answers each order, in the orders' order.
+Transport = Callable[[Iterable[Order]], Iterator[Update | Failure]]

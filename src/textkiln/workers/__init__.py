@@ -1,0 +1,1 @@
+"""The one executor: long-lived workers in local processes or on a Ray cluster."""

@@ -1,0 +1,62 @@
+"""A worker in a process of its own, spoken to over its standard input and output.
+
+Unlike multiprocessing's, it does not import the user's script again, takes classes defined in a
+notebook, and ends by itself when its parent is killed.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import IO, Any, cast
+
+import cloudpickle
+
+from textkiln.workers.protocol import ONE_THREAD, Reply, Servant, WorkerDiedError
+
+
+class LocalWorker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._replies = cast(IO[bytes], self._process.stdout)
+
+    def call(self, method: str, argument: Any) -> Reply:
+        request = cloudpickle.dumps((method, argument))
+        try:
+            self._requests.write(request)
+            self._requests.flush()
+            return pickle.load(self._replies)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
+            self.stop()
+            raise WorkerDiedError(f"exit status {self._process.returncode}") from error
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for pipe in (self._requests, self._replies):
+            with suppress(OSError):
+                pipe.close()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a library prints must not pass for a reply.
+    servant = Servant()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            cloudpickle.dump(servant.handle(*pickle.load(sys.stdin.buffer)), replies)
+            replies.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

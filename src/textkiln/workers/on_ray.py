@@ -1,0 +1,58 @@
+"""Workers as Ray Core actors."""
+
+import logging
+import os
+from typing import Any
+
+from textkiln.errors import InputError, first_line, import_extra
+from textkiln.workers.protocol import ONE_THREAD, NoRoomError, Reply, Servant, WorkerDiedError
+
+_SECONDS_TO_FIND_ROOM = 30
+
+
+class Cluster:
+    """A connection to Ray, with a place for a worker on each GPU, or else on each core."""
+
+    def __init__(self, address: str) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        self.ray = import_extra("ray", "ray")
+        self._ours = not self.ray.is_initialized()
+        if self._ours:
+            try:
+                self.ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            except (ConnectionError, ValueError) as error:
+                raise InputError(
+                    f"Cannot reach Ray at {address!r} ({first_line(error)}). "
+                    "Start a cluster with `ray start --head`, and give its address."
+                ) from error
+        resources = self.ray.cluster_resources()
+        self.places = max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
+        self.actor = self.ray.remote(
+            num_cpus=1,
+            num_gpus=1 if resources.get("GPU") else 0,
+            scheduling_strategy="SPREAD",
+            runtime_env={"env_vars": ONE_THREAD},
+        )(Servant)
+
+    def close(self) -> None:
+        if self._ours:
+            self.ray.shutdown()
+
+
+class RayWorker:
+    def __init__(self, cluster: Cluster) -> None:
+        self._ray = cluster.ray
+        self._actor = cluster.actor.remote()
+
+    def call(self, method: str, argument: Any) -> Reply:
+        # An actor that cannot be placed waits for ever, as after the loss of a node.
+        timeout = _SECONDS_TO_FIND_ROOM if method == "ping" else None
+        try:
+            return self._ray.get(self._actor.handle.remote(method, argument), timeout=timeout)
+        except self._ray.exceptions.GetTimeoutError as error:
+            raise NoRoomError from error
+        except self._ray.exceptions.RayError as error:
+            raise WorkerDiedError(first_line(error)) from error
+
+    def stop(self) -> None:
+        self._ray.kill(self._actor)
