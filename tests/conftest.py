@@ -52,3 +52,29 @@ def public_data():
     if "TEXTKILN_DATA" not in os.environ:
         pytest.skip("TEXTKILN_DATA does not name the folder of public data sets")
     return Path(os.environ["TEXTKILN_DATA"])
+
+
+def _model_folder(variable):
+    if variable not in os.environ:
+        pytest.skip(f"{variable} does not name a folder of models")
+    return os.environ[variable]
+
+
+@pytest.fixture(scope="session")
+def stanza_model():
+    return _model_folder("TEXTKILN_STANZA_MODEL")
+
+
+@pytest.fixture(scope="session")
+def spacy_model():
+    return _model_folder("TEXTKILN_SPACY_MODEL")
+
+
+@pytest.fixture(scope="session")
+def blank_spacy(tmp_path_factory):
+    """A real pipeline that needs no download: spaCy's tokenizer and sentence rules."""
+    import spacy
+
+    folder = tmp_path_factory.mktemp("spacy")
+    spacy.blank("en").to_disk(folder)
+    return folder

@@ -6,6 +6,7 @@ from textkiln.errors import TextkilnError as TextkilnError
 from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from textkiln.annotation.annotator import annotate as annotate
     from textkiln.classifier.estimator import TextClassifier as TextClassifier
     from textkiln.training.adversaries import FGM as FGM
     from textkiln.training.adversaries import PGD as PGD
@@ -27,6 +28,7 @@ _MODULES = {
     "PKSampler": "training.sampler",
     "TextClassifier": "classifier.estimator",
     "TextkilnError": "errors",
+    "annotate": "annotation.annotator",
     "batch_hard_triplet_loss": "training.metric_losses",
     "retrieval_scores": "training.retrieval",
     "supervised_contrastive_loss": "training.metric_losses",

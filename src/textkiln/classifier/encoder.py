@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from textkiln.classifier import packing
 from textkiln.classifier.tokens import Tokens, similar_length_batches
+from textkiln.devices import mixed_precision
 from textkiln.errors import InputError, first_line, require
 from textkiln.progress import progress
-from textkiln.training.devices import mixed_precision
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
 _PACKING = {"albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}

@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 from textkiln.classifier.objective import MAX_GRAD_NORM, Objective
+from textkiln.devices import rank_and_world_size
 from textkiln.perturb.augment import Augmenter
 from textkiln.training.batches import Batches
 from textkiln.training.checkpoint import Checkpoint
-from textkiln.training.devices import rank_and_world_size
 from textkiln.training.loop import train
 
 

@@ -15,11 +15,11 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective, Prototypes
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
+from textkiln.devices import choose_device
 from textkiln.errors import TrainingError, require
 from textkiln.perturb.augment import Augmenter
 from textkiln.progress import log
 from textkiln.training.checkpoint import Checkpoint
-from textkiln.training.devices import choose_device
 from textkiln.training.labels import class_sums
 
 MAX_CLASSES = 5000

@@ -61,7 +61,7 @@ def load_model(folder: Path, device: str = "auto") -> Model:
 
 def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Embedder:
     from textkiln.classifier.encoder import Encoder
-    from textkiln.training.devices import choose_device
+    from textkiln.devices import choose_device
 
     return Encoder.load(folder, recipe.max_length, choose_device(device))
 

@@ -15,12 +15,12 @@ from textkiln.classifier.head import Head, Waves
 from textkiln.classifier.head_fit import class_targets
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import Recipe
+from textkiln.devices import choose_device
 from textkiln.errors import InputError, require
 from textkiln.federated.summary import Ridge, Summary, solve
 from textkiln.federated.summary_file import load_summary, matching_summaries, save_summary
 from textkiln.progress import log
 from textkiln.tables.labelled import count, labels_alike, some
-from textkiln.training.devices import choose_device
 
 _WAVES_PER_DIMENSION = 4
 _MAX_WAVES = 1536

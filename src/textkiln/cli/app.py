@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import textkiln
+from textkiln.cli.annotate import annotate
 from textkiln.cli.evaluate import evaluate
 from textkiln.cli.merge import merge
 from textkiln.cli.predict import predict
@@ -25,7 +26,7 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-_COMMANDS: list[Callable[..., int | None]] = [train, evaluate, predict]
+_COMMANDS: list[Callable[..., int | None]] = [train, evaluate, predict, annotate]
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 federate = App(

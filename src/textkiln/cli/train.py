@@ -44,8 +44,8 @@ def train(
     rows = read_training_rows(data, reading, label)
 
     from textkiln.classifier.fit import fit_model
+    from textkiln.devices import torchrun_group
     from textkiln.training.checkpoint import Checkpoint
-    from textkiln.training.devices import torchrun_group
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
     with torchrun_group(device) as rank:

@@ -8,13 +8,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from textkiln.devices import choose_device
 from textkiln.errors import require
 from textkiln.federated.module_task import ModuleTask, Rows, predict_classes
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulator import Execution, round_scores, run_simulation
 from textkiln.progress import reporting
 from textkiln.training.adversaries import Adversary
-from textkiln.training.devices import choose_device
 
 
 @dataclass(frozen=True)

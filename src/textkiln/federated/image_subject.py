@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.torch import save_file
 from torch import nn
 
+from textkiln.devices import choose_device
 from textkiln.errors import InputError, require
 from textkiln.federated.api import module_scorer
 from textkiln.federated.images import idx_files, image_model, read_idx
@@ -18,7 +19,6 @@ from textkiln.federated.simulator import Execution, run_simulation
 from textkiln.federated.study import Outcome, SiteRows
 from textkiln.folders import model_folder
 from textkiln.storage import Format
-from textkiln.training.devices import choose_device
 
 FORMAT = Format("textkiln image model", 1)
 

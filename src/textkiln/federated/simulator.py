@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
+from textkiln.devices import choose_device, gpu_count, worker_device
 from textkiln.errors import require
 from textkiln.federated.batched_mlp import BatchedTransport, can_batch
 from textkiln.federated.engine import Engine
@@ -25,7 +25,6 @@ from textkiln.federated.settings import Rounds
 from textkiln.federated.site import SiteTrainer, Task
 from textkiln.federated.weights import Weights, read_weights, trainable, travelling, write_weights
 from textkiln.scores import score_counts
-from textkiln.training.devices import choose_device, worker_device
 from textkiln.workers.pool import Lost, Pool, usable_cores
 
 
@@ -103,7 +102,7 @@ def _transport(
     if not execution.ray:
         if execution.batched and isinstance(task, ModuleTask) and can_batch(task, settings):
             return BatchedTransport(task, settings, device)
-        places = {"cuda": torch.cuda.device_count(), "cpu": usable_cores()}.get(device.type, 1)
+        places = usable_cores() if device.type == "cpu" else gpu_count(execution.device) or 1
         workers = min(workers or places, settings.sites_per_round(sites))
         if workers == 1:
             return partial(map, SiteTrainer(task, settings, device))

@@ -14,11 +14,11 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from textkiln.devices import rank_and_world_size
 from textkiln.errors import TrainingError
 from textkiln.progress import log, progress
 from textkiln.training.adversaries import Adversary
 from textkiln.training.checkpoint import Checkpoint
-from textkiln.training.devices import rank_and_world_size
 from textkiln.training.step import train_step
 
 WARM_UP_SHARE = 0.1

@@ -7,7 +7,8 @@ from typing import Any
 from textkiln.errors import InputError, first_line, import_extra
 from textkiln.workers.protocol import ONE_THREAD, NoRoomError, Reply, Servant, WorkerDiedError
 
-_SECONDS_TO_FIND_ROOM = 30
+_SECONDS_TO_FIND_ROOM = 60
+_SECONDS_AFTER_A_LOSS = 10
 
 
 class Cluster:
@@ -25,14 +26,17 @@ class Cluster:
                     f"Cannot reach Ray at {address!r} ({first_line(error)}). "
                     "Start a cluster with `ray start --head`, and give its address."
                 ) from error
-        resources = self.ray.cluster_resources()
-        self.places = max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
+        self.places = self.places_now()
         self.actor = self.ray.remote(
             num_cpus=1,
-            num_gpus=1 if resources.get("GPU") else 0,
+            num_gpus=1 if self.ray.cluster_resources().get("GPU") else 0,
             scheduling_strategy="SPREAD",
             runtime_env={"env_vars": ONE_THREAD},
         )(Servant)
+
+    def places_now(self) -> int:
+        resources = self.ray.cluster_resources()
+        return max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
 
     def close(self) -> None:
         if self._ours:
@@ -42,11 +46,13 @@ class Cluster:
 class RayWorker:
     def __init__(self, cluster: Cluster) -> None:
         self._ray = cluster.ray
+        shrunk = cluster.places_now() < cluster.places
+        self._patience = _SECONDS_AFTER_A_LOSS if shrunk else _SECONDS_TO_FIND_ROOM
         self._actor = cluster.actor.remote()
 
     def call(self, method: str, argument: Any) -> Reply:
         # An actor that cannot be placed waits for ever, as after the loss of a node.
-        timeout = _SECONDS_TO_FIND_ROOM if method == "ping" else None
+        timeout = self._patience if method == "ping" else None
         try:
             return self._ray.get(self._actor.handle.remote(method, argument), timeout=timeout)
         except self._ray.exceptions.GetTimeoutError as error:

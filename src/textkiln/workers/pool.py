@@ -17,6 +17,7 @@ from textkiln.workers.on_ray import Cluster, RayWorker
 from textkiln.workers.protocol import NoRoomError, Setup, Worker, WorkerDiedError
 
 _TRIES = 2
+_STARTS = 4  # Ray may place a worker on a node before it notices that the node is gone.
 _JOBS_AHEAD_PER_WORKER = 3
 
 
@@ -84,7 +85,7 @@ class Pool:
             self._cluster.close()
 
     def _run(self, job: Any) -> Any:
-        deaths = 0
+        deaths = false_starts = 0
         while slot := self._idle.get():
             try:
                 result = self._work(slot, job)
@@ -92,10 +93,16 @@ class Pool:
                 self._give_up(slot)
                 continue
             except WorkerDiedError as error:
+                started = slot.jobs_done > 0
                 self._retire(slot)
                 self._idle.put(slot)
-                if (deaths := deaths + 1) == _TRIES or self._closed:
+                deaths, false_starts = deaths + started, false_starts + (not started)
+                if deaths == _TRIES or self._closed:
                     return Lost(str(error))
+                if false_starts == _STARTS:
+                    raise TextkilnError(
+                        f"Workers die as they start ({error}). If memory is short, use fewer."
+                    ) from error
                 log.warning("A worker died (%s). Another takes over its job.", error)
                 continue
             except BaseException:

@@ -13,7 +13,9 @@ from textkiln.errors import InputError, first_line
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         if torch.cuda.is_available():
-            return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            return torch.device(
+                "cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+            )
         return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
@@ -53,7 +55,12 @@ def torchrun_group(device_name: str) -> Iterator[int]:
 
 def worker_device(name: str, worker: int) -> torch.device:
     """Spread workers over the GPUs, unless one device was named."""
-    device = choose_device(name)
-    if device.type == "cuda" and name in ("auto", "cuda"):
-        return torch.device("cuda", worker % torch.cuda.device_count())
-    return device
+    gpus = gpu_count(name)
+    return torch.device("cuda", worker % gpus) if gpus > 1 else choose_device(name)
+
+
+def gpu_count(name: str) -> int:
+    """How many CUDA devices the name stands for."""
+    if choose_device(name).type != "cuda":
+        return 0
+    return torch.cuda.device_count() if name in ("auto", "cuda") else 1

@@ -1,0 +1,1 @@
+"""Corpus annotation: engines, shards, the runner and the output formats."""

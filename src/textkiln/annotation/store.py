@@ -1,0 +1,127 @@
+"""One output file's manifest and shards on disk.
+
+Several processes may work on it at once without locks: each writes the same bytes, atomically.
+"""
+
+import hashlib
+import json
+import shutil
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from textkiln.annotation.formats import OutputFormat
+from textkiln.errors import require
+from textkiln.storage import Format, atomic_path, write_json
+
+FORMAT = Format("textkiln annotation run", 1)
+STATE_FOLDER = ".textkiln"
+_FAILURES_LISTED = 5
+
+
+@dataclass
+class Tally:
+    counts: Counter[str] = field(default_factory=Counter)  # records, sentences, words and failed
+    failures: list[str] = field(default_factory=list)  # the first few
+
+    def add(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        self.failures = (self.failures + other.failures)[:_FAILURES_LISTED]
+
+    def fields(self) -> dict[str, Any]:
+        return {"counts": self.counts, "failures": self.failures}
+
+    @classmethod
+    def read(cls, fields: dict[str, Any]) -> Self:
+        return cls(Counter(fields["counts"]), fields["failures"])
+
+
+class Store:
+    """`identity` holds everything that decides the output, and names every file of this run."""
+
+    def __init__(self, output: Path, source: Path, identity: dict[str, Any], shards: int) -> None:
+        self.output, self.shards = output, shards
+        self._manifest = {"source": str(source.resolve()), "shards": shards, **identity}
+        self._key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+        self._folder = output.parent / STATE_FOLDER / output.name
+        self._done = self._folder / f"{self._key}.done"
+
+    def check(self) -> None:
+        """Refuse to replace a file that is not this input's earlier annotation."""
+        if not self.output.exists():
+            return
+        path = self._folder / "manifest.json"
+        require(
+            path.exists(),
+            f"{self.output} exists and was not written by annotate. Choose another --out.",
+        )
+        earlier = FORMAT.read_json(path)
+        require(
+            any(earlier[name] == self._manifest[name] for name in ("source", "input"))
+            or not Path(earlier["source"]).exists(),
+            f"{self.output} is the annotation of {earlier['source']}. Choose another --out.",
+        )
+
+    def begin(self, retry_failed: bool) -> None:
+        write_json(self._folder / "manifest.json", FORMAT.stamp(self._manifest))
+        for path in self._folder.iterdir():
+            if path.suffix in (".shard", ".done") and not path.name.startswith(self._key):
+                path.unlink(missing_ok=True)
+        if retry_failed:
+            if (tally := self.tally()) and tally.counts["failed"]:
+                self._done.unlink(missing_ok=True)
+            for index in range(self.shards):
+                with suppress(FileNotFoundError), self._shard(index).open("rb") as file:
+                    if json.loads(file.readline())["failures"]:
+                        self._shard(index).unlink()
+
+    def tally(self) -> Tally | None:
+        """The finished output's tally, or None if it is not finished, or is no longer there."""
+        try:
+            done = json.loads(self._done.read_bytes())
+            return Tally.read(done) if self.output.stat().st_size == done["bytes"] else None
+        except FileNotFoundError:
+            return None
+
+    def lacks(self, index: int) -> bool:
+        return not self._shard(index).exists() and self.tally() is None
+
+    def save(self, index: int, body: bytes, tally: Tally) -> None:
+        with atomic_path(self._shard(index)) as draft:
+            draft.write_bytes(json.dumps(tally.fields()).encode() + b"\n" + body)
+
+    def finish(self, layout: OutputFormat, alone: bool) -> Tally:
+        try:
+            tally = self.tally() or self._merge(layout)
+        except FileNotFoundError:
+            if (merged_by_another := self.tally()) is None:
+                raise
+            tally = merged_by_another
+        # Shards are kept while some have failures, so that retrying redoes only those.
+        for index in range(0 if tally.counts["failed"] else self.shards):
+            self._shard(index).unlink(missing_ok=True)
+        if alone:  # What killed runs left half written; with other ranks about, it may be theirs.
+            drafts = self.output.parent.glob(".*.partial")
+            ours = (path for path in drafts if path.name.startswith(f".{self.output.name[:100]}."))
+            for path in (*ours, *self._folder.glob(".*.partial")):
+                path.unlink(missing_ok=True)
+        return tally
+
+    def _merge(self, layout: OutputFormat) -> Tally:
+        tally = Tally()
+        with atomic_path(self.output) as draft, draft.open("wb") as merged:
+            merged.write(layout.opening.encode())
+            for index in range(self.shards):
+                merged.write(layout.separator.encode() if index else b"")
+                with self._shard(index).open("rb") as shard:
+                    tally.add(Tally.read(json.loads(shard.readline())))
+                    shutil.copyfileobj(shard, merged)
+            merged.write(layout.closing.encode())
+            size = merged.tell()
+        write_json(self._done, tally.fields() | {"bytes": size})
+        return tally
+
+    def _shard(self, index: int) -> Path:
+        return self._folder / f"{self._key}-{index:07d}.shard"
