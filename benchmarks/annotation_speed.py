@@ -100,48 +100,48 @@ def ours(corpus, *options):
     return int(output.split()[-2].replace(",", "")), seconds, megabytes
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="only spaCy, on a small corpus")
-    quick = parser.parse_args().quick
-    text = data("ud-ewt/test.txt").read_text("utf-8")
-    with tempfile.TemporaryDirectory() as folder:
+def corpus(folder, copies, joiner="\n"):
+    path = Path(folder) / "corpus.txt"
+    text = data("ud-ewt/test.txt").read_text("utf-8") * copies
+    path.write_text(text.replace("\n", joiner), "utf-8")
+    return path
 
-        def corpus(copies, joiner="\n"):
-            path = Path(folder) / f"{copies}.txt"
-            path.write_text((text * copies).replace("\n", joiner), "utf-8")
-            return path
 
-        cases = [
-            ("spaCy, tags", "spacy_peer", 1 if quick else 8, False, ("--model", SPACY)),
-            (
-                "spaCy, tags and dependencies",
-                "spacy_peer",
-                8,
-                True,
-                ("--model", SPACY, "--dependencies"),
-            ),
-            (
-                "Tiny Stanza, tags and trees",
-                "stanza_peer",
-                1,
-                False,
-                ("--model", STANZA, "--parse"),
-            ),
-        ]
-        print_header("Words/s", "Words", "textkiln", "Peer", "Ratio")
-        for name, peer, copies, flag, options in cases[: 1 if quick else None]:
-            words, seconds, _ = ours(corpus(copies), *options)
-            theirs = peer_seconds(peer, corpus(copies), flag)
-            rates = (f"{words / taken:,.0f}" for taken in (seconds, theirs))
-            print_row(name, f"{words:,}", *rates, f"{theirs / seconds:.1f}")
-        if not quick:
-            print_header("spaCy, tags", "Words", "Seconds", "Peak MB of a process")
-            sizes = {"0.5 MB": (4,), "5 MB": (40,), "5 MB on one line": (40, " ")}
-            for name, size in sizes.items():
-                words, seconds, megabytes = ours(corpus(*size), "--model", SPACY)
-                print_row(name, f"{words:,}", f"{seconds:.0f}", f"{megabytes:.0f}")
+def peers(folder, quick=False):
+    cases = [
+        ("spaCy, tags", "spacy_peer", 1 if quick else 6, False, (SPACY,)),
+        ("spaCy, tags and dependencies", "spacy_peer", 6, True, (SPACY, "--dependencies")),
+        ("Tiny Stanza, tags and trees", "stanza_peer", 1, False, (STANZA, "--parse")),
+    ]
+    print_header("Words/s", "Words", "textkiln", "Peer", "Ratio")
+    for name, peer, copies, flag, options in cases[: 1 if quick else None]:
+        words, seconds, _ = ours(corpus(folder, copies), "--model", *options)
+        theirs = peer_seconds(peer, corpus(folder, copies), flag)
+        rates = (f"{words / taken:,.0f}" for taken in (seconds, theirs))
+        print_row(name, f"{words:,}", *rates, f"{theirs / seconds:.1f}")
 
+
+def scaling(folder):
+    print_header("spaCy, tags", "Words", "Seconds", "Peak MB of a process")
+    for copies in (3, 30):
+        words, seconds, megabytes = ours(corpus(folder, copies), "--model", SPACY)
+        print_row(f"{copies} copies", f"{words:,}", f"{seconds:.0f}", f"{megabytes:.0f}")
+
+
+def long_line(folder):
+    words, _, megabytes = ours(corpus(folder, 41, " "), "--model", SPACY)
+    print(f"\nA 5 MB line: {words:,} words, with a peak of {megabytes:.0f} MB")
+
+
+PARTS = {part.__name__: part for part in (peers, scaling, long_line)}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--quick", action="store_true", help="only spaCy, on a small corpus")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if arguments.quick:
+            peers(scratch, quick=True)
+        for part in [] if arguments.quick else arguments.parts:
+            PARTS[part](scratch)

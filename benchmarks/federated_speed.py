@@ -98,7 +98,10 @@ def flower(rounds):
             evaluate_fn=lambda *_: stamps.append(time.perf_counter()),
         )
 
-    backend = {"client_resources": {"num_cpus": 1}, "init_args": {"include_dashboard": False}}
+    backend = {
+        "client_resources": {"num_cpus": 1},
+        "init_args": {"address": "local", "include_dashboard": False},
+    }
     run_simulation(server, client, 100, backend_config=backend)
     return seconds_a_round(stamps)
 
@@ -124,6 +127,7 @@ def pfl(rounds, threads):
             stamps.append(time.perf_counter())
             return False, Metrics()
 
+    model = PyTorchModel(module, torch.optim.SGD, torch.optim.SGD(module.parameters(), 1.0))
     users = FederatedDataset(
         lambda site: Dataset(sites()[site], site), get_user_sampler("random", list(range(100)))
     )
@@ -136,7 +140,7 @@ def pfl(rounds, threads):
                 val_cohort_size=0,
             ),
             SimulatedBackend(users, None),
-            PyTorchModel(module, torch.optim.SGD, torch.optim.SGD(module.parameters(), 1.0)),
+            model,
             NNTrainHyperParams(local_num_epochs=1, local_learning_rate=LR, local_batch_size=10),
             NNEvalHyperParams(local_batch_size=None),
             [Stamp()],

@@ -106,7 +106,8 @@ def trainer_steps(epochs, fgm, grouped):
         trainer.model(**trainer.data_collator(trainer.train_dataset[:BATCH])).loss.backward()
     started = time.perf_counter()
     trainer.train()
-    return epochs * len(trainer.train_dataset) / (time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    return min(trainer.state.global_step * BATCH, len(trainer.train_dataset)) / seconds
 
 
 def our_run():
@@ -131,12 +132,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="skip the two whole runs")
     quick = parser.parse_args().quick
-    ceiling = matmul_gflops()
+    ceiling, rates = 0, {"none": [], "fgm": []}
+    # A shared machine's speed drifts, so the contestants take turns and each keeps its best.
+    for _ in range(1 if quick else 2):
+        for adversary, turns in rates.items():
+            ceiling, fgm = max(ceiling, matmul_gflops()), adversary == "fgm"
+            # Length grouping puts the long texts first, so it needs a whole epoch.
+            ours, padded = our_steps(0.4, adversary), trainer_steps(0.4, fgm, False)
+            turns.append((*ours, padded, trainer_steps(1, fgm, True)))
     print(f"Matmul ceiling: {ceiling:.0f} GFLOP/s on {torch.get_num_threads()} threads")
     print_header("Examples/s", "textkiln", "Of the ceiling", "Trainer", "Trainer, length grouping")
-    for name, adversary in (("Plain", "none"), ("With FGM", "fgm")):
-        ours, gflops = in_own_process(our_steps, 1, adversary)
-        peers = [in_own_process(trainer_steps, 1, adversary == "fgm", g) for g in (False, True)]
+    for name, turns in zip(("Plain", "With FGM"), rates.values(), strict=True):
+        ours, gflops, *peers = np.max(turns, axis=0)
         ratios = [f"{peer:.1f} ({ours / peer:.1f}x)" for peer in peers]
         print_row(name, f"{ours:.1f}", f"{gflops / ceiling:.0%}", *ratios)
     if not quick:

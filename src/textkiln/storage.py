@@ -48,6 +48,12 @@ def require_writable(target: Path) -> None:
     )
 
 
+def require_file_destination(target: Path, source: Path) -> None:
+    require_writable(target)
+    require(not target.is_dir(), f"{target} is a folder. Give --out a file name.")
+    require(target.resolve() != source.resolve(), f"--out would overwrite {source}.")
+
+
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     with atomic_path(path) as draft:
         draft.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", "utf-8")

@@ -7,8 +7,12 @@ from hypothesis import strategies as st
 from support import tiny
 
 from textkiln import FGM
+from textkiln.classifier.default_encoder import (
+    ENGLISH_ENCODER,
+    MULTILINGUAL_ENCODER,
+    default_encoder,
+)
 from textkiln.classifier.encoder import Encoder
-from textkiln.classifier.language import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
 from textkiln.classifier.packing import packed
 
 CPU = torch.device("cpu")

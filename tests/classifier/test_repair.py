@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textkiln.classifier.repair import SpellingRepair, count_words
-from textkiln.perturb.typos import add_typos, mistype
+from textkiln.perturb.surface import mistype
 
 TRAINING = ["my card is blocked", "the card payment failed", "mark the transfer", "a cart"]
 repair = SpellingRepair(count_words(TRAINING), is_word={"care"}.__contains__)
@@ -27,6 +27,8 @@ def test_the_commoner_word_wins():
         "CARX car4 4021 car_x carx.com me@carx.io /carx/ carx-7 #carx",
         "我的carx坏了 カード บัตร",
         "take care",
+        "I mailed it, but it cant go",
+        "сор и оса",
         "it is unblocked",
     ],
 )
@@ -34,12 +36,19 @@ def test_names_codes_other_scripts_and_real_words_stay(text):
     assert repair(text) == text
 
 
-@given(st.text(), st.integers())
-def test_any_text_keeps_everything_but_its_letters(text, seed):
-    def skeleton(value):
-        return [c for c in value if not c.isalpha() and (c.isdigit() or c.isspace() or c.isascii())]
+@pytest.mark.parametrize(
+    "text", ["mycard payment", "my card pay ment", "my c\u0430rd payment", "my card pamyant"]
+)
+def test_spacing_lookalikes_and_two_edits(text):
+    assert repair(text) == "my card payment"
 
-    assert skeleton(repair(text)) == skeleton(text) == skeleton(add_typos(text, Random(seed), 1.0))
+
+@given(st.text())
+def test_any_text_keeps_its_digits_and_punctuation(text):
+    def skeleton(value):
+        return [c for c in value if c.isdigit() or (c.isascii() and not c.isalpha() and c != " ")]
+
+    assert skeleton(repair(text)) == skeleton(text)
 
 
 @given(st.integers())

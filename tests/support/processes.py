@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
@@ -63,12 +64,14 @@ def in_own_network(*arguments):
         "-",
         sys.executable,
     ]
-    result = subprocess.run(
-        [*command, *map(str, arguments)],
-        env=ENVIRONMENT | quiet,
-        capture_output=True,
-        text=True,
-        timeout=500,
-    )
+    # Ray leaves a token and its last address behind, and its sockets need a short path.
+    with tempfile.TemporaryDirectory() as home:
+        result = subprocess.run(
+            [*command, *map(str, arguments)],
+            env=ENVIRONMENT | quiet | {"HOME": home, "RAY_TMPDIR": home},
+            capture_output=True,
+            text=True,
+            timeout=500,
+        )
     assert result.returncode == 0, result.stderr[-4000:]
     return result.stdout

@@ -13,14 +13,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from textkiln.classifier import packing
-from textkiln.classifier.tokens import Tokens, similar_length_batches
+from textkiln.classifier.sentence_transformers import describe_for_sentence_transformers
+from textkiln.classifier.tokens import Tokens, embed_by_length, pad
 from textkiln.devices import mixed_precision
 from textkiln.errors import InputError, first_line, require
-from textkiln.progress import progress
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
 _PACKING = {"albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
-_TEXTS_PER_SORT = 4096
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Encoder(nn.Module):
         self.model = model.eval()
         self.tokenizer = tokenizer
         self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
-        self._padding = getattr(config, "pad_token_id", None) or 0
+        self.padding = getattr(config, "pad_token_id", None) or 0
         # RoBERTa and its kin count positions from after the padding token's number.
         self._first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
         if (positions := getattr(config, "max_position_embeddings", 0)) > 0:
@@ -80,6 +79,7 @@ class Encoder(nn.Module):
         with _quiet_transformers():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
+        describe_for_sentence_transformers(folder, self.width, self.tokens.max_length)
 
     @property
     def device(self) -> torch.device:
@@ -100,11 +100,8 @@ class Encoder(nn.Module):
 
     def batch(self, sequences: Sequence[Sequence[int]]) -> TokenBatch:
         lengths = [len(sequence) for sequence in sequences]
-        ids = np.full((len(lengths), max(lengths)), self._padding)
-        for row, sequence in zip(ids, sequences, strict=True):
-            row[: len(sequence)] = sequence
         layout = (packing.packed if self.packs else packing.padded)(lengths)
-        arrays = (ids, layout.text, layout.position)
+        arrays = (pad(sequences, self.padding), layout.text, layout.position)
         return TokenBatch(*(torch.from_numpy(array).to(self.device) for array in arrays))
 
     def forward(self, batch: TokenBatch) -> Tensor:
@@ -131,17 +128,12 @@ class Encoder(nn.Module):
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        vectors = np.empty((len(texts), self.width), np.float32)
+        def run(sequences: list[list[int]]) -> np.ndarray:
+            return self(self.batch(sequences)).cpu().numpy()
+
         # A CPU is fastest while a batch's activations fit its cache.
         budget = 1024 if self.device.type == "cpu" else 16384
-        with progress(title, len(texts)) as advance:
-            for start in range(0, len(texts), _TEXTS_PER_SORT):
-                sequences = self.tokens(texts[start : start + _TEXTS_PER_SORT])
-                for rows in similar_length_batches(list(map(len, sequences)), budget):
-                    batch = self.batch([sequences[row] for row in rows])
-                    vectors[start + np.array(rows)] = self(batch).cpu().numpy()
-                    advance(len(rows))
-        return vectors
+        return embed_by_length(texts, self.tokens, run, self.width, budget, title)
 
 
 @contextmanager

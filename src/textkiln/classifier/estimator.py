@@ -21,6 +21,7 @@ from textkiln.classifier.recipe import (
     check_threshold,
 )
 from textkiln.errors import require
+from textkiln.perturb.resources import Resources
 from textkiln.progress import reporting
 
 
@@ -49,6 +50,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         balance: float = Recipe.balance,
         max_length: int = Recipe.max_length,
         threshold: float = Recipe.threshold,
+        annotator: str | None = None,
+        synonyms: str | None = None,
         device: str = "auto",
         verbose: bool = False,
     ) -> None:
@@ -67,6 +70,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.balance = balance
         self.max_length = max_length
         self.threshold = threshold
+        self.annotator = annotator
+        self.synonyms = synonyms
         self.device = device
         self.verbose = verbose
 
@@ -81,7 +86,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         require(texts, "There are no texts to train on.")
         require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
         with reporting(self.verbose):
-            return self._adopt(fit_model(texts, labels, recipe, self.device))
+            resources = Resources(self.annotator, self.synonyms)
+            return self._adopt(fit_model(texts, labels, recipe, self.device, resources=resources))
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
@@ -130,6 +136,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
+        self.trained_on_ = model.trained_on
         self.classes_ = np.array(model.labels, object if isinstance(model.labels[0], str) else None)
         return self
 

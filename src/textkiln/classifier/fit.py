@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from textkiln.classifier import head_fit
+from textkiln.classifier.default_encoder import default_encoder
 from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.finetune import fine_tune, weight_blender
-from textkiln.classifier.language import default_encoder
 from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective, Prototypes
 from textkiln.classifier.recipe import Recipe
@@ -18,6 +18,7 @@ from textkiln.classifier.repair import count_words
 from textkiln.devices import choose_device
 from textkiln.errors import TrainingError, require
 from textkiln.perturb.augment import Augmenter
+from textkiln.perturb.resources import Resources
 from textkiln.progress import log
 from textkiln.training.checkpoint import Checkpoint
 from textkiln.training.labels import class_sums
@@ -34,9 +35,10 @@ def fit_model(
     recipe: Recipe,
     device: str = "auto",
     checkpoint: Checkpoint | None = None,
+    resources: Resources = Resources(),
 ) -> Model:
     names, classes = number_labels(labels)
-    augment = Augmenter(recipe.augment)
+    augment = Augmenter(recipe.augment, texts, resources)
     recipe, encoder = load_encoder(texts, recipe, device)
     rng = np.random.default_rng(recipe.seed)
     epochs = recipe.epochs_for(len(texts))

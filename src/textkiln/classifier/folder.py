@@ -16,6 +16,7 @@ import textkiln
 from textkiln.classifier.head import BASES, Head
 from textkiln.classifier.model import Embedder, Model
 from textkiln.classifier.ngrams import Ngrams
+from textkiln.classifier.onnx_encoder import ONNX_FILE, OnnxEncoder
 from textkiln.classifier.recipe import Recipe
 from textkiln.errors import InputError, first_line, require
 from textkiln.folders import MANIFEST, model_folder
@@ -59,7 +60,15 @@ def load_model(folder: Path, device: str = "auto") -> Model:
     return Model(_load_encoder(folder, recipe, device), head, labels, recipe, words, provenance)
 
 
+def federation_files(folder: Path) -> dict[str, str]:
+    """What a federated run left in its model folder."""
+    paths = (folder / name for name in ("federation.json", "history.jsonl", "accuracy.svg"))
+    return {path.name: path.read_text("utf-8") for path in paths if path.exists()}
+
+
 def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Embedder:
+    if (folder / ONNX_FILE).exists():
+        return OnnxEncoder(folder, recipe.max_length, device)
     from textkiln.classifier.encoder import Encoder
     from textkiln.devices import choose_device
 

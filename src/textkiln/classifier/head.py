@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
 
 from textkiln.classifier.ngrams import Ngrams
 
 LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
 _ROWS_PER_BLOCK = 256
+_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ class Head:
 
     def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
-        scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
+        # BLAS threads keep spinning after their work, and would take cores from the encoder.
+        with _BLAS.limit(limits=1):
+            scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
         if self.ngrams is not None:
             scores += self.ngrams(texts) @ self.ngram_weights
         return softmax(scores.astype(np.float64) / self.temperature, axis=1)

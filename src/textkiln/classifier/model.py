@@ -39,6 +39,12 @@ class Model:
     def columns(self) -> tuple[str | None, str | None]:
         return self.provenance.get("text_column"), self.provenance.get("label_column")
 
+    @property
+    def trained_on(self) -> str:
+        """The perturbations that the encoder saw, which are none if it stayed frozen."""
+        rounds = self.provenance.get("federation", {}).get("rounds")
+        return self.recipe.augment if self.provenance.get("epochs") or rounds else "none"
+
     def probabilities(
         self, texts: Sequence[str], repair: bool = True, title: str | None = None
     ) -> np.ndarray:

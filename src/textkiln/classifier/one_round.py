@@ -14,6 +14,7 @@ from textkiln.classifier.fit import load_encoder
 from textkiln.classifier.head import Head, Waves
 from textkiln.classifier.head_fit import class_targets
 from textkiln.classifier.model import Model
+from textkiln.classifier.probes import PROBES
 from textkiln.classifier.recipe import Recipe
 from textkiln.devices import choose_device
 from textkiln.errors import InputError, require
@@ -27,22 +28,11 @@ _MAX_WAVES = 1536
 _SHARPNESS = 1.7
 _TEMPERATURE = 0.55
 _ROWS_PER_BLOCK = 2048
-# Sites must agree on the features before they see each other's data, so the encoder's spread is
-# measured on these instead.
-_PROBES = (
-    "The train to the coast leaves at half past six.",
-    "Could you tell me why my payment was refused?",
-    "Whisk the eggs until they are pale.",
-    "The patient reported mild headaches for two weeks.",
-    "What a dreadful film that was!",
-    "Parliament postponed the vote on the budget.",
-    "My laptop will not connect to the printer.",
-    "She scored twice in the second half.",
-)
 
 
 def waves_for(encoder: Encoder) -> Waves:
-    spread = max(float(encoder.embed(_PROBES).var(axis=0, ddof=1).sum()), 0.005)
+    """Sites must agree on the features without seeing each other's data, hence the probes."""
+    spread = max(float(encoder.embed(PROBES).var(axis=0, ddof=1).sum()), 0.005)
     # Coarse steps, so that machines whose arithmetic differs slightly get the same value.
     sharpness = _SHARPNESS * 1.25 ** -round(math.log(spread, 1.25))
     return _waves(encoder.width, round(sharpness, 3))

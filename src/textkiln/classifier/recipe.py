@@ -42,7 +42,8 @@ class Recipe:
     metric_loss
         A loss added to cross-entropy that pulls each class's embeddings together.
     augment
-        Perturbations to train on, separated by commas, or none.
+        Perturbations to train on, separated by commas: typos, multi_typos, spacing,
+        case_punctuation, lookalikes, inflections, function_words, synonyms; or none.
     repair
         Correct misspelt words before predicting.
     balance

@@ -1,13 +1,17 @@
 """Texts to token numbers, and tokens to batches. Needs no torch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+import numpy as np
 from tokenizers import Encoding, Tokenizer
+
+from textkiln.progress import progress
 
 # No token is this long on average, so cutting here first only spares the tokenizer work.
 _CHARACTERS_PER_TOKEN = 32
 _TEXTS_PER_CALL = 1024
+_TEXTS_PER_SORT = 4096
 
 
 class Tokens:
@@ -45,7 +49,32 @@ class Tokens:
             yield from self.tokenizer.encode_batch_fast(chunk)
 
 
-def similar_length_batches(lengths: Sequence[int], tokens_per_batch: int) -> Iterator[list[int]]:
+def pad(sequences: Sequence[Sequence[int]], filler: int) -> np.ndarray:
+    ids = np.full((len(sequences), max(map(len, sequences))), filler, np.int64)
+    for row, sequence in zip(ids, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return ids
+
+
+def embed_by_length(
+    texts: Sequence[str],
+    tokens: Tokens,
+    run: Callable[[list[list[int]]], np.ndarray],
+    width: int,
+    tokens_per_batch: int,
+    title: str | None,
+) -> np.ndarray:
+    vectors = np.empty((len(texts), width), np.float32)
+    with progress(title, len(texts)) as advance:
+        for start in range(0, len(texts), _TEXTS_PER_SORT):
+            sequences = tokens(texts[start : start + _TEXTS_PER_SORT])
+            for rows in _similar_length_batches(list(map(len, sequences)), tokens_per_batch):
+                vectors[start + np.array(rows)] = run([sequences[row] for row in rows])
+                advance(len(rows))
+    return vectors
+
+
+def _similar_length_batches(lengths: Sequence[int], tokens_per_batch: int) -> Iterator[list[int]]:
     """Group texts by length, so that even padded batches stay within the budget."""
     batch: list[int] = []
     for text in sorted(range(len(lengths)), key=lengths.__getitem__):

@@ -9,9 +9,12 @@ from cyclopts import App, CycloptsError, Parameter
 
 import textkiln
 from textkiln.cli.annotate import annotate
+from textkiln.cli.audit import audit
 from textkiln.cli.evaluate import evaluate
+from textkiln.cli.export import export
 from textkiln.cli.merge import merge
 from textkiln.cli.predict import predict
+from textkiln.cli.serve import serve
 from textkiln.cli.simulate import simulate
 from textkiln.cli.summarize import summarize
 from textkiln.cli.train import train
@@ -26,7 +29,15 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-_COMMANDS: list[Callable[..., int | None]] = [train, evaluate, predict, annotate]
+_COMMANDS: list[Callable[..., int | None]] = [
+    train,
+    evaluate,
+    predict,
+    audit,
+    export,
+    serve,
+    annotate,
+]
 for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 federate = App(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from textkiln.perturb.resources import Resources
 from textkiln.progress import printable
 from textkiln.tables.options import TableOptions
 
@@ -26,6 +27,7 @@ Label = Annotated[
         group="Reading the table",
     ),
 ]
+WordResources = Annotated[Resources, Parameter(name="*", group="Changing words")]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
 Workers = Annotated[int | None, Parameter(help="Processes. By default one for each GPU or core.")]
 Ray = Annotated[str | None, Parameter(help="The address of a Ray cluster to run the workers on.")]

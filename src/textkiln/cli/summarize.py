@@ -2,8 +2,7 @@ from pathlib import Path
 
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Data, Device, Label, Reading, megabytes
-from textkiln.errors import require
-from textkiln.storage import require_writable
+from textkiln.storage import require_file_destination
 from textkiln.tables.options import TableOptions
 
 
@@ -35,9 +34,7 @@ def summarize(
     from textkiln.classifier.one_round import federated_recipe, write_summary
     from textkiln.tables.labelled import read_training_rows
 
-    require_writable(out)
-    require(not out.is_dir(), f"{out} is a folder. Give --out a file name.")
-    require(out.resolve() != data.resolve(), "--out would overwrite the data. Choose another name.")
+    require_file_destination(out, data)
     rows = read_training_rows(data, reading, label)
     recipe = federated_recipe(model, max_length)
     summary = write_summary(out, rows.texts, rows.labels, recipe, min_class_rows, device)

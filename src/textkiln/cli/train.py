@@ -6,7 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from textkiln.classifier.recipe import Recipe
-from textkiln.cli.common import Data, Device, Label, Reading
+from textkiln.cli.common import Data, Device, Label, Reading, WordResources
+from textkiln.perturb.resources import Resources
 from textkiln.tables.options import TableOptions
 
 
@@ -20,6 +21,7 @@ def train(
     recipe: Annotated[
         Recipe, Parameter(name="*", group="Training", negative_bool="no-", negative=None)
     ] = Recipe(),
+    resources: WordResources = Resources(),
     resume: bool = False,
     checkpoint_seconds: float = 30,
     device: Device = "auto",
@@ -49,7 +51,7 @@ def train(
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
     with torchrun_group(device) as rank:
-        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint)
+        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources)
     if rank == 0:
         columns = {"text_column": rows.text_column, "label_column": rows.label_column}
         save_model(replace(model, provenance=model.provenance | columns), out)

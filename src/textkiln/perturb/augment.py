@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 from random import Random
 
-from textkiln.errors import require
-from textkiln.perturb.typos import add_typos
+from textkiln.errors import InputError
+from textkiln.perturb.families import load_families, parse_names
+from textkiln.perturb.resources import Resources
 
-_FAMILIES = {"typos": add_typos}
 _SHARE_OF_ROWS = 0.5
 
 
 class Augmenter:
-    def __init__(self, names: str) -> None:
-        chosen = [name.strip() for name in names.split(",") if name.strip() != "none"]
-        for name in chosen:
-            require(
-                name in _FAMILIES,
-                f"Unknown augmentation {name!r}. Use none, or some of {', '.join(_FAMILIES)}.",
-            )
-        self._families = [_FAMILIES[name] for name in chosen]
+    """`texts` are all that it will be given; families that need tags annotate them once."""
+
+    def __init__(
+        self, names: str, texts: Sequence[str] = (), resources: Resources = Resources()
+    ) -> None:
+        families, reasons = load_families(parse_names(names), texts, resources)
+        for name, reason in reasons.items():
+            raise InputError(f"Cannot train on {name}: {reason}")
+        self._families = list(families.values())
 
     def __call__(self, texts: Sequence[str], rng: Random) -> list[str]:
         return [

@@ -1,12 +1,28 @@
 """Find a text's ordinary words: not names, numbers, codes, addresses or unspaced scripts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _CHUNK = re.compile(r"\S+")
 # Letters alone between opening and closing punctuation, so "a.b", "x_y" and "4th" are no words.
 _WORD = re.compile(r"""[("'“‘«¿¡\[]*([^\W\d_]+)[)"'”’»\].,;:!?…]*""")
 _SENTENCE_ENDS = (".", "!", "?", "…")
+PROTECTED = frozenset(
+    "no not never none nor neither nobody nothing nowhere without cannot cant dont doesnt didnt "
+    "wouldnt couldnt shouldnt hadnt werent "
+    "isnt wasnt arent wont hasnt havent nicht kein keine nie ohne ne pas jamais sans nunca sin "
+    "não sem non mai senza niet geen не нет без "
+    "zero one two three four five six seven eight nine ten eleven twelve twenty thirty forty "
+    "fifty sixty seventy eighty ninety hundred thousand million once twice half".split()
+)
+# Any other capitalised word might be a name.
+_OPENERS = frozenset(
+    "the this that these there what when where which who why how can could would should does did "
+    "have has are was were please help hello thanks tell need just some something someone my our "
+    "your they after since is do it we you".split()
+)
+
+Edit = tuple[int, int, str]
 
 
 def ordinary_words(text: str) -> Iterator[tuple[int, int]]:
@@ -22,7 +38,15 @@ def ordinary_words(text: str) -> Iterator[tuple[int, int]]:
         opens_sentence = chunk[0].endswith(_SENTENCE_ENDS)
 
 
-def replace_spans(text: str, replacements: list[tuple[int, int, str]]) -> str:
+def changeable_words(text: str) -> Iterator[tuple[int, int]]:
+    """The ordinary words that can change without harm: no negation, number or possible name."""
+    for start, end in ordinary_words(text):
+        word = text[start:end].lower()
+        if word not in PROTECTED and (text[start].islower() or word in _OPENERS):
+            yield start, end
+
+
+def replace_spans(text: str, replacements: Iterable[Edit]) -> str:
     """Apply (start, end, new text) edits that are in order and do not overlap."""
     pieces, position = [], 0
     for start, end, replacement in replacements:

@@ -1,1 +1,5 @@
 """Charts and pages made from results."""
+
+from textkiln.report.page import write_report
+
+__all__ = ["write_report"]

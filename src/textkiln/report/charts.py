@@ -9,7 +9,7 @@ Points = Sequence[tuple[float, float]]
 
 _WIDTH, _HEIGHT = 560, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 540, 36, 272
-_COLOURS = ("#1f62b5", "#c2570c", "#2b7a4b", "#8445b0", "#b3264e")
+COLOURS = ("#1f62b5", "#c2570c", "#2b7a4b", "#8445b0", "#b3264e")
 
 
 def accuracy_by_round(history: Sequence[Mapping[str, Any]], comparison: Mapping[str, Any]) -> str:
@@ -55,7 +55,7 @@ def line_chart(
     parts.append(f'<g transform="rotate(-90)">{_text(-(_TOP + _BOTTOM) / 2, 14, y_title)}</g>')
     step = (_RIGHT - _LEFT) / max(len(lines) + len(guides), 3)
     for number, (name, points) in enumerate([*lines.items(), *guides.items()]):
-        colour, is_guide = _COLOURS[number % len(_COLOURS)], number >= len(lines)
+        colour, is_guide = COLOURS[number % len(COLOURS)], number >= len(lines)
         style = (
             f'fill="none" stroke="{colour}" stroke-width="2"' + ' stroke-dasharray="5 4"' * is_guide
         )

@@ -52,15 +52,11 @@ def plan_rows(
     rng: np.random.Generator | None,
 ) -> np.ndarray:
     """Give each turn its class's next K rows, going round the class in one order."""
-    if rng is None:
-        rows_by_class = _stable_order(classes)
-    else:
-        shuffled = rng.permutation(len(classes))
-        rows_by_class = shuffled[_stable_order(classes[shuffled])]
+    rows_by_class = _order(classes, rng)
     turns = class_plan.ravel()
     counts = np.bincount(turns, minlength=len(sizes))
     earlier_turns = np.empty_like(turns)
-    earlier_turns[_stable_order(turns)] = np.arange(len(turns)) - np.repeat(_starts(counts), counts)
+    earlier_turns[_order(turns)] = np.arange(len(turns)) - np.repeat(_starts(counts), counts)
     places = earlier_turns[:, None] * samples_per_class + np.arange(samples_per_class)
     places %= sizes[turns, None]
     places += _starts(sizes)[turns, None]
@@ -71,10 +67,18 @@ def _starts(counts: np.ndarray) -> np.ndarray:
     return np.cumsum(counts) - counts
 
 
-def _stable_order(numbers: np.ndarray) -> np.ndarray:
-    """A stable argsort, several times faster as a plain sort of (number, position) keys."""
-    bits = len(numbers).bit_length()
-    keys = numbers << bits | np.arange(len(numbers))
+def _order(numbers: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    """An argsort with ties in order, or shuffled by `rng`.
+
+    Sorting plain (number, random bits, position) keys is several times faster than argsort.
+    """
+    position_bits = len(numbers).bit_length()
+    spare_bits = 63 - position_bits - int(numbers.max()).bit_length()
+    keys = numbers << spare_bits
+    if rng is not None:
+        keys |= rng.integers(1 << spare_bits, size=len(numbers))
+    keys <<= position_bits
+    keys |= np.arange(len(numbers))
     keys.sort()
-    keys &= (1 << bits) - 1
+    keys &= (1 << position_bits) - 1
     return keys

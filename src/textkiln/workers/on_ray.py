@@ -2,7 +2,9 @@
 
 import logging
 import os
+import socket
 from typing import Any
+from urllib.parse import urlsplit
 
 from textkiln.errors import InputError, first_line, import_extra
 from textkiln.workers.protocol import ONE_THREAD, NoRoomError, Reply, Servant, WorkerDiedError
@@ -20,8 +22,9 @@ class Cluster:
         self._ours = not self.ray.is_initialized()
         if self._ours:
             try:
+                _knock(address)
                 self.ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except (ConnectionError, ValueError) as error:
+            except (OSError, ValueError) as error:
                 raise InputError(
                     f"Cannot reach Ray at {address!r} ({first_line(error)}). "
                     "Start a cluster with `ray start --head`, and give its address."
@@ -41,6 +44,13 @@ class Cluster:
     def close(self) -> None:
         if self._ours:
             self.ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray retries a wrong address for many minutes."""
+    place = urlsplit(address if "//" in address else f"//{address}")
+    if place.port:
+        socket.create_connection((place.hostname, place.port), timeout=10).close()
 
 
 class RayWorker:

@@ -1,14 +1,9 @@
-"""Choose an encoder that can read the texts."""
+"""Tell what language a set of texts is in."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-from textkiln.progress import log
-
-ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _SAMPLE_TEXTS = 500
 _FOREIGN_SHARE = 0.1
@@ -28,12 +23,3 @@ def main_language(texts: Sequence[str]) -> str:
         return foreign.most_common(1)[0][0]
     together = identifier.classify(" ".join(sample))[0]
     return "en" if together == "zxx" else together
-
-
-def default_encoder(texts: Sequence[str]) -> str:
-    language = main_language(texts)
-    if language == "en":
-        log.info("The texts are English: using %s.", ENGLISH_ENCODER)
-        return ENGLISH_ENCODER
-    log.info("Not all texts are English (found %r): using %s.", language, MULTILINGUAL_ENCODER)
-    return MULTILINGUAL_ENCODER

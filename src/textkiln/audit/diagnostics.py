@@ -1,0 +1,43 @@
+"""What the clean rows show beyond accuracy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from textkiln.audit.subject import Verdict
+from textkiln.scores import abstention, calibration_bins, score_predictions
+
+_EXAMPLES_PER_CONFUSION = 2
+_SUSPECTS = 20
+_SUSPECT_CONFIDENCE = 0.8
+
+
+def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    confidences = np.array([verdict.confidence for verdict in verdicts])
+    right = np.array([verdict.right for verdict in verdicts])
+    labels, guesses = [v.label for v in verdicts], [v.prediction for v in verdicts]
+    scores = score_predictions(labels, guesses, confidences)
+    wrong = sorted((v for v in verdicts if not v.right), key=lambda v: -v.confidence)
+    for confusion in scores["confusions"]:
+        pair = (confusion["label"], confusion["predicted"])
+        texts = [v.text for v in wrong if (v.label, v.prediction) == pair]
+        confusion["examples"] = texts[:_EXAMPLES_PER_CONFUSION]
+    return {
+        **{
+            name: scores[name]
+            for name in ("macro_f1", "classes", "confusions", "calibration_error")
+        },
+        "calibration": calibration_bins(right, confidences),
+        "abstention": [abstention(right, confidences, step / 20) for step in range(20)],
+        "likely_mislabelled": [
+            {
+                "text": v.text,
+                "label": v.label,
+                "prediction": v.prediction,
+                "confidence": v.confidence,
+            }
+            for v in wrong[:_SUSPECTS]
+            if v.confidence >= _SUSPECT_CONFIDENCE
+        ],
+    }

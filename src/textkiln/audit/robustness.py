@@ -1,0 +1,107 @@
+"""The audit: clean scores, each family of perturbation, and the worst case."""
+
+import os
+from collections.abc import Iterable, Sequence
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from textkiln.audit.diagnostics import diagnose
+from textkiln.audit.subject import Subject, Verdicts, summarise
+from textkiln.audit.worst_case import search_worst_case
+from textkiln.errors import require
+from textkiln.perturb.families import RATES, Family, load_families, parse_names
+from textkiln.perturb.resources import Resources
+from textkiln.progress import progress, reporting
+
+_WORST_CASE_ROWS = 200
+
+
+def audit(
+    model: Any,
+    texts: Iterable[str],
+    labels: Iterable[Any],
+    *,
+    classes: Iterable[Any] | None = None,
+    perturbations: str | Iterable[str] | None = None,
+    budget: int = 20,
+    seed: int = 0,
+    trained_on: str | Iterable[str] = (),
+    annotator: str | os.PathLike[str] | None = None,
+    synonyms: str | os.PathLike[str] | None = None,
+    verbose: bool = False,
+) -> dict[str, Any]:
+    """Return what ``textkiln audit --json`` prints.
+
+    Args:
+        model: A function from a list of texts to (texts, classes) probabilities, or an object
+            with such a ``predict_proba``.
+        texts: Rows that the model was not trained on.
+        labels: Their right labels.
+        classes: The label of each column. By default the model's ``classes_`` or ``labels``, or
+            else the sorted labels.
+        perturbations: The families to run; all by default.
+        budget: Queries for each row of the worst-case search; 0 leaves it out.
+        seed: Of the perturbations.
+        trained_on: The families that the model was trained on, which the report marks.
+        annotator: The spaCy pipeline, Stanza package or folder that tags the texts.
+        synonyms: A list of synonyms, or WordNet's folder.
+        verbose: Show progress on standard error.
+    """
+    texts = list(texts)
+    require(all(isinstance(text, str) for text in texts), "Every text must be a string.")
+    require(budget >= 0, "The budget must be 0 or more.")
+    subject = Subject(model, list(labels), classes)
+    require(texts and len(texts) == len(subject.labels), "Give some texts, and one label for each.")
+    names = list(RATES) if perturbations is None else parse_names(perturbations)
+    marked = parse_names(trained_on or getattr(model, "trained_on_", ()))
+    resources = Resources(*(os.fspath(path) if path else None for path in (annotator, synonyms)))
+    with reporting(verbose):
+        families, skipped = load_families(names, texts, resources)
+        changed = {
+            name: _perturb(texts, family, f"{seed}/{name}") for name, family in families.items()
+        }
+        for name in [name for name, rows in changed.items() if not rows]:
+            skipped[name] = "It finds nothing to change in these texts."
+            del changed[name], families[name]
+        with progress("Auditing", len(texts) + sum(map(len, changed.values()))) as advance:
+            clean = subject.judge(dict(enumerate(texts)), advance)
+            results = {}
+            for name, rows in changed.items():
+                results[name] = summarise(
+                    texts, clean, subject.judge(rows, advance), range(len(texts))
+                )
+                results[name]["trained_on"] = name in marked
+        worst = None
+        if budget and families:
+            worst = _worst_case(subject, texts, clean, list(families.values()), budget, seed)
+    overall = summarise(texts, clean, {}, range(len(texts)))
+    return {
+        "rows": len(texts),
+        "clean": overall["accuracy"],
+        "interval": overall["interval"],
+        "perturbations": results,
+        "skipped": skipped,
+        "worst_case": worst,
+        **diagnose(list(clean.values())),
+    }
+
+
+def _perturb(texts: Sequence[str], family: Family, seed: str) -> dict[int, str]:
+    """The rows that change. A row's draw depends only on the seed and its number."""
+    drawn = (family(text, Random(f"{seed}/{row}")) for row, text in enumerate(texts))
+    return {row: new for row, new in enumerate(drawn) if new != texts[row]}
+
+
+def _worst_case(
+    subject: Subject,
+    texts: list[str],
+    clean: Verdicts,
+    families: list[Family],
+    budget: int,
+    seed: int,
+) -> dict[str, Any]:
+    rows = np.sort(np.random.default_rng(seed).permutation(len(texts))[:_WORST_CASE_ROWS]).tolist()
+    found, queries = search_worst_case(subject, {r: clean[r] for r in rows}, families, budget, seed)
+    return summarise(texts, clean, found, rows) | {"budget": budget, "queries": queries}

@@ -1,0 +1,47 @@
+"""An exported encoder, which runs on onnxruntime and tokenizers alone."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from textkiln.classifier.tokens import Tokens, embed_by_length, pad
+from textkiln.errors import InputError, first_line, import_extra, require
+
+ONNX_FILE = "model.onnx"
+TOKENIZER_FILE = "tokenizer.json"
+_TOKENS_PER_BATCH = 512
+
+
+class OnnxEncoder:
+    def __init__(self, folder: Path, max_length: int, device: str = "auto") -> None:
+        require(device in ("auto", "cpu"), "An exported model runs on the CPU. Leave out --device.")
+        runtime = import_extra("onnxruntime", "onnx")
+        runtime.disable_telemetry_events()
+        options = runtime.SessionOptions()
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._folder = folder
+        try:
+            self._session = runtime.InferenceSession(
+                folder / ONNX_FILE, options, ["CPUExecutionProvider"]
+            )
+            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        except Exception as error:  # Neither library raises anything narrower.
+            raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error
+        # The tokenizer was saved with the length that the encoder can take, which may be less.
+        self.tokens = Tokens(tokenizer, (tokenizer.truncation or {}).get("max_length", max_length))
+        self._width = self._session.get_outputs()[0].shape[1]
+
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
+        return embed_by_length(texts, self.tokens, self._run, self._width, _TOKENS_PER_BATCH, title)
+
+    def save(self, folder: Path) -> None:
+        for name in (ONNX_FILE, TOKENIZER_FILE):
+            shutil.copyfile(self._folder / name, folder / name)
+
+    def _run(self, sequences: list[list[int]]) -> np.ndarray:
+        ids = pad(sequences, -1)
+        inputs = {"input_ids": ids.clip(min=0), "attention_mask": (ids >= 0).astype(np.int64)}
+        return self._session.run(None, inputs)[0]

@@ -1,0 +1,132 @@
+import json
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from textkiln.cli.common import (
+    AsJson,
+    Data,
+    Device,
+    Label,
+    ModelFolder,
+    Reading,
+    Repair,
+    WordResources,
+    print_json,
+    print_table,
+)
+from textkiln.errors import require
+from textkiln.perturb.resources import Resources
+from textkiln.progress import log
+from textkiln.storage import require_file_destination
+from textkiln.tables.options import TableOptions
+
+
+def audit(
+    model: ModelFolder,
+    data: Data,
+    /,
+    *,
+    out: Path | None = None,
+    as_json: AsJson = False,
+    against: Annotated[tuple[Path, ...], Parameter(consume_multiple=True)] = (),
+    fail_under: float = 0,
+    perturbations: str | None = None,
+    budget: int = 20,
+    seed: int = 0,
+    repair: Repair = True,
+    device: Device = "auto",
+    label: Label = None,
+    reading: Reading = TableOptions(),
+    resources: WordResources = Resources(),
+) -> int:
+    """Score a model on labelled rows as people might really type them.
+
+    Parameters
+    ----------
+    out
+        An HTML report to write.
+    against
+        Other model folders to show beside it.
+    fail_under
+        Exit with status 1 if accuracy is below this fraction, clean or under any perturbation.
+    perturbations
+        The families to run, separated by commas; all by default.
+    budget
+        Queries for each row of the worst-case search; 0 leaves it out.
+    seed
+        Of the perturbations.
+    """
+    from textkiln.audit import audit as run_audit
+    from textkiln.classifier.folder import federation_files, load_model
+    from textkiln.classifier.tabular import warn_of_unknown_labels
+    from textkiln.report import write_report
+    from textkiln.tables.labelled import read_labelled
+
+    require(0 <= fail_under <= 1, "--fail-under is a fraction, such as 0.8.")
+    if out:
+        require_file_destination(out, data)
+    models = {str(folder): load_model(folder, device) for folder in (model, *against)}
+    rows = read_labelled(data, reading, label, models[str(model)].columns)
+    audits = {}
+    for name, loaded in models.items():
+        classes = [str(known) for known in loaded.labels]
+        warn_of_unknown_labels(rows.labels, classes)
+        audits[name] = run_audit(
+            partial(loaded.probabilities, repair=repair),
+            rows.texts,
+            rows.labels,
+            classes=classes,
+            perturbations=perturbations,
+            budget=budget,
+            seed=seed,
+            trained_on=loaded.trained_on,
+            annotator=resources.annotator,
+            synonyms=resources.synonyms,
+        )
+    first, *others = audits.values()
+    if files := federation_files(model):
+        history = [json.loads(line) for line in files["history.jsonl"].splitlines()]
+        first["federation"] = json.loads(files["federation.json"]) | {"history": history}
+    for family, reason in first["skipped"].items():
+        log.warning("%s did not run. %s", family, reason)
+    if out:
+        write_report(out, audits)
+        log.info("The report is in %s.", out)
+    if as_json:
+        print_json(
+            first
+            | ({"against": dict(zip(list(audits)[1:], others, strict=True))} if others else {})
+        )
+    else:
+        _print_audits(audits)
+    accuracies = {"clean": first["clean"]} | {
+        n: r["accuracy"] for n, r in first["perturbations"].items()
+    }
+    if failing := [f"{n} {value:.1%}" for n, value in accuracies.items() if value < fail_under]:
+        log.warning("Below --fail-under: %s.", ", ".join(failing))
+    return int(bool(failing))
+
+
+def _print_audits(audits: dict[str, dict[str, Any]]) -> None:
+    def results(found: dict[str, Any]) -> dict[str, Any]:
+        clean = {"accuracy": found["clean"], "interval": found["interval"], "coverage": None}
+        worst = {"worst case": found["worst_case"]} if found["worst_case"] else {}
+        return {"clean": clean, **found["perturbations"], **worst}
+
+    first, *others = map(results, audits.values())
+    print_table(
+        ("Perturbation", "Accuracy", "95% interval", "Rows changed", *list(audits)[1:]),
+        (
+            [
+                name + " (trained on)" * result.get("trained_on", False),
+                result["accuracy"],
+                "{:.1%} to {:.1%}".format(*result["interval"]),
+                result["coverage"],
+                *(other[name]["accuracy"] for other in others),
+            ]
+            for name, result in first.items()
+        ),
+    )

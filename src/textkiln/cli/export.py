@@ -1,0 +1,45 @@
+from itertools import islice
+from pathlib import Path
+
+from textkiln.cli.common import ModelFolder, Reading
+from textkiln.tables.options import TableOptions
+
+_CHECKED_ROWS = 1000
+
+
+def export(
+    model: ModelFolder,
+    /,
+    *,
+    out: Path,
+    int8: bool = False,
+    check: Path | None = None,
+    reading: Reading = TableOptions(),
+) -> None:
+    """Export a model to ONNX. Every command that takes a model takes the result.
+
+    Parameters
+    ----------
+    out
+        The model folder to write.
+    int8
+        Quantise the encoder, which is faster and changes a few predictions.
+    check
+        A table whose first 1,000 texts to compare the two models on, in place of made-up ones.
+    """
+    from textkiln.classifier.export import export_model
+    from textkiln.tables.columns import text_column
+    from textkiln.tables.reader import open_table
+
+    texts = []
+    if check:
+        with open_table(check, reading, lines_ok=True) as table:
+            column = text_column(table, reading.text)
+            texts = [cells[column] for _, cells in islice(table.rows(), _CHECKED_ROWS)]
+    found = export_model(model, out, int8, texts)
+    checked = f"{found.texts:,} {'texts' if texts else 'made-up texts'}"
+    print(
+        f"The exported model is in {out}. On {checked} it makes the source's prediction for "
+        f"{found.same_prediction:.1%}, and no probability differs by more than "
+        f"{found.largest_difference:.2g}."
+    )

@@ -1,0 +1,83 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+import os
+import re
+from collections.abc import Mapping
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from textkiln.errors import require
+from textkiln.report import charts
+from textkiln.storage import atomic_path
+
+_SHOWN_CHARACTERS = 300
+
+
+def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str, Any]]) -> None:
+    """Write one or more audits side by side, by name. The first is shown in detail."""
+    require(
+        audits and all(isinstance(a, Mapping) and "clean" in a for a in audits.values()),
+        'Pass audits by name, as in {"my model": audit(...)}.',
+    )
+    environment = Environment(
+        loader=PackageLoader("textkiln.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "clip": _clip}
+    name, first = next(iter(audits.items()))
+    federation = first.get("federation")
+    page = environment.get_template("report.html").render(
+        audits=audits,
+        name=name,
+        first=first,
+        colours=charts.COLOURS,
+        changes=_changes,
+        federation=federation,
+        # The charts escape their own text.
+        calibration=Markup(_calibration(audits)),
+        abstention=Markup(_abstention(audits)),
+        rounds=federation
+        and Markup(
+            charts.accuracy_by_round(federation["history"], federation.get("comparison", {}))
+        ),
+    )
+    with atomic_path(Path(path)) as draft:
+        draft.write_text(page, "utf-8", errors="replace")
+
+
+def _calibration(audits: Mapping[str, Mapping[str, Any]]) -> str:
+    lines = {
+        n: [(b["confidence"], b["accuracy"]) for b in a["calibration"]] for n, a in audits.items()
+    }
+    return charts.line_chart(lines, "Confidence", "Accuracy", {"Perfect": [(0, 0), (1, 1)]})
+
+
+def _abstention(audits: Mapping[str, Mapping[str, Any]]) -> str:
+    lines = {
+        name: [
+            (1 - level["answered"], level["accuracy"])
+            for level in audit["abstention"]
+            if level["answered"]
+        ]
+        for name, audit in audits.items()
+    }
+    return charts.line_chart(lines, "Rows left unanswered", "Accuracy of the rest", {})
+
+
+def _clip(value: Any) -> str:
+    text = str(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+
+def _changes(original: str, perturbed: str) -> list[tuple[str, bool]]:
+    """The perturbed text in pieces, each with whether it is new."""
+    before, after = (re.findall(r"\w+|\W", _clip(text)) for text in (original, perturbed))
+    steps = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [("".join(after[start:end]), kind != "equal") for kind, _, _, start, end in steps]
