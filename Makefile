@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
+BENCHMARKS := accuracy training_speed sampler_speed federated_accuracy federated_speed \
+	annotation_speed robustness prediction_speed
 
-.PHONY: demo test
+.PHONY: demo test bench
 
 demo: .venv/.runtime
 	$(BIN)/textkiln train examples/tickets/train.csv --out build/demo-model
@@ -16,6 +18,10 @@ test: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
+# QUICK=--quick runs a small version of each.
+bench: .venv-bench/.peers
+	set -e; for script in $(BENCHMARKS); do .venv-bench/bin/python benchmarks/$$script.py $(QUICK); done
+
 .venv/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) .
@@ -23,4 +29,11 @@ test: .venv/.dev
 
 .venv/.dev: .venv/.runtime
 	$(BIN)/python $(INSTALL) '.[dev]'
+	touch $@
+
+# The peers hold some libraries back, so they get an environment of their own.
+.venv-bench/.peers: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) \
+		pfl==0.6.0 setfit==1.2.0 --editable '.[dev]'
 	touch $@

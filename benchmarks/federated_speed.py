@@ -6,6 +6,7 @@ import copy
 import functools
 import io
 import logging
+import multiprocessing
 import os
 import time
 
@@ -107,6 +108,7 @@ def flower(rounds):
 
 
 def pfl(rounds, threads):
+    multiprocessing.current_process().name = "MainProcess"  # pfl starts in no other.
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
     from pfl.callback.base import TrainingProcessCallback

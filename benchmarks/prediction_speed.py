@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from common import (
@@ -27,21 +28,30 @@ CLIENTS = 32
 
 
 def timed(function, texts):
-    function(texts[:128])
+    function(texts[:64])
     started = time.perf_counter()
     result = function(texts)
     return len(texts) / (time.perf_counter() - started), result
 
 
-def ours(folder, texts):
-    return timed(TextClassifier.load(folder, device="cpu").predict_proba, texts)
+def race(folders, texts):
+    """A shared machine's speed drifts, so the contestants take turns on a third of the texts each.
 
-
-def peer(texts, batch_size):
+    Returns each one's best rate, and what it gave for all the texts.
+    """
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(ENGLISH, device="cpu")
-    return timed(lambda batch: model.encode(batch, batch_size=batch_size), texts)[0]
+    peer = SentenceTransformer(ENGLISH, device="cpu")
+    runners = {size: partial(peer.encode, batch_size=size) for size in (32, 64)}
+    runners |= {n: TextClassifier.load(f, device="cpu").predict_proba for n, f in folders.items()}
+    turns = [
+        {name: timed(run, texts[third::3]) for name, run in runners.items()} for third in range(3)
+    ]
+    order = np.argsort(np.concatenate([range(third, len(texts), 3) for third in range(3)]))
+    return {
+        name: (max(turn[name][0] for turn in turns), np.vstack([t[name][1] for t in turns])[order])
+        for name in runners
+    }
 
 
 async def load(port, texts):
@@ -90,8 +100,8 @@ def main():
         folders[name] = WORK / name.replace(" ", "-")
         run_command("export", folders["torch"], "--out", folders[name], *flags)
 
-    baseline = max(in_own_process(peer, texts, size) for size in (32, 64))
-    results = {name: in_own_process(ours, folder, texts) for name, folder in folders.items()}
+    results = in_own_process(race, folders, texts)
+    baseline = max(results.pop(size)[0] for size in (32, 64))
     print_header("Predicting", "Texts/s", "Ratio", "Accuracy", "Largest change in a probability")
     print_row("sentence-transformers' `encode`", f"{baseline:.0f}", "1", "", "")
     for name, (rate, probabilities) in results.items():

@@ -1,8 +1,10 @@
-"""Choose a device, and find this process's place among `torchrun`'s."""
+"""Choose and use a device, and find this process's place among `torchrun`'s."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -29,6 +31,23 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     """bf16 on CUDA devices that have it, and full precision everywhere else."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """Map over torch's CPU threads: an item to each beats sharing out every small operation."""
+    threads = torch.get_num_threads()
+    lanes = min(threads, len(items))
+    if lanes < 2:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(
+        lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)
+    )
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def rank_and_world_size() -> tuple[int, int]:

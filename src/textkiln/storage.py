@@ -6,7 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,15 @@ def require_file_destination(target: Path, source: Path) -> None:
     require_writable(target)
     require(not target.is_dir(), f"{target} is a folder. Give --out a file name.")
     require(target.resolve() != source.resolve(), f"--out would overwrite {source}.")
+
+
+def chosen(settings: Any) -> dict[str, Any]:
+    """The settings that are not at their defaults.
+
+    Fingerprints use these, so that a setting added later does not orphan stored runs.
+    """
+    values = ((field, getattr(settings, field.name)) for field in fields(settings))
+    return {field.name: value for field, value in values if value != field.default}
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

@@ -68,6 +68,17 @@ def test_packing_wastes_almost_nothing():
     assert np.mean([(layout.text < 0).mean() for layout in layouts]) < 0.02
 
 
+def test_threads_change_neither_the_embeddings_nor_torchs_setting(encoder):
+    model, texts = Encoder.load(encoder, 64, CPU), tiny.tickets()[0]
+    expected = model.embed(texts)
+    torch.set_num_threads(2)
+    try:
+        np.testing.assert_allclose(model.embed(texts), expected, atol=1e-6)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
 def test_special_tokens_in_a_text_stay_text(encoder):
     assert Encoder.load(encoder, 64, CPU).tokens(["a [SEP] b"])[0].count(3) == 1
 

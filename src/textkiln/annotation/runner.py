@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -19,7 +19,7 @@ from textkiln.annotation.sources import Numbered, Shard, shards, survey
 from textkiln.annotation.store import STATE_FOLDER, Store, Tally
 from textkiln.errors import require
 from textkiln.progress import log, progress
-from textkiln.storage import require_writable
+from textkiln.storage import chosen, require_writable
 from textkiln.workers.pool import Lost, Pool, usable_cores
 
 _SHARDS_PER_WORKER = 200
@@ -75,9 +75,9 @@ class Run:
         require(not out.is_file(), f"{out} is a file. Give --out a folder.")
         require_writable(out / STATE_FOLDER)
         shared = {
-            "settings": asdict(self.settings),
+            "settings": chosen(replace(self.settings, model=Path(str(self.settings.model)).name)),
             "versions": model_identity(self.settings),
-            "reading": asdict(self.reading),
+            "reading": chosen(self.reading),
             "output": self.format,
         }
         inputs = []

@@ -5,6 +5,7 @@ Several processes may work on it at once without locks: each writes the same byt
 
 import hashlib
 import json
+import os
 import shutil
 from collections import Counter
 from contextlib import suppress
@@ -43,7 +44,8 @@ class Store:
 
     def __init__(self, output: Path, source: Path, identity: dict[str, Any], shards: int) -> None:
         self.output, self.shards = output, shards
-        self._manifest = {"source": str(source.resolve()), "shards": shards, **identity}
+        place = os.path.relpath(source.resolve(), output.parent.resolve())
+        self._manifest = {"source": place, "shards": shards, **identity}
         self._key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
         self._folder = output.parent / STATE_FOLDER / output.name
         self._done = self._folder / f"{self._key}.done"
@@ -60,7 +62,7 @@ class Store:
         earlier = FORMAT.read_json(path)
         require(
             any(earlier[name] == self._manifest[name] for name in ("source", "input"))
-            or not Path(earlier["source"]).exists(),
+            or not (self.output.parent / earlier["source"]).exists(),
             f"{self.output} is the annotation of {earlier['source']}. Choose another --out.",
         )
 

@@ -1,8 +1,9 @@
 """A Hugging Face model as a function from texts to mean-pooled unit vectors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from torch.nn import functional
 from textkiln.classifier import packing
 from textkiln.classifier.sentence_transformers import describe_for_sentence_transformers
 from textkiln.classifier.tokens import Tokens, embed_by_length, pad
-from textkiln.devices import mixed_precision
+from textkiln.devices import mixed_precision, side_by_side
 from textkiln.errors import InputError, first_line, require
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
@@ -126,14 +127,18 @@ class Encoder(nn.Module):
             position_ids=batch.position + self._first_position,
         )[0]
 
-    @torch.inference_mode()
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        def run(sequences: list[list[int]]) -> np.ndarray:
-            return self(self.batch(sequences)).cpu().numpy()
-
         # A CPU is fastest while a batch's activations fit its cache.
-        budget = 1024 if self.device.type == "cpu" else 16384
+        run: Callable[..., Iterable[np.ndarray]]
+        if self.device.type == "cpu":
+            run, budget = partial(side_by_side, self._infer), 512
+        else:
+            run, budget = partial(map, self._infer), 16384
         return embed_by_length(texts, self.tokens, run, self.width, budget, title)
+
+    @torch.inference_mode()
+    def _infer(self, sequences: list[list[int]]) -> np.ndarray:
+        return self(self.batch(sequences)).cpu().numpy()
 
 
 @contextmanager

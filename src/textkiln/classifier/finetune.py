@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch import nn
 from textkiln.classifier.objective import MAX_GRAD_NORM, Objective
 from textkiln.devices import rank_and_world_size
 from textkiln.perturb.augment import Augmenter
+from textkiln.storage import chosen
 from textkiln.training.batches import Batches
 from textkiln.training.checkpoint import Checkpoint
 from textkiln.training.loop import train
@@ -30,7 +31,7 @@ def fine_tune(
 ) -> None:
     recipe = objective.recipe
     if checkpoint is not None:
-        run = json.dumps([asdict(recipe), texts, classes.tolist(), rank_and_world_size()[1]])
+        run = json.dumps([chosen(recipe), texts, classes.tolist(), rank_and_world_size()[1]])
         checkpoint = replace(checkpoint, fingerprint=hashlib.sha256(run.encode()).hexdigest())
 
     def collate(rows: np.ndarray, number: int) -> Any:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,8 @@ class OnnxEncoder:
         self._width = self._session.get_outputs()[0].shape[1]
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        return embed_by_length(texts, self.tokens, self._run, self._width, _TOKENS_PER_BATCH, title)
+        run = partial(map, self._run)
+        return embed_by_length(texts, self.tokens, run, self._width, _TOKENS_PER_BATCH, title)
 
     def save(self, folder: Path) -> None:
         for name in (ONNX_FILE, TOKENIZER_FILE):

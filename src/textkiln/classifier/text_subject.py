@@ -24,6 +24,7 @@ from textkiln.federated.simulator import Execution, round_scores, run_simulation
 from textkiln.federated.study import Outcome, SiteRows
 from textkiln.federated.summary import Summary, solve, solve_rows
 from textkiln.progress import progress
+from textkiln.storage import chosen
 from textkiln.tables.labelled import Labelled
 
 
@@ -73,7 +74,7 @@ class TextSubject:
                 return self._scores(encoder, task.current_head(objective), names, validation)
 
             data = json.dumps(
-                [asdict(task.recipe), task.texts, names, [c.tolist() for c in task.classes]]
+                [chosen(task.recipe), task.texts, names, [c.tolist() for c in task.classes]]
             )
             history += run_simulation(
                 task, objective, list(sites), settings, execution, scores, data

@@ -1,6 +1,6 @@
 """Texts to token numbers, and tokens to batches. Needs no torch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -12,6 +12,8 @@ from textkiln.progress import progress
 _CHARACTERS_PER_TOKEN = 32
 _TEXTS_PER_CALL = 1024
 _TEXTS_PER_SORT = 4096
+
+Batch = list[list[int]]
 
 
 class Tokens:
@@ -59,7 +61,7 @@ def pad(sequences: Sequence[Sequence[int]], filler: int) -> np.ndarray:
 def embed_by_length(
     texts: Sequence[str],
     tokens: Tokens,
-    run: Callable[[list[list[int]]], np.ndarray],
+    run: Callable[[list[Batch]], Iterable[np.ndarray]],
     width: int,
     tokens_per_batch: int,
     title: str | None,
@@ -68,8 +70,10 @@ def embed_by_length(
     with progress(title, len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_PER_SORT):
             sequences = tokens(texts[start : start + _TEXTS_PER_SORT])
-            for rows in _similar_length_batches(list(map(len, sequences)), tokens_per_batch):
-                vectors[start + np.array(rows)] = run([sequences[row] for row in rows])
+            groups = list(_similar_length_batches(list(map(len, sequences)), tokens_per_batch))
+            results = run([[sequences[row] for row in rows] for rows in groups])
+            for result, rows in zip(results, groups, strict=True):
+                vectors[start + np.array(rows)] = result
                 advance(len(rows))
     return vectors
 

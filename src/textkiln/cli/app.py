@@ -52,7 +52,8 @@ app.command(federate)
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     try:
-        with reporting():
+        # Under torchrun one rank speaks for all; the others still show their warnings.
+        with reporting(os.environ.get("RANK", "0") == "0"):
             status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
         return status or 0

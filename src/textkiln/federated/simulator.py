@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from textkiln.federated.settings import Rounds
 from textkiln.federated.site import SiteTrainer, Task
 from textkiln.federated.weights import Weights, read_weights, trainable, travelling, write_weights
 from textkiln.scores import score_counts
+from textkiln.storage import chosen
 from textkiln.workers.pool import Lost, Pool, usable_cores
 
 
@@ -129,7 +130,7 @@ def _site_trainer(task: Task, settings: Rounds, device: str, worker: int) -> Sit
 
 def _fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], data: str) -> str:
     """Leaves out the number of rounds, so that a run can be resumed for longer."""
-    described = [asdict(settings) | {"rounds": None}, site_rows, data]
+    described = [chosen(replace(settings, rounds=1)), site_rows, data]
     digest = hashlib.sha256(json.dumps(described, default=float).encode())
     for array in start.values():
         digest.update(np.ascontiguousarray(array).data)

@@ -55,12 +55,14 @@ def plan_rows(
     rows_by_class = _order(classes, rng)
     turns = class_plan.ravel()
     counts = np.bincount(turns, minlength=len(sizes))
-    earlier_turns = np.empty_like(turns)
-    earlier_turns[_order(turns)] = np.arange(len(turns)) - np.repeat(_starts(counts), counts)
+    # Worked out class by class and scattered once, since random access is what costs at scale.
+    earlier_turns = np.arange(len(turns)) - np.repeat(_starts(counts), counts)
     places = earlier_turns[:, None] * samples_per_class + np.arange(samples_per_class)
-    places %= sizes[turns, None]
-    places += _starts(sizes)[turns, None]
-    return rows_by_class[places].reshape(len(class_plan), -1)
+    places %= np.repeat(sizes, counts)[:, None]
+    places += np.repeat(_starts(sizes), counts)[:, None]
+    rows = np.empty_like(places)
+    rows[_order(turns)] = rows_by_class[places]
+    return rows.reshape(len(class_plan), -1)
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:

@@ -16,6 +16,9 @@ import cloudpickle
 
 from textkiln.workers.protocol import ONE_THREAD, Reply, Servant, WorkerDiedError
 
+# Otherwise glibc hands each step's tensors back to the system, and faults them in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
+
 
 class LocalWorker:
     def __init__(self) -> None:
@@ -23,7 +26,10 @@ class LocalWorker:
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=_KEEP_FREED_MEMORY
+            | os.environ
+            | ONE_THREAD
+            | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
