@@ -42,24 +42,12 @@ def score_predictions(
     labels: Sequence[Any], guesses: Sequence[Any], confidences: np.ndarray
 ) -> dict[str, Any]:
     right = np.array([label == guess for label, guess in zip(labels, guesses, strict=True)])
-    bins = calibration_bins(right, confidences)
-    error = sum(b["rows"] * abs(b["accuracy"] - b["confidence"]) for b in bins) / len(right)
+    bins = np.minimum((confidences * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    error = float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
     return score_counts(Counter(zip(labels, guesses, strict=True))) | {
         "calibration_error": error,
         "abstention": [abstention(right, confidences, level) for level in (0.5, 0.7, 0.9)],
     }
-
-
-def calibration_bins(right: np.ndarray, confidences: np.ndarray) -> list[dict[str, float]]:
-    numbers = np.minimum((confidences * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    return [
-        {
-            "rows": int(inside.sum()),
-            "confidence": float(confidences[inside].mean()),
-            "accuracy": float(right[inside].mean()),
-        }
-        for inside in (numbers == number for number in np.unique(numbers))
-    ]
 
 
 def abstention(right: np.ndarray, confidences: np.ndarray, threshold: float) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from textkiln.audit.subject import Verdict
-from textkiln.scores import abstention, calibration_bins, score_predictions
+from textkiln.scores import abstention, score_predictions
 
 _EXAMPLES_PER_CONFUSION = 2
+_CURVE_POINTS = 10
+_ROWS_PER_POINT = 12
 _SUSPECTS = 20
 _SUSPECT_CONFIDENCE = 0.8
 
@@ -28,7 +30,7 @@ def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
             name: scores[name]
             for name in ("macro_f1", "classes", "confusions", "calibration_error")
         },
-        "calibration": calibration_bins(right, confidences),
+        "calibration": _calibration_curve(right, confidences),
         "abstention": [abstention(right, confidences, step / 20) for step in range(20)],
         "likely_mislabelled": [
             {
@@ -41,3 +43,16 @@ def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
             if v.confidence >= _SUSPECT_CONFIDENCE
         ],
     }
+
+
+def _calibration_curve(right: np.ndarray, confidences: np.ndarray) -> list[dict[str, float]]:
+    """Groups of equal size, since a point made of two rows would show only noise."""
+    points = min(_CURVE_POINTS, max(1, len(right) // _ROWS_PER_POINT))
+    return [
+        {
+            "rows": len(rows),
+            "confidence": float(confidences[rows].mean()),
+            "accuracy": float(right[rows].mean()),
+        }
+        for rows in np.array_split(np.argsort(confidences, kind="stable"), points)
+    ]
