@@ -87,6 +87,16 @@ def test_unquoted_tsv_whose_fields_begin_with_a_quote(texts, read):
     assert read(content, "data.tsv") == [(text, "x") for text in texts]
 
 
+def test_familiar_words_in_a_data_row_do_not_make_it_the_header(read):
+    rows = [("a b", "x", "mail"), ("c d", "question", "topic"), ("e f", "x", "mail")]
+    assert read(as_csv(rows, ("text", "kind", "via")), label="kind") == [row[:2] for row in rows]
+
+
+def test_long_notes_under_unfamiliar_names(read):
+    rows = [(f"note {n}, " + "seen today, " * 900, "ab"[n % 2]) for n in range(6)]
+    assert read(as_csv(rows, ("befund", "diagnose"))) == rows
+
+
 def test_spaces_after_separators(read):
     assert read('label, text\nx, "a, b"\ny, c\n') == [("a, b", "x"), ("c", "y")]
 

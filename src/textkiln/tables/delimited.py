@@ -11,7 +11,6 @@ from textkiln.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long
 from textkiln.tables.text_file import TextFile
 
 _SEPARATORS = ",\t;|"
-_SAMPLE_CHARACTERS_PER_LINE = 4000
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,11 @@ class Dialect:
 def sniff(file: TextFile, expected: Collection[str]) -> Dialect | None:
     """The separator under which the first lines look most like a table; None for no lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    sample, filled = [], 0
+    sample, filled, room = [], 0, MAX_CELL_CHARACTERS
     for line in file.lines():
-        sample.append(line[:_SAMPLE_CHARACTERS_PER_LINE])
-        if (filled := filled + bool(line.strip())) == SAMPLE_ROWS:
+        sample.append(line[:room])
+        filled, room = filled + bool(line.strip()), room - len(line)
+        if filled == SAMPLE_ROWS or room <= 0:
             break
     dialects = []
     for separator in _SEPARATORS:

@@ -33,18 +33,20 @@ class Header:
 
 
 def find_header(sample: Sequence[Row], expected: Collection[str]) -> Header | None:
-    """The row that names the most known columns, or else the first that fills the table."""
+    """The first row that fills the table, unless familiar names show it to be a title."""
     rows = [row for row in sample if not is_blank(row[1])]
     if not rows:
         return None
-    known = TEXT_NAMES | LABEL_NAMES | set(map(plain, expected))
+    kinds = (TEXT_NAMES, LABEL_NAMES, set(map(plain, expected)) - TEXT_NAMES - LABEL_NAMES)
     top = [cells for _, cells in rows[:_MAX_TITLE_ROWS]]
-    counts = [len(known.intersection(map(plain, cells))) for cells in top]
+    counts = [sum(not kind.isdisjoint(map(plain, cells)) for kind in kinds) for cells in top]
     usual = Counter(_filled(cells) for _, cells in rows).most_common(1)[0][0]
     index = next((i for i, cells in enumerate(top) if _filled(cells) >= min(usual, 2)), 0)
     best = counts.index(max(counts))
-    # A single known word could be a title or a data row's label, unless it heads one column.
-    if counts[best] > 1 or (counts[best] and _stands_alone(top, best, usual)):
+    # A data row can hold familiar words too, as labels: "question", "feedback", "topic".
+    if (counts[best] > 1 and not counts[index]) or (
+        counts[best] and _stands_alone(top, best, usual)
+    ):
         index = best
     number, cells = rows[index]
     below = [len(row) == len(cells) for _, row in rows[index + 1 :]]
