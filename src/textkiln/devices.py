@@ -36,7 +36,7 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     """Map over torch's CPU threads: an item to each beats sharing out every small operation."""
     threads = torch.get_num_threads()
-    lanes = min(threads, len(items))
+    lanes = min(threads, len(items) // 3)  # With fewer items each, lanes end up idle.
     if lanes < 2:
         yield from map(function, items)
         return

@@ -134,7 +134,7 @@ class Encoder(nn.Module):
             run, budget = partial(side_by_side, self._infer), 512
         else:
             run, budget = partial(map, self._infer), 16384
-        return embed_by_length(texts, self.tokens, run, self.width, budget, title)
+        return embed_by_length(texts, self.tokens, run, self.width, budget, title, self.packs)
 
     @torch.inference_mode()
     def _infer(self, sequences: list[list[int]]) -> np.ndarray:

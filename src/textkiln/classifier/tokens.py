@@ -12,6 +12,7 @@ from textkiln.progress import progress
 _CHARACTERS_PER_TOKEN = 32
 _TEXTS_PER_CALL = 1024
 _TEXTS_PER_SORT = 4096
+_PADDING_SHARE = 0.05
 
 Batch = list[list[int]]
 
@@ -65,12 +66,13 @@ def embed_by_length(
     width: int,
     tokens_per_batch: int,
     title: str | None,
+    packs: bool = False,
 ) -> np.ndarray:
     vectors = np.empty((len(texts), width), np.float32)
     with progress(title, len(texts)) as advance:
         for start in range(0, len(texts), _TEXTS_PER_SORT):
             sequences = tokens(texts[start : start + _TEXTS_PER_SORT])
-            groups = list(_similar_length_batches(list(map(len, sequences)), tokens_per_batch))
+            groups = list(_by_length(list(map(len, sequences)), tokens_per_batch, packs))
             results = run([[sequences[row] for row in rows] for rows in groups])
             for result, rows in zip(results, groups, strict=True):
                 vectors[start + np.array(rows)] = result
@@ -78,13 +80,17 @@ def embed_by_length(
     return vectors
 
 
-def _similar_length_batches(lengths: Sequence[int], tokens_per_batch: int) -> Iterator[list[int]]:
-    """Group texts by length, so that even padded batches stay within the budget."""
+def _by_length(lengths: Sequence[int], tokens_per_batch: int, packs: bool) -> Iterator[list[int]]:
+    """Group texts within the budget; unless they will be packed, also before padding piles up."""
     batch: list[int] = []
+    tokens = 0
     for text in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[text] > tokens_per_batch:
+        padding = 0 if packs else len(batch) * lengths[text] - tokens
+        too_long = tokens + padding + lengths[text] > tokens_per_batch
+        if batch and (too_long or padding > _PADDING_SHARE * tokens_per_batch):
             yield batch
-            batch = []
+            batch, tokens = [], 0
         batch.append(text)
+        tokens += lengths[text]
     if batch:
         yield batch
