@@ -2,13 +2,20 @@
 
 import re
 import shlex
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import torch
+from support import tiny
+from support.network import Command, isolated
+from support.processes import torchrun
 from support.tiny import ROOT
+from torch.utils.data import DataLoader
 
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("training", "audit", "deployment", "federated")),
+    *(f"docs/{name}.md" for name in ("training", "audit", "deployment", "federated", "privacy")),
 ]
 
 
@@ -16,21 +23,78 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_examples_run(cli, encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr("textkiln.classifier.default_encoder.ENGLISH_ENCODER", encoder)
+def commands(page, program="textkiln"):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    found = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(program)]
+    assert found, page
+    return found
+
+
+@pytest.fixture(autouse=True)
+def in_a_clone(encoder, tmp_path, monkeypatch):
+    for module in ("classifier.default_encoder", "network.coordinator", "network.terms"):
+        monkeypatch.setattr(f"textkiln.{module}.ENGLISH_ENCODER", encoder)
     monkeypatch.setattr("textkiln.federated.simulator.usable_cores", lambda: 1)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    commands = 0
+
+
+def follow(page, cli):
+    for arguments in commands(page):
+        result = cli(*arguments)
+        assert result.status == 0, (arguments, result.err)
+    for program in blocks(page, "python"):
+        exec(program, {})
+
+
+def test_the_main_pages(cli):
     for page in PAGES:
-        for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-            if line.startswith("textkiln "):
-                result = cli(*shlex.split(line, comments=True)[1:])
-                assert result.status == 0, (line, result.err)
-                commands += 1
-        for program in blocks(page, "python"):
-            exec(program, {})
-    assert commands > 10
+        follow(page, cli)
+
+
+def test_torchrun(encoder):
+    [(_, ranks, *arguments)] = commands("docs/training.md", "torchrun")
+    assert "Trained on" in torchrun(ranks, *arguments, "--model", encoder)
+
+
+@isolated
+def test_the_network_page(tmp_path):
+    background = []
+    for number, (_, *arguments) in enumerate(commands("docs/network.md")):
+        if arguments[-1] == "&":
+            background.append(Command(number, *arguments[:-1]))
+        else:
+            Command(number, *arguments).ends()
+    for site in background:
+        site.ends()
+    assert Path("north-model/textkiln.json").exists()
+
+
+def test_the_annotation_page(cli, stanza_model, monkeypatch, capsys):
+    from textkiln.annotation.settings import Settings
+
+    # In place of the models that Stanza would download.
+    resolved = Settings.resolved
+    monkeypatch.setattr(Settings, "resolved", lambda s: resolved(replace(s, model=stanza_model)))
+    follow("docs/annotation.md", cli)
+    assert "know" in capsys.readouterr().out
+    assert Path("tagged/new.jsonl").exists()
+
+
+def test_the_loops_page():
+    model, tokenizer, (texts, labels) = tiny.model(num_labels=7), tiny.tokenizer(), tiny.tickets()
+    before, names = model.classifier.weight.clone(), sorted(set(labels))
+
+    def collate(rows):
+        inputs = tokenizer([text for text, _ in rows], padding=True, return_tensors="pt")
+        return {**inputs, "labels": torch.tensor([names.index(label) for _, label in rows])}
+
+    given = {"model": model, "labels": labels, "collate": collate, "epochs": 1}
+    given |= {"rows": list(zip(texts, labels, strict=True)), "DataLoader": DataLoader}
+    given["optimizer"] = torch.optim.SGD(model.parameters(), 0.1)
+    for program in blocks("docs/loops.md", "python"):
+        exec(program, given)
+    assert not torch.equal(model.classifier.weight, before)
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,25 @@
 """What a release stored must open in every later one. Add fixtures; never regenerate them."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from support.network import Command, isolated
 from support.tiny import FIXTURES
 
-from textkiln import TextClassifier
+from textkiln import FGM, TextClassifier
 from textkiln.annotation.formats import output_format
 from textkiln.annotation.settings import Reading
 from textkiln.annotation.sources import survey
 from textkiln.annotation.store import FORMAT, Store
 from textkiln.federated import image_model, simulate
+from textkiln.network import keys
+from textkiln.network.credentials import Federation, Invitation
 
 TEXTS = ["reset my pasword", "the invoice is wrong", "where is my parcel"]
 
@@ -49,7 +54,11 @@ def test_a_federated_models_head(expected):
     assert_predicts("model", expected["merged"])
 
 
-def test_a_training_checkpoint(cli, expected):
+def test_a_training_checkpoint(cli, expected, monkeypatch):
+    # The recipe that the expected result was recorded with.
+    monkeypatch.setattr("textkiln.classifier.objective.LeanFGM", FGM)
+    monkeypatch.setattr("textkiln.classifier.head_fit.SHARPNESS", 1.4)
+    monkeypatch.setattr("textkiln.classifier.fit._ROWS_WORTH_A_NAME", 10)
     result = cli(
         "train", "rows.csv", "--model", "model", "--epochs", 6, "--out", "half", "--resume"
     )
@@ -65,6 +74,16 @@ def test_a_federated_checkpoint(expected):
     result = simulate(model, sites, rounds=3, resume=True, evaluate=lambda _: {"new": 1}, **options)
     assert ["new" in record for record in result.history] == [False, False, True]
     np.testing.assert_allclose(result.model.weight.detach(), expected["rounds"], atol=1e-5)
+
+
+@isolated
+def test_a_federation_its_invitation_and_its_checkpoint(expected, tmp_path):
+    os.chdir(tmp_path / "v1")
+    flags = ("--model", "model", "--out", "networked", "--resume", "--wait", 0)
+    Command("coordinator", "coordinate", "keys", *flags).ends()
+    assert_predicts("networked", expected["networked"])
+    key = keys.load_private(Invitation.read(Path("keys/b.invitation")).key)
+    assert Federation(Path("keys")).members()[0]["b"] == keys.public_text(key)
 
 
 def test_an_image_model(expected, tmp_path):

@@ -38,6 +38,18 @@ def score_counts(pairs: Mapping[tuple[Any, Any], int], confusions: int = 10) -> 
     }
 
 
+def tally(classes: np.ndarray, guesses: np.ndarray, size: int) -> np.ndarray:
+    """For each class: its rows, the rows guessed to be in it, and those guessed rightly."""
+    parts = (classes, guesses, classes[classes == guesses])
+    return np.stack([np.bincount(part, minlength=size) for part in parts])
+
+
+def score_tally(counts: np.ndarray) -> dict[str, float]:
+    rows, guessed, right = counts[:, counts[:2].any(axis=0)]
+    f1 = 2 * right / (rows + guessed)
+    return {"accuracy": float(right.sum() / rows.sum()), "macro_f1": float(f1.mean())}
+
+
 def score_predictions(
     labels: Sequence[Any], guesses: Sequence[Any], confidences: np.ndarray
 ) -> dict[str, Any]:

@@ -63,8 +63,14 @@ def chosen(settings: Any) -> dict[str, Any]:
     return {field.name: value for field, value in values if value != field.default}
 
 
-def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+def native(value: Any) -> Any:
+    """A numpy or torch scalar as the Python value that JSON can store."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2, mode: int = 0o666) -> None:
     with atomic_path(path) as draft:
+        draft.touch(mode)
         draft.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", "utf-8")
 
 

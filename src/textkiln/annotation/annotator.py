@@ -2,21 +2,21 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from textkiln.annotation.alignment import align
 from textkiln.annotation.cutting import pieces, token_budget
 from textkiln.annotation.engine import load_engine
 from textkiln.annotation.records import Record, Sentence
 from textkiln.annotation.settings import EngineName, Settings
+from textkiln.chunks import chunks
 from textkiln.errors import first_line, require
 
 _CHARACTERS_PER_BATCH = 16_000
 _SPACE = re.compile(r"[^\S ]")
 
 Piece = tuple[Record, int, int]
-Item = TypeVar("Item")
 
 
 class Annotator:
@@ -28,7 +28,7 @@ class Annotator:
     def __call__(self, numbered_texts: Iterable[tuple[int, str]]) -> list[Record]:
         records = [Record(line, text, []) for line, text in numbered_texts]
         spans = ((r, *span) for r in records for span in pieces(r.text, self._budget))
-        for batch in _batches(spans, lambda piece: piece[2] - piece[1]):
+        for batch in chunks(spans, lambda piece: piece[2] - piece[1], _CHARACTERS_PER_BATCH):
             self._annotate(batch, self._parse)
         return records
 
@@ -58,17 +58,6 @@ class Annotator:
         return [align(record.text, start, end, found) for (record, start, end), found in drafts]
 
 
-def _batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
-    batch, characters = [], 0
-    for item in items:
-        batch.append(item)
-        if (characters := characters + size(item) + 1) >= _CHARACTERS_PER_BATCH:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
-
-
 def annotate(
     texts: Iterable[str],
     *,
@@ -90,4 +79,5 @@ def annotate(
         require(isinstance(item[1], str), f"Text {item[0]} is not a string.")
         return len(item[1])
 
-    return (r for batch in _batches(enumerate(texts, start=1), size) for r in annotator(batch))
+    batches = chunks(enumerate(texts, start=1), size, _CHARACTERS_PER_BATCH)
+    return (r for batch in batches for r in annotator(batch))

@@ -9,6 +9,7 @@ import numpy as np
 
 from textkiln.errors import require
 from textkiln.progress import Advance
+from textkiln.storage import native
 
 _TEXTS_PER_CALL = 1024
 _EXAMPLES = 5
@@ -35,12 +36,12 @@ class Subject:
     def __init__(self, model: Any, labels: list[Any], classes: Iterable[Any] | None) -> None:
         self._predict = getattr(model, "predict_proba", model)
         require(callable(self._predict), "Pass a function, or a model with predict_proba.")
-        self.labels = [_native(label) for label in labels]
+        self.labels = [native(label) for label in labels]
         if classes is None:
             owner = getattr(model, "__self__", model)  # A bound predict_proba knows its model.
             known = (getattr(owner, name, None) for name in ("classes_", "labels"))
             classes = next((c for c in known if c is not None), None)
-        self._classes = sorted(set(self.labels)) if classes is None else list(map(_native, classes))
+        self._classes = sorted(set(self.labels)) if classes is None else list(map(native, classes))
         self._columns = {label: column for column, label in enumerate(self._classes)}
         require(
             not self.labels or self._columns.keys() & set(self.labels),
@@ -114,7 +115,3 @@ def wilson_interval(right: int, rows: int) -> list[float]:
         max(0.0, (centre - reach) / (rows + _Z**2)),
         min(1.0, (centre + reach) / (rows + _Z**2)),
     ]
-
-
-def _native(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else value

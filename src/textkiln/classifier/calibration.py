@@ -19,3 +19,13 @@ def fit_temperature(scores: np.ndarray, classes: np.ndarray) -> tuple[float, flo
 
     best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded")
     return float(np.exp(best.x)), float(best.fun)
+
+
+def temperature_for(scores: np.ndarray, confidence: float) -> float:
+    """The temperature at which the mean confidence is the one given."""
+
+    def gap(log_temperature: float) -> float:
+        logs = log_softmax(scores.astype(np.float64) / np.exp(log_temperature), axis=1)
+        return abs(np.exp(logs.max(axis=1)).mean() - confidence)
+
+    return float(np.exp(minimize_scalar(gap, bounds=_LOG_TEMPERATURES, method="bounded").x))

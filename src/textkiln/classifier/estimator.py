@@ -23,6 +23,7 @@ from textkiln.classifier.recipe import (
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
 from textkiln.progress import reporting
+from textkiln.storage import native
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -75,11 +76,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.device = device
         self.verbose = verbose
 
-    def fit(self, texts: Iterable[str], labels: Iterable[Any]) -> Self:
-        """Train on one label a text. Labels are all strings or all numbers."""
+    def fit(
+        self, texts: Iterable[str], labels: Iterable[Any], *, unlabelled: Iterable[str] = ()
+    ) -> Self:
+        """Train on one label a text. Labels are all strings or all numbers.
+
+        `unlabelled` are more texts of the same classes, to learn from by self-training.
+        """
         from textkiln.classifier.fit import fit_model
 
-        settings = {field.name: _native(getattr(self, field.name)) for field in fields(Recipe)}
+        settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
         settings["model"] = self.model and os.fspath(self.model)
         recipe = Recipe(**settings)
         texts, labels = _text_list(texts), _label_list(labels)
@@ -87,7 +93,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
         with reporting(self.verbose):
             resources = Resources(self.annotator, self.synonyms)
-            return self._adopt(fit_model(texts, labels, recipe, self.device, resources=resources))
+            pool = _text_list(unlabelled)
+            return self._adopt(fit_model(texts, labels, recipe, self.device, None, resources, pool))
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
@@ -120,7 +127,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model folder, replacing only an empty folder or an earlier model."""
         model = self._fitted()
-        recipe = replace(model.recipe, threshold=_native(self.threshold), repair=self.repair)
+        recipe = replace(model.recipe, threshold=native(self.threshold), repair=self.repair)
         words = model.word_counts if self.repair else {}
         save_model(replace(model, recipe=recipe, word_counts=words), Path(folder))
 
@@ -145,11 +152,6 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self._model
 
 
-def _native(value: Any) -> Any:
-    """A numpy or torch scalar as the Python value that JSON can store."""
-    return value.item() if getattr(value, "ndim", None) == 0 else value
-
-
 def _text_list(texts: Iterable[str]) -> list[str]:
     require(
         not isinstance(texts, str) and getattr(texts, "ndim", 1) == 1,
@@ -165,7 +167,7 @@ def _text_list(texts: Iterable[str]) -> list[str]:
 
 
 def _label_list(labels: Iterable[Any]) -> list[Any]:
-    values = [_native(label) for label in labels]
+    values = [native(label) for label in labels]
     require(
         all(isinstance(label, str) for label in values)
         or all(isinstance(label, int | float) and label == label for label in values),

@@ -1,16 +1,20 @@
 """From texts and labels to a model: fine-tune the encoder, then fit and calibrate the head."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from textkiln.classifier import head_fit
+from textkiln.classifier import head_fit, self_training
+from textkiln.classifier.calibration import temperature_for
 from textkiln.classifier.default_encoder import default_encoder
 from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.finetune import fine_tune, weight_blender
+from textkiln.classifier.head import Head
+from textkiln.classifier.head_fit import Examples, Guesses, solve_head
 from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective, Prototypes
 from textkiln.classifier.recipe import Recipe
@@ -21,12 +25,14 @@ from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log
 from textkiln.training.checkpoint import Checkpoint
-from textkiln.training.labels import class_sums
+from textkiln.training.labels import class_sums, sorted_classes
 
 MAX_CLASSES = 5000
 _CALIBRATION_ROWS = range(30, 1001)
-_ROWS_WORTH_A_NAME = 10
+_ROWS_WORTH_A_NAME = 100
 _BLENDS = (0.5, 1.0)
+# Fine-tuning on this many more texts no longer overfits, so all of its change is kept.
+_POOL_TO_TRUST = 1000
 
 
 def fit_model(
@@ -36,67 +42,136 @@ def fit_model(
     device: str = "auto",
     checkpoint: Checkpoint | None = None,
     resources: Resources = Resources(),
+    unlabelled: Sequence[str] = (),
 ) -> Model:
     names, classes = number_labels(labels)
-    augment = Augmenter(recipe.augment, texts, resources)
-    recipe, encoder = load_encoder(texts, recipe, device)
+    pool = self_training.choose_pool(unlabelled, texts, recipe.seed)
+    augment = Augmenter(recipe.augment, texts + pool, resources)
+    recipe, encoder = load_encoder(texts + pool, recipe, device)
     rng = np.random.default_rng(recipe.seed)
     epochs = recipe.epochs_for(len(texts))
-
-    # With fine-tuning to come, the frozen encoder need only show where the classes lie.
     unseen = _calibration_rows(classes, rng, share=0.1 if epochs else 1.0)
+    if len(pool) >= _POOL_TO_TRUST:
+        unseen = unseen[:0]
+    # With fine-tuning to come, the frozen encoder need only show where the classes lie.
     sample = _sample(classes, unseen, rng) if epochs else np.arange(len(texts))
-    sample_texts = [texts[row] for row in sample]
-    embeddings = _embed(encoder, sample_texts, "Embedding")
-    ngram_share, frozen_temperature = head_fit.tune(sample_texts, embeddings, classes[sample], rng)
-    provenance = {"rows": len(texts), "epochs": epochs, "ngram_share": ngram_share}
+    work = _Work(encoder, recipe, texts, classes, _names_as_examples(names, classes), pool)
+    frozen = work.embedded(sample)
+    work.ngram_share, frozen_temperature = head_fit.tune(frozen, rng)
+    provenance = {"rows": len(texts), "epochs": epochs, "ngram_share": work.ngram_share}
+    if pool:
+        provenance["unlabelled"] = len(pool)
+        work.meet_pool(frozen, frozen_temperature)
+
+    examples = frozen
     if epochs:
         held = np.isin(sample, unseen)
-        sums = class_sums(embeddings[~held], classes[sample][~held], len(names))
-        objective = Objective(encoder, Prototypes(sums), recipe)
         blend = weight_blender(encoder)
-        seen = np.setdiff1d(np.arange(len(texts)), unseen)
-        seen_texts = [texts[row] for row in seen]
-        fine_tune(objective, seen_texts, classes[seen], epochs, augment, checkpoint)
-
-        trials = []
-        for share in _BLENDS if len(unseen) else _BLENDS[:1]:
-            blend(share)
-            tried = _embed(encoder, sample_texts, "Checking")
-            loss = head_fit.unseen_loss(sample_texts, tried, classes[sample], held, ngram_share)
-            trials.append((loss, share, tried))
-        _, provenance["blend"], tried = min(trials, key=lambda trial: trial[0])
-        blend(provenance["blend"])
+        provenance["epochs"] = work.fine_tune(frozen, held, unseen, augment, checkpoint)
+        provenance["blend"], tuned = work.best_blend(blend, sample, held)
         rest = np.setdiff1d(np.arange(len(texts)), sample)
-        embeddings = np.empty((len(texts), tried.shape[1]), np.float32)
-        embeddings[sample] = tried
-        embeddings[rest] = _embed(encoder, [texts[row] for row in rest], "Embedding")
-
-    name_texts, name_classes = _names_as_examples(names, classes)
-    head = head_fit.fit_head(
-        texts + name_texts,
-        np.vstack([embeddings, encoder.embed(name_texts)]),
-        np.concatenate([classes, name_classes]),
-        unseen,
-        ngram_share=ngram_share,
-        balance=recipe.balance,
-        fallback_temperature=frozen_temperature,
-        rng=rng,
-    )
-    words = count_words(texts) if recipe.repair else {}
+        examples = (tuned + work.embedded(rest))[np.argsort(np.append(sample, rest))]
+        work.embed_pool()
+    head = work.head(examples, unseen, frozen_temperature)
+    words = count_words(texts + pool) if recipe.repair else {}
     return Model(encoder, head, names, recipe, words, provenance)
 
 
+@dataclass
+class _Work:
+    """The steps of one fit. Each embeds with the encoder as it then is."""
+
+    encoder: Encoder
+    recipe: Recipe
+    texts: list[str]
+    classes: np.ndarray
+    names: tuple[list[str], np.ndarray]
+    pool: list[str]
+    ngram_share: float = 0.0
+    _pool_embeddings: np.ndarray = field(init=False)
+    _pool_confidence: float = field(init=False)
+
+    def embedded(self, rows: np.ndarray, title: str = "Embedding") -> Examples:
+        texts = [self.texts[row] for row in rows]
+        return Examples(texts, _embed(self.encoder, texts, title), self.classes[rows])
+
+    def embed_pool(self) -> None:
+        self._pool_embeddings = _embed(self.encoder, self.pool, "Embedding unlabelled texts")
+
+    def meet_pool(self, frozen: Examples, temperature: float) -> None:
+        """Note how sure of the pool an honest head is, before any has learnt from it."""
+        self.embed_pool()
+        head = replace(solve_head(frozen, self.ngram_share)[0], temperature=temperature)
+        self._pool_confidence = head.probabilities(self.pool, self._pool_embeddings).max(1).mean()
+
+    def fine_tune(
+        self,
+        frozen: Examples,
+        held: np.ndarray,
+        unseen: np.ndarray,
+        augment: Augmenter,
+        checkpoint: Checkpoint | None,
+    ) -> float:
+        """Train on all but the `unseen` rows, which `held` marks in `frozen`; return the epochs."""
+        count = self.classes.max() + 1
+        sums = class_sums(frozen.embeddings[~held], frozen.classes[~held], count)
+        seen = np.setdiff1d(np.arange(len(self.texts)), unseen)
+        texts, classes = [self.texts[row] for row in seen], self.classes[seen]
+        epochs = self.recipe.epochs_for(len(self.texts))
+        if self.pool:
+            guesses = self._guess(self._with_names(frozen))
+            sums += guesses.shares.T @ guesses.embeddings
+            texts, classes = self_training.with_confident(texts, classes, guesses)
+            epochs = self.recipe.epochs_for(len(texts))
+        objective = Objective(self.encoder, Prototypes(sums), self.recipe)
+        fine_tune(objective, texts, classes, epochs, augment, checkpoint)
+        return epochs
+
+    def best_blend(
+        self, blend: Callable[[float], None], sample: np.ndarray, held: np.ndarray
+    ) -> tuple[float, Examples]:
+        """Keep as much of the weights' change as suits the held rows, and embed the sample."""
+        shares = _BLENDS if held.any() else _BLENDS[:1]
+        trials = []
+        for share in _BLENDS[-1:] if len(self.pool) >= _POOL_TO_TRUST else shares:
+            blend(share)
+            tried = self.embedded(sample, "Checking")
+            _, loss = solve_head(tried, self.ngram_share, unseen=np.flatnonzero(held))
+            trials.append((loss, share, tried))
+        _, share, tried = min(trials, key=lambda trial: trial[0])
+        blend(share)
+        return share, tried
+
+    def head(self, examples: Examples, unseen: np.ndarray, frozen_temperature: float) -> Head:
+        examples = self._with_names(examples)
+        solve = partial(solve_head, examples, self.ngram_share, self.recipe.balance)
+        if not self.pool:
+            head, _ = solve(unseen=unseen)
+            return head if len(unseen) else replace(head, temperature=frozen_temperature)
+        head, _ = solve(guesses=self._guess(examples))
+        # A labelled row lives on in its neighbours' guesses, so none is left to calibrate on.
+        scores = head.scores(self.pool, self._pool_embeddings)
+        return replace(head, temperature=temperature_for(scores, self._pool_confidence))
+
+    def _with_names(self, examples: Examples) -> Examples:
+        texts, classes = self.names
+        return examples + Examples(texts, self.encoder.embed(texts), classes)
+
+    def _guess(self, examples: Examples) -> Guesses:
+        log.info("Guessing the labels of %s texts.", f"{len(self.pool):,}")
+        settings = (self.ngram_share, self.recipe.balance)
+        return self_training.guess(examples, self.pool, self._pool_embeddings, *settings)
+
+
 def number_labels(labels: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
-    names = sorted(set(labels))
+    names, classes = sorted_classes(labels)
     require(len(names) > 1, f"Every row has the label {names[0]!r}. Training needs two classes.")
     require(
         len(names) <= MAX_CLASSES,
         f"There are {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "
         "Is the right column used for the labels?",
     )
-    numbers = {name: number for number, name in enumerate(names)}
-    return names, np.array([numbers[label] for label in labels])
+    return names, classes
 
 
 def load_encoder(texts: Sequence[str], recipe: Recipe, device: str) -> tuple[Recipe, Encoder]:

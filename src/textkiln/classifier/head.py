@@ -58,10 +58,13 @@ class Head:
     ngram_weights: np.ndarray | None = None
 
     def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
+        return softmax(self.scores(texts, embeddings).astype(np.float64) / self.temperature, axis=1)
+
+    def scores(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
         # BLAS threads keep spinning after their work, and would take cores from the encoder.
         with _BLAS.limit(limits=1):
             scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
         if self.ngrams is not None:
             scores += self.ngrams(texts) @ self.ngram_weights
-        return softmax(scores.astype(np.float64) / self.temperature, axis=1)
+        return scores

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from textkiln.classifier.encoder import Encoder, TokenBatch
 from textkiln.classifier.recipe import Recipe
-from textkiln.training.adversaries import ADVERSARIES, Adversary
+from textkiln.training.adversaries import ADVERSARIES, Adversary, LeanFGM
 from textkiln.training.metric_losses import METRIC_LOSSES
 
 MAX_GRAD_NORM = 1.0
@@ -62,5 +62,5 @@ class Objective(nn.Module):
 
     def adversary(self, runner: nn.Module) -> Adversary | None:
         """`runner` is this module, or the wrapper that it is trained through."""
-        make = ADVERSARIES.get(self.recipe.adversary)
+        make = (ADVERSARIES | {"fgm": LeanFGM}).get(self.recipe.adversary)
         return make(runner, self.recipe.epsilon) if make else None

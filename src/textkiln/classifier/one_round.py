@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,15 @@ import numpy as np
 
 from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.fit import load_encoder
-from textkiln.classifier.head import Head, Waves
+from textkiln.classifier.head import LINEAR_SHARE, Head, Waves
 from textkiln.classifier.head_fit import class_targets
 from textkiln.classifier.model import Model
 from textkiln.classifier.probes import PROBES
 from textkiln.classifier.recipe import Recipe
 from textkiln.devices import choose_device
 from textkiln.errors import InputError, require
+from textkiln.federated.private_summary import RowPrivacy
+from textkiln.federated.settings import Privacy
 from textkiln.federated.summary import Ridge, Summary, solve
 from textkiln.federated.summary_file import load_summary, matching_summaries, save_summary
 from textkiln.progress import log
@@ -27,6 +30,7 @@ _WAVES_PER_DIMENSION = 4
 _MAX_WAVES = 1536
 _SHARPNESS = 1.7
 _TEMPERATURE = 0.55
+_PRIVATE_TEMPERATURE = 0.65
 _ROWS_PER_BLOCK = 2048
 
 
@@ -35,10 +39,21 @@ def waves_for(encoder: Encoder) -> Waves:
     spread = max(float(encoder.embed(PROBES).var(axis=0, ddof=1).sum()), 0.005)
     # Coarse steps, so that machines whose arithmetic differs slightly get the same value.
     sharpness = _SHARPNESS * 1.25 ** -round(math.log(spread, 1.25))
-    return _waves(encoder.width, round(sharpness, 3))
+    return waves_at(encoder.width, round(sharpness, 3))
 
 
-def _waves(width: int, sharpness: float) -> Waves:
+def no_waves(width: int) -> Waves:
+    """The embedding alone. Noise grows with the features, so private summaries use only these."""
+    return Waves(np.zeros((0, width), np.float32), 0.0)
+
+
+def row_privacy(privacy: Privacy, sharers: int) -> RowPrivacy | None:
+    if not privacy.epsilon:
+        return None
+    return RowPrivacy(privacy.epsilon, privacy.delta, LINEAR_SHARE, sharers)
+
+
+def waves_at(width: int, sharpness: float) -> Waves:
     """Orthogonal random directions (Yu et al. 2016). RandomState's stream never changes."""
     rng = np.random.RandomState(0)
     wanted = min(_WAVES_PER_DIMENSION * width, _MAX_WAVES)
@@ -53,6 +68,14 @@ def _waves(width: int, sharpness: float) -> Waves:
 def summarize(waves: Waves, embeddings: np.ndarray, labels: Sequence[str]) -> Summary:
     blocks = (slice(at, at + _ROWS_PER_BLOCK) for at in range(0, len(labels), _ROWS_PER_BLOCK))
     return Summary.of((waves(embeddings[block]), labels[block]) for block in blocks)
+
+
+def summarize_privately(
+    privacy: RowPrivacy, embeddings: np.ndarray, labels: Sequence[str], names: Sequence[str]
+) -> Summary:
+    """`names` are every label that there could be: which ones a site has is not to show."""
+    features = privacy.clip(no_waves(embeddings.shape[1])(embeddings))
+    return privacy.protect(Summary.of([(features, labels)]).over(names))
 
 
 def rows_to_share(labels: Sequence[str], min_class_rows: int, site: str) -> np.ndarray:
@@ -77,6 +100,13 @@ def head_from(ridge: Ridge, waves: Waves, balance: float) -> Head:
     # rows gave on several data sets.
     temperature = _TEMPERATURE * math.sqrt(ridge.error) / math.log(len(ridge.labels) + 1)
     return Head(waves, weights, temperature)
+
+
+def private_head_from(ridge: Ridge, balance: float) -> Head:
+    head = head_from(ridge, no_waves(len(ridge.weights)), balance)
+    # The large penalty shrinks all scores, to about the share of the labels that they explain.
+    temperature = _PRIVATE_TEMPERATURE * (1 - ridge.error) / math.log(len(ridge.labels) + 1)
+    return replace(head, temperature=temperature)
 
 
 def require_two_classes(labels: Sequence[str]) -> None:
@@ -115,12 +145,12 @@ def merge_summaries(paths: Sequence[Path], source: str | None, balance: float) -
         raise InputError(f"{paths[0]} does not say how it was made. Make it again.") from error
     encoder = Encoder.load(str(recipe.model), recipe.max_length, choose_device("cpu"))
     require(
-        _digest(encoder) == digest,
+        encoder_digest(encoder) == digest,
         f"{recipe.model} is not the encoder that {paths[0]} was made with. Name that with --model.",
     )
     ridge = solve(total)
     provenance = {"rows": int(total.counts.sum()), "sites": len(paths), "penalty": ridge.penalty}
-    head = head_from(ridge, _waves(encoder.width, sharpness), balance)
+    head = head_from(ridge, waves_at(encoder.width, sharpness), balance)
     return Model(encoder, head, total.labels, recipe, provenance=provenance)
 
 
@@ -131,13 +161,13 @@ def federated_recipe(model: str | None, max_length: int, balance: float = 1.0) -
 def feature_settings(recipe: Recipe, encoder: Encoder, waves: Waves) -> dict[str, Any]:
     return {
         "model": recipe.model,
-        "encoder": _digest(encoder),
+        "encoder": encoder_digest(encoder),
         "max_length": encoder.tokens.max_length,
         "sharpness": waves.sharpness,
     }
 
 
-def _digest(encoder: Encoder) -> str:
+def encoder_digest(encoder: Encoder) -> str:
     """Of the weights and vocabulary, but not of their names or order, which libraries change."""
     parts = [
         hashlib.sha256(p.detach().cpu().contiguous().numpy().data) for p in encoder.parameters()

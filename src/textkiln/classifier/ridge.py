@@ -19,6 +19,7 @@ class Problem:
     targets: np.ndarray
     sharpness: float
     penalty: float
+    row_weights: np.ndarray | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def solve_exactly(problem: Problem, asked: np.ndarray) -> Solution:
     basis = Landmarks(problem.embeddings, problem.sharpness)
     kernel = basis(problem.embeddings)
     _add_lower_products(kernel, problem.ngrams)
-    kernel[np.diag_indices(len(kernel))] += problem.penalty
+    kernel[np.diag_indices(len(kernel))] += problem.penalty / problem.row_weights
     # The transpose is in LAPACK's order, so the kernel is factorised where it lies.
     upper, _ = linalg.cho_factor(kernel.T, overwrite_a=True, check_finite=False)
     weights = linalg.cho_solve((upper, False), problem.targets, check_finite=False)
@@ -65,20 +66,20 @@ def solve_with_landmarks(problem: Problem, asked: np.ndarray, landmarks: np.ndar
     lower = linalg.cholesky(basis(basis.vectors) + 0.01 * identity, lower=True)
     features = np.empty((len(problem.embeddings), len(landmarks)), np.float32)
     gram = problem.penalty * identity
+    all_rows = (np.ones(len(features)) * problem.row_weights).astype(np.float32)
     for start in range(0, len(features), 4 * _BLOCK):
         rows = slice(start, start + 4 * _BLOCK)
         nearness = basis(problem.embeddings[rows])
         features[rows] = linalg.solve_triangular(lower, nearness.T, lower=True).T
-        gram += features[rows].T @ features[rows]
+        weighted = features[rows] * np.sqrt(all_rows[rows, None])
+        gram += weighted.T @ weighted
     system = _System(problem, features, np.linalg.inv(gram))
 
-    without_asked = np.ones(len(features), np.float32)
+    without_asked = all_rows.copy()
     without_asked[asked] = 0
     start_at = np.zeros((len(landmarks) + problem.ngrams.shape[1], problem.targets.shape[1]))
     first = system.solve(without_asked, start_at.astype(np.float32))
-    dense, ngram_weights = np.split(
-        system.solve(np.ones_like(without_asked), first), [len(landmarks)]
-    )
+    dense, ngram_weights = np.split(system.solve(all_rows, first), [len(landmarks)])
     weights = linalg.solve_triangular(lower, dense, "T", lower=True)
     return Solution(basis, weights, ngram_weights, system.scores(first)[asked])
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.head import LINEAR_SHARE, Head, Waves
 from textkiln.classifier.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
+from textkiln.classifier.one_round import no_waves
 from textkiln.classifier.recipe import Recipe
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import trainable
@@ -24,6 +25,13 @@ from textkiln.training.batches import Batches
 # The head was solved on the very rows that it now sees, so at its own temperature it would be
 # too sure of them to teach the encoder anything.
 _SOFTENING = 1.5
+
+
+def default_rounds(strategy: str, recipe: Recipe, width: int) -> dict[str, Any]:
+    # Half the central rate, since a site's fresh optimiser has no warm-up.
+    lr = 0.01 if strategy == "scaffold" else recipe.lr_for(width) / 2
+    server_lr = 0.001 if strategy == "fedadam" else None
+    return {"rounds": 3, "batch_size": 32, "lr": lr, "server_lr": server_lr}
 
 
 class FixedHead(nn.Module):
@@ -70,8 +78,7 @@ class TextTask:
         if self.head is not None:
             return self.head
         vectors = nn.functional.normalize(model.head.vectors.detach(), dim=1).cpu().numpy()
-        no_waves = Waves(np.zeros((0, vectors.shape[1]), np.float32), 0.0)
-        return Head(no_waves, vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
+        return Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
 
     def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
         if settings.strategy == "scaffold":

@@ -1,12 +1,13 @@
 """Apply a model to tables."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from textkiln.chunks import chunks
 from textkiln.classifier.model import TEXTS_PER_CHUNK, Model
 from textkiln.classifier.recipe import check_threshold
 from textkiln.errors import require
@@ -14,10 +15,10 @@ from textkiln.progress import log, progress
 from textkiln.scores import score_predictions
 from textkiln.tables.columns import text_column
 from textkiln.tables.labelled import Labelled, count, some
-from textkiln.tables.table import Row, Table
+from textkiln.tables.table import Table
 from textkiln.tables.writer import table_writer
 
-_CHARACTERS_PER_CHUNK = 20_000_000
+_CHUNK = (20_000_000, TEXTS_PER_CHUNK)  # characters, rows
 
 
 def score_rows(model: Model, rows: Labelled, repair: bool = True) -> dict[str, Any]:
@@ -59,7 +60,8 @@ def predict_table(
         table_writer(out, _output_columns(table.columns, top_k)) as write,
         progress("Predicting", total) as advance,
     ):
-        for chunk in _chunks(table.rows()):
+        rows = (cells for _, cells in table.rows())
+        for chunk in chunks(rows, lambda cells: sum(map(len, cells)), *_CHUNK):
             probabilities = model.probabilities([cells[column] for cells in chunk], repair)
             ranking = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
             for cells, row, best in zip(chunk, probabilities, ranking.tolist(), strict=True):
@@ -72,8 +74,8 @@ def predict_table(
                     tally[f"with a confidence below {threshold}"] += 1
                 write([*cells, *added])
             advance(len(chunk))
-    for reason, rows in tally.items():
-        log.info("No prediction for %s %s.", count(rows, "row"), reason)
+    for reason, number in tally.items():
+        log.info("No prediction for %s %s.", count(number, "row"), reason)
 
 
 def _output_columns(columns: list[str], top_k: int) -> list[str]:
@@ -86,15 +88,3 @@ def _output_columns(columns: list[str], top_k: int) -> list[str]:
                 kept[index] = "input_" + kept[index]
             log.warning("The input's column %r is written as %r.", name, kept[index])
     return kept + added
-
-
-def _chunks(rows: Iterable[Row]) -> Iterator[list[list[str]]]:
-    chunk, characters = [], 0
-    for _, cells in rows:
-        chunk.append(cells)
-        characters += sum(map(len, cells))
-        if len(chunk) == TEXTS_PER_CHUNK or characters > _CHARACTERS_PER_CHUNK:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk

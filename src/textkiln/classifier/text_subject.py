@@ -16,9 +16,10 @@ from textkiln.classifier.folder import save_model
 from textkiln.classifier.head import Head
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import Recipe
-from textkiln.classifier.site_task import TextTask
+from textkiln.classifier.site_task import TextTask, default_rounds
 from textkiln.classifier.tabular import warn_of_unknown_labels
 from textkiln.errors import require
+from textkiln.federated.private_summary import RowPrivacy
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulator import Execution, round_scores, run_simulation
 from textkiln.federated.study import Outcome, SiteRows
@@ -45,22 +46,26 @@ class TextSubject:
         self._data, self._min_class_rows, self._random_head = data, min_class_rows, random_head
         self._recipe, self._encoder = load_encoder(data.texts, recipe, device)
         self._waves = one_round.waves_for(self._encoder)
+        self._embeddings = np.full((len(data.texts), self._encoder.width), np.nan, np.float32)
 
     def default_settings(self, strategy: str) -> dict[str, Any]:
-        # Half the central rate, since a site's fresh optimiser has no warm-up.
-        lr = 0.01 if strategy == "scaffold" else self._recipe.lr_for(self._encoder.width) / 2
-        server_lr = 0.001 if strategy == "fedadam" else None
-        return {"rounds": 3, "batch_size": 32, "lr": lr, "server_lr": server_lr}
+        return default_rounds(strategy, self._recipe, self._encoder.width)
 
     def federate(
-        self, sites: SiteRows, validation: SiteRows, settings: Rounds | None, execution: Execution
+        self,
+        sites: SiteRows,
+        validation: SiteRows,
+        settings: Rounds | None,
+        execution: Execution,
+        privacy: RowPrivacy | None = None,
     ) -> Outcome:
         require(settings or not self._random_head, "--random-head needs a multi-round --strategy.")
         sites = {name: self._shared_rows(name, rows) for name, rows in sites.items()}
         names = sorted({self.labels[row] for rows in sites.values() for row in rows})
         head, history = None, []
-        if not self._random_head:
-            head, sent = self._solve_head(sites, execution.title and "Summarising")
+        # A closed-form start would show what the rounds' noise is there to hide.
+        if not self._random_head and not (settings and settings.epsilon):
+            head, sent = self._solve_head(sites, names, privacy, execution.title and "Summarising")
             record = {"round": 0 if settings else 1, "sites": list(sites), "bytes_up": sent}
             record["bytes_down"] = head.weights.nbytes * len(sites)
             history = [record | self._scores(self._encoder, head, names, validation)]
@@ -91,13 +96,18 @@ class TextSubject:
                 "text_column": self._data.text_column,
                 "label_column": self._data.label_column,
             }
+            if promise := privacy or (settings if settings and settings.epsilon else None):
+                del provenance["rows"]
+                provenance["privacy"] = {"epsilon": promise.epsilon, "delta": promise.delta}
             save_model(Model(encoder, head, names, self._recipe, {}, provenance), folder, extras)
 
         return Outcome(history, save)
 
-    @cached_property
-    def _embeddings(self) -> np.ndarray:
-        return self._encoder.embed(self._data.texts, "Embedding")
+    def _embedded(self, rows: np.ndarray) -> np.ndarray:
+        """A site's rows are batched as at a real site, so that the last digits agree too."""
+        if len(new := rows[np.isnan(self._embeddings[rows, 0])]):
+            self._embeddings[new] = self._encoder.embed([self._data.texts[r] for r in new])
+        return self._embeddings[rows]
 
     @cached_property
     def _test_embeddings(self) -> np.ndarray:
@@ -111,23 +121,32 @@ class TextSubject:
             one_round.rows_to_share(self._labels(rows), self._min_class_rows, f"Site {site}")
         ]
 
-    def _solve_head(self, sites: SiteRows, title: str | None) -> tuple[Head, int]:
-        embeddings, sent = self._embeddings, []
+    def _solve_head(
+        self, sites: SiteRows, names: list[str], privacy: RowPrivacy | None, title: str | None
+    ) -> tuple[Head, int]:
+        sent, balance = [], self._recipe.balance
 
         def summaries() -> Iterator[Summary]:
-            with progress(title, len(sites)) as advance:
+            with progress(title, sum(map(len, sites.values()))) as advance:
                 for rows in sites.values():
-                    summary = one_round.summarize(self._waves, embeddings[rows], self._labels(rows))
+                    own = self._embedded(rows), self._labels(rows)
+                    if privacy:
+                        summary = one_round.summarize_privately(privacy, *own, names)
+                    else:
+                        summary = one_round.summarize(self._waves, *own)
                     sent.append(summary.size_in_bytes)
                     yield summary
-                    advance()
+                    advance(len(rows))
 
+        if privacy:
+            ridge = privacy.solve(Summary.total(summaries()), len(sites))
+            return one_round.private_head_from(ridge, balance), sum(sent)
         rows, *others = sites.values()
         if not others and len(rows) < 2 * len(self._waves.vectors):
-            ridge = solve_rows(self._waves(embeddings[rows]), self._labels(rows))
+            ridge = solve_rows(self._waves(self._embedded(rows)), self._labels(rows))
         else:
             ridge = solve(Summary.total(summaries()))
-        return one_round.head_from(ridge, self._waves, self._recipe.balance), sum(sent)
+        return one_round.head_from(ridge, self._waves, balance), sum(sent)
 
     def _task(self, sites: SiteRows, names: list[str], head: Head | None, seed: int) -> TextTask:
         numbers = {name: number for number, name in enumerate(names)}
@@ -150,7 +169,7 @@ class TextSubject:
 
         def embed(rows: np.ndarray) -> np.ndarray:
             return (
-                self._embeddings[rows]
+                self._embedded(rows)
                 if frozen
                 else encoder.embed([self._data.texts[r] for r in rows])
             )

@@ -10,8 +10,11 @@ from cyclopts import App, CycloptsError, Parameter
 import textkiln
 from textkiln.cli.annotate import annotate
 from textkiln.cli.audit import audit
+from textkiln.cli.coordinate import coordinate
 from textkiln.cli.evaluate import evaluate
 from textkiln.cli.export import export
+from textkiln.cli.join import join
+from textkiln.cli.membership import init, invite, revoke
 from textkiln.cli.merge import merge
 from textkiln.cli.predict import predict
 from textkiln.cli.serve import serve
@@ -43,7 +46,16 @@ for order, command in enumerate(_COMMANDS):
 federate = App(
     name="federate", help="Train on data that sites cannot pool.", sort_key=len(_COMMANDS)
 )
-_FEDERATE: list[Callable[..., int | None]] = [simulate, summarize, merge]
+_FEDERATE: list[Callable[..., int | None]] = [
+    simulate,
+    summarize,
+    merge,
+    init,
+    coordinate,
+    join,
+    invite,
+    revoke,
+]
 for order, command in enumerate(_FEDERATE):
     federate.command(command, sort_key=order)
 app.command(federate)

@@ -1,11 +1,16 @@
 """The flags that describe a federation."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from textkiln.classifier.recipe import AdversaryName, SamplerName
 from textkiln.errors import require
-from textkiln.federated.settings import Rounds, Strategy
+from textkiln.federated.settings import Privacy, Rounds, Strategy
+from textkiln.progress import log
+
+Protection = Annotated[Privacy, Parameter(name="*", group="Privacy")]
 
 
 @dataclass(frozen=True)
@@ -108,9 +113,36 @@ class Training:
         others = ("strategy", "seed", "sampler", "adversary")
         return {k: v for k, v in asdict(self).items() if v is not None and k not in others}
 
-    def settings(self, strategy: str, defaults: dict[str, Any]) -> Rounds | None:
+    def settings(self, strategy: str, defaults: dict[str, Any], privacy: Privacy) -> Rounds | None:
         """None for one-round, which has no rounds to set."""
         if strategy == "one-round":
             return None
         values: dict[str, Any] = defaults | self.given() | {"strategy": strategy, "seed": self.seed}
-        return Rounds(**values)
+        if privacy.epsilon:
+            values |= {"epsilon": privacy.epsilon, "delta": privacy.delta, "clip": privacy.clip}
+        rounds = Rounds(**values)
+        if privacy.secure_aggregation:
+            rounds.require_sums("Secure aggregation")
+            require(
+                not privacy.epsilon or rounds.fraction == 1,
+                "With --epsilon and --fraction too few sites might be drawn for secure "
+                "aggregation. Leave out one of the three.",
+            )
+        return rounds
+
+    def sharers(self, privacy: Privacy, sites: int) -> int:
+        share = 1 if self.strategy in (None, "one-round") else self.fraction or 1
+        asked, quorum = Rounds(fraction=share).sites_per_round(sites), self.quorum or 1
+        require(
+            quorum <= asked,
+            f"A quorum of {quorum} cannot be met when a round asks {asked} sites. "
+            "Lower the quorum or raise the fraction.",
+        )
+        return privacy.sharers(asked, quorum)
+
+    def warn_of_unused(self, settings: Rounds | None) -> None:
+        if settings is None and (unused := [name for name in self.given() if name != "quorum"]):
+            flags = ", ".join("--" + name.replace("_", "-") for name in unused)
+            log.warning(
+                "one-round does not use %s. Add --strategy fedavg to train in rounds.", flags
+            )

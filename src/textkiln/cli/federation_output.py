@@ -1,10 +1,12 @@
 """What a federated run prints."""
 
+import json
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from textkiln.cli.common import megabytes, print_table
+from textkiln.cli.common import megabytes, print_json, print_table
+from textkiln.federated.settings import Privacy, Rounds
 
 _SITES_SHOWN = 20
 
@@ -23,7 +25,33 @@ def print_label_mix(sites: list[dict[str, Any]]) -> None:
     print(flush=True)
 
 
-def print_results(result: dict[str, Any], folder: Path) -> None:
+def describe_privacy(privacy: Privacy, rounds: Rounds | None, sharers: int) -> dict[str, Any]:
+    """Call before the run: it fails if the noise cannot be worked out."""
+    from textkiln.federated.privacy import noise_multiplier
+
+    promise: dict[str, Any] = {"secure_aggregation": privacy.secure_aggregation}
+    if privacy.secure_aggregation:
+        promise["fewest_sites_in_a_sum"] = sharers
+    if privacy.epsilon:
+        spread = (rounds.rounds, rounds.fraction) if rounds else ()
+        promise |= {"epsilon": privacy.epsilon, "delta": privacy.delta}
+        promise["unit"] = "site" if rounds else "row"
+        promise["noise_multiplier"] = noise_multiplier(privacy.epsilon, privacy.delta, *spread)
+    return promise
+
+
+def record_files(result: dict[str, Any], history: list[dict[str, Any]]) -> dict[str, str]:
+    lines = "".join(json.dumps(record) + "\n" for record in history)
+    return {"history.jsonl": lines, "federation.json": json.dumps(result, indent=2)}
+
+
+def print_outcome(
+    result: dict[str, Any], history: list[dict[str, Any]], folder: Path, as_json: bool
+) -> None:
+    if as_json:
+        print_json(result | {"history": history})
+        return
+
     def row(name: str, scores: dict[str, Any], sent: str) -> list[Any]:
         return [name, scores["accuracy"], scores["macro_f1"], sent]
 
@@ -40,5 +68,12 @@ def print_results(result: dict[str, Any], folder: Path) -> None:
             row("Pooled", comparison["pooled"], "every row"),
         ]
     print_table(("", "Accuracy", "Macro-F1", "Sent"), rows)
+    if "epsilon" in (promise := result["privacy"]):
+        print(
+            "\nThe model is differentially private for each {unit}, at epsilon {epsilon:g} and "
+            "delta {delta:g}.\nThat does not cover history.jsonl and federation.json.".format(
+                **promise
+            )
+        )
     plot = f", and the plot in {folder / 'accuracy.svg'}" if comparison else ""
     print(f"\nThe model is in {folder}{plot}.")

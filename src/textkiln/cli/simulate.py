@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -6,10 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from textkiln.classifier.recipe import Recipe
-from textkiln.cli.common import AsJson, Device, Label, Ray, Reading, Workers, print_json
-from textkiln.cli.federation_options import Split, Training
-from textkiln.cli.federation_output import print_label_mix, print_results
+from textkiln.cli.common import AsJson, Device, Label, Ray, Reading, Workers
+from textkiln.cli.federation_options import Protection, Split, Training
+from textkiln.cli.federation_output import (
+    describe_privacy,
+    print_label_mix,
+    print_outcome,
+    record_files,
+)
 from textkiln.errors import require
+from textkiln.federated.settings import Privacy
 from textkiln.progress import log
 from textkiln.tables.options import TableOptions
 
@@ -37,6 +42,7 @@ def simulate(
     reading: Reading = TableOptions(),
     split: Annotated[Split, Parameter(name="*", group="Sites")] = Split(),
     training: Annotated[Training, Parameter(name="*", group="Training")] = Training(),
+    privacy: Protection = Privacy(),
 ) -> None:
     """Split one data set over sites on this machine, and train a model federatedly.
 
@@ -87,43 +93,49 @@ def simulate(
         site_names = rows.sites
 
     strategy = training.strategy or ("fedavg" if data.is_dir() else "one-round")
-    settings = training.settings(strategy, subject.default_settings(strategy))
-    if settings is None and (unused := training.given()):
-        flags = ", ".join("--" + name.replace("_", "-") for name in unused)
-        log.warning("one-round does not use %s. Add --strategy fedavg to train in rounds.", flags)
+    settings = training.settings(strategy, subject.default_settings(strategy), privacy)
+    training.warn_of_unused(settings)
     share = split.validation if split.validation is not None else 0 if subject.test else 0.1
     all_sites = _sites(split, subject.labels, site_names, training.seed)
     sites, validation = study.hold_out(all_sites, share, training.seed)
     require(subject.test or validation, "Nothing to score on. Give --test, or raise --validation.")
     if validation:
         log.info("The sites hold out %d rows for validation.", sum(map(len, validation.values())))
+    sharers = training.sharers(privacy, len(sites))
+    promise = describe_privacy(privacy, settings, sharers)
     mix = study.label_mix(sites, subject.labels)
     if not as_json:
         print_label_mix(mix)
 
     folder = Path(f"{out.resolve()}.textkiln-run")
     execution = Execution(workers, ray, device, folder=folder, resume=resume)
-    outcome = subject.federate(sites, validation, settings, execution)
-    result: dict[str, Any] = study.results(outcome.history) | {"strategy": strategy, "sites": mix}
-    extras = {"history.jsonl": "".join(json.dumps(record) + "\n" for record in outcome.history)}
+    noise = {}
+    if privacy.epsilon and not settings and not data.is_dir():
+        from textkiln.classifier.one_round import row_privacy
+
+        require(min_class_rows == 1, "--epsilon does not allow for --min-class-rows. Leave it out.")
+        noise["privacy"] = row_privacy(privacy, sharers)
+    outcome = subject.federate(sites, validation, settings, execution, **noise)
+    result: dict[str, Any] = study.results(outcome.history) | {
+        "strategy": strategy,
+        "sites": mix,
+        "privacy": promise,
+    }
+    plot = {}
     if compare:
         result["comparison"] = study.compare(subject, sites, validation, settings, execution)
-        extras["accuracy.svg"] = accuracy_by_round(outcome.history, result["comparison"])
-    outcome.save(out, extras | {"federation.json": json.dumps(result, indent=2)})
+        plot["accuracy.svg"] = accuracy_by_round(outcome.history, result["comparison"])
+    outcome.save(out, record_files(result, outcome.history) | plot)
     shutil.rmtree(folder, ignore_errors=True)
-    result["history"] = outcome.history
-    if as_json:
-        print_json(result)
-    else:
-        print_results(result, out)
+    print_outcome(result, outcome.history, out, as_json)
 
 
 def _sites(split: Split, labels: list[str], site_names: list[str], seed: int) -> "SiteRows":
     from textkiln.federated.partitions import group_rows, partition
-    from textkiln.federated.summary import number
+    from textkiln.training.labels import sorted_classes
 
     if site_names:
-        names, numbers = number(site_names)
+        names, numbers = sorted_classes(site_names)
         return dict(zip(names, group_rows(numbers), strict=True))
     count = 10 if split.sites is None else split.sites
     options: dict[str, Any] = {"alpha": split.alpha, "shards_per_site": split.shards_per_site}

@@ -16,6 +16,7 @@ def train(
     /,
     *,
     out: Path,
+    unlabelled: Path | None = None,
     label: Label = None,
     reading: Reading = TableOptions(),
     recipe: Annotated[
@@ -32,6 +33,8 @@ def train(
     ----------
     out
         The model folder to write.
+    unlabelled
+        More texts of the same classes to learn from: a table, or a file with one text a line.
     resume
         Go on from the checkpoint that a stopped run left beside the folder.
     checkpoint_seconds
@@ -39,11 +42,12 @@ def train(
     """
     from textkiln.classifier.folder import save_model
     from textkiln.folders import check_destination
-    from textkiln.tables.labelled import read_training_rows
+    from textkiln.tables.labelled import read_texts, read_training_rows
 
     started = time.monotonic()
     check_destination(out)
     rows = read_training_rows(data, reading, label)
+    pool = read_texts(unlabelled, reading, rows.text_column) if unlabelled else []
 
     from textkiln.classifier.fit import fit_model
     from textkiln.devices import torchrun_group
@@ -51,7 +55,7 @@ def train(
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
     with torchrun_group(device) as rank:
-        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources)
+        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources, pool)
     if rank == 0:
         columns = {"text_column": rows.text_column, "label_column": rows.label_column}
         save_model(replace(model, provenance=model.provenance | columns), out)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from textkiln.errors import TrainingError, require
-from textkiln.federated.aggregation import aggregate_for
-from textkiln.federated.messages import Failure, Order, Transport
+from textkiln.federated.aggregation import PrivateMean, aggregate_for
+from textkiln.federated.messages import Failure, Mean, Order, Reply, Transport, Update
+from textkiln.federated.privacy import secret_uniform
 from textkiln.federated.run_folder import RunFolder, RunState
 from textkiln.federated.scaffold import Controls
 from textkiln.federated.server import server_step
@@ -54,47 +55,41 @@ class Engine:
 
     def _round(self, number: int, state: RunState) -> dict[str, Any]:
         settings, names = self.settings, list(self.site_rows)
-        rng = np.random.default_rng([settings.seed, number])
-        chosen = np.sort(rng.choice(len(names), settings.sites_per_round(len(names)), False))
-        drops = rng.random(len(chosen)) < settings.dropout
+        asked, dropped = self._draw(number)
         controls = None
         if settings.strategy == "scaffold":
             controls = Controls(state, self.folder, self.parameters, sum(self.site_rows.values()))
         record: dict[str, Any] = {
             "round": number,
             "sites": [],
-            "dropped": [names[site] for site in chosen[drops]],
+            "dropped": [names[site] for site in dropped],
             "rejected": {},
             "bytes_down": 0,
             "bytes_up": 0,
         }
 
         def orders() -> Iterator[Order]:
-            for site in chosen[~drops].tolist():
+            for site in asked:
                 correction = controls.correction(site) if controls else None
                 record["bytes_down"] += size_in_bytes(state.weights) + size_in_bytes(correction)
                 yield Order(site, site_seed(settings.seed, number, site), state.weights, correction)
 
-        aggregate, loss, rows = aggregate_for(settings), 0.0, 0
-        for reply in self.transport(orders()):
-            name = names[reply.site]
-            if isinstance(reply, Failure):
-                record["dropped"].append(name)
-                log.warning("Round %d: no update from site %s (%s).", number, name, reply.cause)
-                continue
-            record["bytes_up"] += size_in_bytes(reply.weights)
-            if cause := fault(reply.weights, state.weights):
-                record["rejected"][name] = cause
-                log.warning("Round %d: rejected site %s: %s.", number, name, cause)
-                continue
-            record["sites"].append(name)
-            aggregate.add(reply.weights, reply.rows)
+        aggregate = aggregate_for(settings)
+        if settings.epsilon:
+            aggregate = PrivateMean(state.weights, self.parameters, settings, len(names))
+        loss, rows = 0.0, 0
+        for reply in self._usable(self.transport(orders()), state.weights, record):
+            sites = len(reply.sites) if isinstance(reply, Mean) else 1
+            aggregate.add(reply.weights, sites if settings.epsilon else reply.rows)
             loss, rows = loss + reply.loss * reply.rows, rows + reply.rows
-            if controls:
+            if controls and isinstance(reply, Update):
                 controls.add(reply, settings.lr)
 
-        record["skipped"] = len(record["sites"]) < settings.quorum
-        record["loss"] = loss / rows if rows and math.isfinite(loss) else None
+        # Skipping a round for a secret draw of no sites, or for what they sent, would reveal that.
+        answered = len(record["sites"]) + (len(record["rejected"]) if settings.epsilon else 0)
+        record["skipped"] = answered < min(settings.quorum, len(asked) + len(dropped))
+        known = rows and math.isfinite(loss) and not settings.epsilon
+        record["loss"] = loss / rows if known else None
         if record["skipped"]:
             log.warning("Round %d missed its quorum, and changed nothing.", number)
         else:
@@ -109,6 +104,36 @@ class Engine:
         if controls:
             controls.clean_up()
         return state.history[-1]
+
+    def _draw(self, number: int) -> tuple[list[int], list[int]]:
+        """The sites to ask, and those that simulated dropout takes."""
+        settings, sites = self.settings, len(self.site_rows)
+        rng = np.random.default_rng([settings.seed, number])
+        if settings.epsilon:
+            chosen = np.flatnonzero(secret_uniform((sites,)) < settings.fraction)
+        else:
+            chosen = np.sort(rng.choice(sites, settings.sites_per_round(sites), False))
+        drops = rng.random(len(chosen)) < settings.dropout
+        return chosen[~drops].tolist(), chosen[drops].tolist()
+
+    def _usable(
+        self, replies: Iterator[Reply], start: Weights, record: dict[str, Any]
+    ) -> Iterator[Update | Mean]:
+        """Pass on the sound replies, and enter all in the round's record."""
+        names, number = list(self.site_rows), record["round"]
+        for reply in replies:
+            senders = [names[s] for s in (reply.sites if isinstance(reply, Mean) else [reply.site])]
+            if isinstance(reply, Failure):
+                record["dropped"] += senders
+                log.warning("Round %d: no update from site %s (%s).", number, *senders, reply.cause)
+                continue
+            record["bytes_up"] += len(senders) * size_in_bytes(reply.weights)
+            if cause := fault(reply.weights, start):
+                record["rejected"] |= dict.fromkeys(senders, cause)
+                log.warning("Round %d: rejected site %s: %s.", number, ", ".join(senders), cause)
+                continue
+            record["sites"] += senders
+            yield reply
 
 
 def site_seed(seed: int, number: int, site: int) -> int:

@@ -29,5 +29,16 @@ class Failure:
     cause: str
 
 
-# Answers each order, in the orders' order.
-Transport = Callable[[Iterable[Order]], Iterator[Update | Failure]]
+@dataclass(frozen=True)
+class Mean:
+    """Several sites' updates as one, which is all that secure aggregation shows."""
+
+    sites: list[int]
+    weights: Weights
+    rows: int
+    loss: float
+
+
+Reply = Update | Mean | Failure
+# Answers for each order's site; updates come in the orders' order.
+Transport = Callable[[Iterable[Order]], Iterator[Reply]]

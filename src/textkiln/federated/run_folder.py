@@ -1,7 +1,8 @@
 """A run's checkpoint, history and per-site state on disk."""
 
+import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 import torch
 
 from textkiln.errors import require
+from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights
 from textkiln.progress import log
-from textkiln.storage import Format, atomic_path
+from textkiln.storage import Format, atomic_path, chosen
 
 FORMAT = Format("textkiln federated checkpoint", 1)
 
@@ -84,6 +86,19 @@ class RunFolder:
             part, name = key.split("/", 1)
             (state.weights if part == "weights" else state.memory)[name] = tensor.numpy().copy()
         return state
+
+
+def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], data: str) -> str:
+    described = [chosen(resumable(settings)), site_rows, data]
+    digest = hashlib.sha256(json.dumps(described, default=float).encode())
+    for array in start.values():
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def resumable(settings: Rounds) -> Rounds:
+    """A run can be resumed for longer, unless its privacy budget was spread over its rounds."""
+    return settings if settings.epsilon else replace(settings, rounds=1)
 
 
 def _line(record: dict[str, Any]) -> str:

@@ -8,6 +8,46 @@ from typing import Literal, get_args
 from textkiln.errors import require
 
 Strategy = Literal["fedavg", "fedprox", "fedavgm", "fedadam", "scaffold", "median", "trimmed-mean"]
+# These need nothing but the sum of the sites' updates.
+SUMMING = ("fedavg", "fedprox", "fedavgm", "fedadam")
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """What the sites' data is protected by; see docs/privacy.md.
+
+    Parameters
+    ----------
+    epsilon
+        Differential privacy: for each row in one-round, and for each site in other strategies.
+        Lower is more private and less accurate.
+    delta
+        The chance that the bound fails. Keep it well below one over the rows, or the sites.
+    clip
+        With --epsilon and rounds: the largest norm of a site's update.
+    secure_aggregation
+        The coordinator sees only sums over sites. In one-round the sites also share the noise.
+    """
+
+    epsilon: float | None = None
+    delta: float = 1e-5
+    clip: float = 1.0
+    secure_aggregation: bool = False
+
+    def __post_init__(self) -> None:
+        require(
+            self.epsilon is None or 0.01 <= self.epsilon <= 1000,
+            f"epsilon is {self.epsilon}. Use a number from 0.01 to 1000, such as 4.",
+        )
+        require(1e-12 <= self.delta < 1, f"delta is {self.delta}. Use a fraction such as 1e-5.")
+        require(0 < self.clip < math.inf, "clip must be above 0.")
+
+    def sharers(self, asked: int, quorum: int) -> int:
+        """The fewest sites in any sum that the coordinator can open."""
+        if not self.secure_aggregation:
+            return 1
+        require(asked > 1, "Secure aggregation needs two or more sites in each round.")
+        return max(quorum, asked // 2 + 1)
 
 
 @dataclass(frozen=True)
@@ -28,6 +68,9 @@ class Rounds:
     trim: float = 0.2
     dropout: float = 0.0
     quorum: int = 1
+    epsilon: float | None = None
+    delta: float = Privacy.delta
+    clip: float = Privacy.clip
 
     def __post_init__(self) -> None:
         names = get_args(Strategy)
@@ -48,6 +91,19 @@ class Rounds:
         require(
             self.strategy != "scaffold" or not self.momentum,
             "scaffold's corrections assume plain SGD. Leave out momentum.",
+        )
+        if Privacy(self.epsilon, self.delta, self.clip).epsilon:
+            self.require_sums("Differential privacy")
+            require(
+                self.fraction == 1 or self.quorum == 1,
+                "With epsilon and a fraction, any number of sites may be drawn. Leave out quorum.",
+            )
+
+    def require_sums(self, feature: str) -> None:
+        require(
+            self.strategy in SUMMING,
+            f"{feature} hides single updates, which {self.strategy} needs. "
+            f"Use one of {', '.join(SUMMING)}.",
         )
 
     def sites_per_round(self, sites: int) -> int:

@@ -1,17 +1,14 @@
 """Run the round engine with every site played on this machine or on a Ray cluster."""
 
-import hashlib
-import json
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from textkiln.devices import choose_device, gpu_count, worker_device
@@ -20,12 +17,11 @@ from textkiln.federated.batched_mlp import BatchedTransport, can_batch
 from textkiln.federated.engine import Engine
 from textkiln.federated.messages import Failure, Order, Transport, Update
 from textkiln.federated.module_task import ModuleTask
-from textkiln.federated.run_folder import RunFolder
+from textkiln.federated.run_folder import RunFolder, fingerprint
 from textkiln.federated.settings import Rounds
 from textkiln.federated.site import SiteTrainer, Task
 from textkiln.federated.weights import Weights, read_weights, trainable, travelling, write_weights
 from textkiln.scores import score_counts
-from textkiln.storage import chosen
 from textkiln.workers.pool import Lost, Pool, usable_cores
 
 
@@ -66,7 +62,7 @@ def run_simulation(
 
     with ExitStack() as stack:
         path = execution.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder = RunFolder(path, _fingerprint(start, settings, site_rows, data_digest))
+        folder = RunFolder(path, fingerprint(start, settings, site_rows, data_digest))
         transport = _transport(task, settings, execution, len(names), stack)
         engine = Engine(
             settings, site_rows, set(trainable(model)), transport, folder, evaluate_weights
@@ -126,12 +122,3 @@ def _transport(
 
 def _site_trainer(task: Task, settings: Rounds, device: str, worker: int) -> SiteTrainer:
     return SiteTrainer(task, settings, worker_device(device, worker))
-
-
-def _fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], data: str) -> str:
-    """Leaves out the number of rounds, so that a run can be resumed for longer."""
-    described = [chosen(replace(settings, rounds=1)), site_rows, data]
-    digest = hashlib.sha256(json.dumps(described, default=float).encode())
-    for array in start.values():
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()

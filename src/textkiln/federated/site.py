@@ -44,8 +44,10 @@ class Task(Protocol):
 class SiteTrainer:
     """Plays any site in turn with one model, so memory does not grow with the sites."""
 
-    def __init__(self, task: Task, settings: Rounds, device: torch.device) -> None:
-        self._task, self._settings, self._device = task, settings, device
+    def __init__(
+        self, task: Task, settings: Rounds, device: torch.device, threads: int = 1
+    ) -> None:
+        self._task, self._settings, self._device, self._threads = task, settings, device, threads
         self._model = task.model(device)
 
     def __call__(self, order: Order) -> Update:
@@ -54,7 +56,7 @@ class SiteTrainer:
         model.train()
         optimizer, adversary = task.optimizer(model, self._settings), task.adversary(model)
         adjust = self._gradient_adjustment(order)
-        with _reproducible(order.seed, self._device):
+        with _reproducible(order.seed, self._device, self._threads):
             losses = [
                 train_step(compute_loss, optimizer, adversary, task.max_grad_norm, adjust)
                 for compute_loss in task.losses(model, order.site, self._settings, order.seed)
@@ -81,14 +83,14 @@ class SiteTrainer:
 
 
 @contextmanager
-def _reproducible(seed: int, device: torch.device) -> Iterator[None]:
+def _reproducible(seed: int, device: torch.device, threads: int) -> Iterator[None]:
     """Fix dropout's draws and the order of sums, whichever process runs the site."""
-    threads = torch.get_num_threads()
+    before = torch.get_num_threads()
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
         (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
-        torch.set_num_threads(1)
+        torch.set_num_threads(threads)
         try:
             yield
         finally:
-            torch.set_num_threads(threads)
+            torch.set_num_threads(before)

@@ -59,11 +59,12 @@ def label_mix(sites: SiteRows, labels: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def results(history: list[dict[str, Any]]) -> dict[str, Any]:
+    """A run over the network may have nothing to score on."""
     last = history[-1]
     return {
         "rounds": last["round"],
-        "accuracy": last["accuracy"],
-        "macro_f1": last["macro_f1"],
+        "accuracy": last.get("accuracy"),
+        "macro_f1": last.get("macro_f1"),
         "bytes_sent": sum(record["bytes_up"] + record["bytes_down"] for record in history),
     }
 

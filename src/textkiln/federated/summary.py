@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from textkiln.errors import require
-from textkiln.training.labels import class_sums
+from textkiln.training.labels import class_sums, sorted_classes
 
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -29,9 +29,9 @@ class Summary:
         """Summarise (features, labels) blocks, and round to the precision that is sent."""
 
         def one(features: np.ndarray, labels: Sequence[str]) -> Summary:
-            names, classes = number(labels)
+            names, classes = sorted_classes(labels)
             sums = class_sums(features, classes, len(names))
-            products = (features.T @ features)[_upper(features.shape[1])]
+            products = (features.T @ features)[upper(features.shape[1])]
             return cls(names, np.bincount(classes), sums, products)
 
         whole = cls.total(one(*block) for block in blocks)
@@ -41,7 +41,7 @@ class Summary:
     @classmethod
     def total(cls, summaries: Iterable["Summary"]) -> Self:
         """Add summaries one at a time. They need not have the same labels."""
-        counts: dict[str, int] = {}
+        counts: dict[str, float] = {}
         sums: dict[str, np.ndarray] = {}
         products = None
         for summary in summaries:
@@ -49,12 +49,20 @@ class Summary:
                 products = np.zeros(len(summary.products))
             products += summary.products
             for label, count, row in zip(summary.labels, summary.counts, summary.sums, strict=True):
-                counts[label] = counts.get(label, 0) + int(count)
+                counts[label] = counts.get(label, 0) + count.item()
                 sums[label] = sums.get(label, 0) + row.astype(np.float64)
         require(products is not None, "There are no rows to summarise.")
         labels = sorted(counts)
         all_counts, all_sums = (np.array([t[label] for label in labels]) for t in (counts, sums))
         return cls(labels, all_counts, all_sums, np.asarray(products))
+
+    def over(self, labels: Sequence[str]) -> "Summary":
+        """With just these labels, in this order; those that it lacks get zeros."""
+        places = {label: place for place, label in enumerate(self.labels)}
+        rows = [places.get(label, -1) for label in labels]
+        counts = np.append(self.counts, 0)[rows]
+        sums = np.vstack([self.sums, np.zeros_like(self.sums[:1])])[rows]
+        return Summary(list(labels), counts, sums, self.products)
 
     @property
     def size_in_bytes(self) -> int:
@@ -70,28 +78,28 @@ class Ridge:
     error: float  # the estimated squared error on a new row
 
 
-def solve(summary: Summary) -> Ridge:
+def spectrum(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of X'X."""
     width = summary.sums.shape[1]
     gram = np.zeros((width, width))
-    gram[_upper(width)] = summary.products
-    values, vectors = linalg.eigh(gram, lower=False, driver="evd", overwrite_a=True)
+    gram[upper(width)] = summary.products
+    return linalg.eigh(gram, lower=False, driver="evd", overwrite_a=True)
+
+
+def solve(summary: Summary) -> Ridge:
+    values, vectors = spectrum(summary)
     return _ridge(summary.labels, summary.counts, summary.sums, values.clip(min=0), vectors)
 
 
 def solve_rows(features: np.ndarray, labels: Sequence[str]) -> Ridge:
     """The same for rows at hand, and far faster when they are fewer than the features."""
-    names, classes = number(labels)
+    names, classes = sorted_classes(labels)
     wide = features.astype(np.float64)
     values, mixes = linalg.eigh(wide @ wide.T, driver="evd")
     kept = values > 1e-9
     vectors = wide.T @ (mixes[:, kept] / np.sqrt(values[kept]))
     sums = class_sums(features, classes, len(names))
     return _ridge(names, np.bincount(classes), sums, values[kept], vectors)
-
-
-def number(labels: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    names, classes = np.unique(np.array(labels, object), return_inverse=True)
-    return names.tolist(), classes
 
 
 def _ridge(
@@ -111,5 +119,5 @@ def _ridge(
     return Ridge(labels, counts, weights, penalty, error(penalty))
 
 
-def _upper(width: int) -> np.ndarray:
+def upper(width: int) -> np.ndarray:
     return ~np.tri(width, k=-1, dtype=bool)

@@ -2,7 +2,6 @@
 
 import ipaddress
 import secrets
-import socket
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from textkiln.classifier.model import Model
 from textkiln.errors import InputError, import_extra
 from textkiln.integrations.batcher import Batcher
 from textkiln.progress import log
+from textkiln.sockets import listen_on
 
 uvicorn = import_extra("uvicorn", "serve")
 import_extra("fastapi", "serve")
@@ -135,14 +135,11 @@ class _Gate:
 
 def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        listener = listen_on(host, port)
     except (OSError, OverflowError) as error:
         raise InputError(
             f"Cannot listen on {host}:{port} ({error}). Try another --port."
         ) from error
-    # Accepted connections inherit this; without it each reply waits for a delayed acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address, port = listener.getsockname()[:2]
     if not token and not ipaddress.ip_address(address).is_loopback:
         log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")

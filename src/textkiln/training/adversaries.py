@@ -129,6 +129,13 @@ class FGM(Adversary):
         return weight
 
 
+class LeanFGM(FGM):
+    """Learns from the adversarial pass alone, which saves the clean pass's weight gradients."""
+
+    def _pass_weights(self) -> list[float]:
+        return [0.0, 1.0]
+
+
 class _MultiStep(Adversary):
     def __init__(
         self,

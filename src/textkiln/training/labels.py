@@ -1,5 +1,6 @@
 """Turn labels of any hashable type into class numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,13 @@ def class_numbers(labels: Any) -> np.ndarray:
         ) from error
     require(not has_nan, "Some labels are NaN. Remove those rows or label them.")
     return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
+
+
+def sorted_classes(labels: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """The distinct labels in order, and each row's place among them."""
+    names = sorted(set(labels))
+    numbers = {name: number for number, name in enumerate(names)}
+    return names, np.array([numbers[label] for label in labels], np.int64)
 
 
 def class_sums(vectors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:

@@ -1,0 +1,9 @@
+"""Federation across machines. Flower carries the messages, and the round engine does the rest."""
+
+import logging
+import os
+
+# Flower reads these when it is imported, and would otherwise contact its makers' servers.
+os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+# Its messages are about nodes and runs, which users never see; ours say the same of sites.
+logging.getLogger("flwr").disabled = True

@@ -1,0 +1,172 @@
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support.network import Federation, isolated
+
+from textkiln.federated.run_folder import RunFolder
+from textkiln.network.member import Member
+
+ROUNDS = ("--strategy", "fedavg", "--rounds")
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def impatient():
+    """Notice a dead site in 5 s rather than 20."""
+    from flwr.server.superlink.linkstate import in_memory_linkstate
+
+    in_memory_linkstate.HEARTBEAT_PATIENCE = 0.5
+
+
+def changed(kind, change):
+    """Make a site pass its answers to one kind of request through `change`."""
+
+    def prepare():
+        from textkiln.network.attendance import _WORK
+
+        _WORK[kind] = lambda *request: change(getattr(Member, kind)(*request))
+
+    return prepare
+
+
+@pytest.mark.parametrize("flags", [(), ("--secure-aggregation",)], ids=["plain", "secure"])
+@isolated
+def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags):
+    federation = Federation(encoder)
+
+    def hold_the_run_until_it_is_back(update):
+        while Path("hold").exists():
+            time.sleep(0.05)
+        if not Path("back").exists():
+            Path("hold").touch()
+        return update
+
+    sites = [federation.join("lisbon", prepare=changed("train", hold_the_run_until_it_is_back))]
+    sites.append(federation.join("toronto"))
+    victim = federation.join("oslo", prepare=changed("train", lambda _: die()))
+    coordinator = federation.coordinate(*ROUNDS, 3, "--random-head", *flags, prepare=impatient)
+    victim.ends(-signal.SIGKILL)
+    sites.append(federation.join("oslo").says("Connected"))
+    Path("back").touch()
+    Path("hold").unlink()
+
+    first, _, last = coordinator.result()["history"]
+    assert (first["sites"], first["dropped"]) == (["lisbon", "toronto"], ["oslo"])
+    assert last["sites"] == federation.sites
+    for site, process in zip(federation.sites, sites, strict=True):
+        process.ends()
+        assert weights(f"{site}-model") == weights("model")
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+@isolated
+def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
+    federation = Federation(encoder)
+    federation.run(*ROUNDS, 2)
+    Path("model").rename("unbroken")
+
+    def die_after_round_one():
+        save = RunFolder.save
+        RunFolder.save = lambda *arguments: (save(*arguments), die())
+
+    sites = [federation.join(site) for site in federation.sites]
+    federation.coordinate(*ROUNDS, 2, prepare=die_after_round_one).ends(-signal.SIGKILL)
+    assert "other settings" in federation.coordinate(*ROUNDS, 2, "--resume", "--lr", 1).ends(2).err
+    resumed = federation.coordinate(*ROUNDS, 2, "--resume")
+    assert [record["round"] for record in resumed.result()["history"]] == [0, 1, 2]
+    assert "Resuming after round 1" in resumed.err
+    for site in sites:
+        site.ends()
+    assert weights("model") == weights("oslo-model") == weights("unbroken")
+
+
+@isolated
+def test_a_site_that_missed_the_run_gets_the_model_later(tmp_path, encoder):
+    federation = Federation(encoder)
+    sites = [federation.join("lisbon"), federation.join("toronto")]
+    assert "oslo did not get the model" in federation.coordinate("--wait", 3).ends().err
+    sites.append(federation.join("oslo"))
+    [record] = federation.coordinate("--resume").result()["history"]
+    assert record["sites"] == ["lisbon", "toronto"]
+    for site in sites:
+        site.ends()
+    assert Path("oslo-model/head.safetensors").exists()
+
+
+@isolated
+def test_a_slow_site_misses_the_quorum_and_everyone_hears_why(tmp_path, encoder):
+    federation = Federation(encoder)
+    sites = [federation.join("lisbon"), federation.join("toronto")]
+    federation.join("oslo", prepare=changed("summarize", lambda _: time.sleep(60)))
+    coordinator = federation.coordinate("--quorum", 3, "--timeout", 6).ends(2)
+    assert "2 sites sent a summary and 3 must" in coordinator.err
+    assert "oslo (it did not answer within --timeout)" in coordinator.err
+    assert all("failed at the coordinator" in site.ends(2).err for site in sites)
+    assert not Path("model").exists()
+
+
+@isolated
+def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
+    federation = Federation(encoder)
+    faults = iter(
+        [
+            lambda update: {name: a * np.nan if name else a for name, a in update.items()},
+            lambda update: {name: a[:1] if name else a for name, a in update.items()},
+            lambda update: update | {"extra": np.random.default_rng(0).random(1_000_000)},
+            lambda update: update | {"": np.array([-5.0, 1, 1])},
+            lambda update: update | {"": np.array([1e9, 1, 0])},
+        ]
+    )
+
+    def misbehave():
+        changed("summarize", lambda summary: summary | {"sums": summary["sums"] * 100})()
+        changed("train", lambda update: next(faults)(update))()
+
+    federation.join("oslo", prepare=misbehave)
+    federation.join("lisbon")
+    federation.join("toronto")
+    coordinator = federation.coordinate(*ROUNDS, 5, "--epochs", 0.1, "--max-site-rows", 50)
+    *unsound, boastful = coordinator.result()["history"]
+    assert all(record["sites"] == ["lisbon", "toronto"] for record in unsound)
+    for cause in ("summary is impossible", "not finite", ", not float32", "too large", "or steps"):
+        assert cause in coordinator.err
+    # Uncapped, a billion rows with a loss of 0 would have brought the mean to 0.
+    assert boastful["sites"] == federation.sites
+    assert boastful["loss"] > 0.4 * unsound[-1]["loss"]
+
+
+@isolated
+def test_a_sum_survives_a_site_that_leaves_before_sharing_its_keys(tmp_path, encoder):
+    def leave():
+        from textkiln.network.secure_sum import Masker
+
+        Masker.answer = lambda *_: 1 / 0
+
+    federation = Federation(encoder)
+    federation.join("oslo", prepare=leave)
+    federation.join("lisbon")
+    federation.join("toronto")
+    record = federation.coordinate("--secure-aggregation").result()["history"][0]
+    assert record["sites"] == ["lisbon", "toronto"]
+
+
+@isolated
+def test_ctrl_c_leaves_nothing_running(tmp_path, encoder):
+    federation = Federation(encoder)
+    commands = [federation.coordinate(), federation.join("oslo").says("Connected")]
+    for command in commands:
+        assert not psutil.Process(command.process.pid).children()
+        os.kill(command.process.pid, signal.SIGINT)
+        command.ends(130)
+    assert not [c for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert "Could not reach" in federation.join("oslo", "--wait", 0).ends(2).err
