@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
 BENCHMARKS := accuracy training_speed sampler_speed federated_accuracy federated_speed \
-	annotation_speed robustness prediction_speed
+	network privacy annotation_speed robustness prediction_speed scale
 
 .PHONY: demo test bench
 
@@ -16,7 +16,7 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # QUICK=--quick runs a small version of each.
 bench: .venv-bench/.peers

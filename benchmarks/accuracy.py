@@ -26,11 +26,11 @@ BANKING = {"10shot": "train_10shot", "longtail": "train_longtail", "full": "trai
 VALIDATION = ("10shot-val", "longtail-val", "csl-val", "genres-val")
 ABLATIONS = ("no-pk", "no-fgm")
 PLAN = {
-    "10shot": (3, ("standard", *ABLATIONS, "fast", "thorough", *PEERS)),
+    "10shot": (3, ("standard", "unlabelled", *ABLATIONS, "fast", "thorough", *PEERS)),
     "longtail": (3, ("standard", *ABLATIONS, "fast", *PEERS)),
     "full": (1, ("standard", "fast", *PEERS)),
     "csl": (1, ("standard", "fast", *PEERS)),
-} | dict.fromkeys(VALIDATION, (1, ("standard", "fast")))
+} | dict.fromkeys(VALIDATION, (1, ("standard", "unlabelled", "fast")))
 
 
 def load(dataset):
@@ -47,6 +47,15 @@ def load(dataset):
         return read_pairs("csl/train.tsv"), read_pairs("csl/test.tsv"), None
     rows = shuffled(read_pairs("csl/train.tsv") if name == "csl" else web_genres())
     return rows[:500], rows[500:2000], None
+
+
+def other_texts(dataset, used):
+    """The rest of the training file, without its labels."""
+    name = dataset.removesuffix("-val")
+    source = "banking77/train.csv" if name in BANKING else "csl/train.tsv"
+    rows = web_genres() if name == "genres" else read_pairs(source)
+    taken = set(columns(used)[0])
+    return [text for text, _ in rows if text not in taken]
 
 
 def web_genres():
@@ -76,9 +85,10 @@ def report(dataset, system, seeds, reuse):
     train, test, typos = load(dataset)
     typos = typos if dataset == "10shot" else None
     encoder = MULTILINGUAL if dataset.startswith("csl") else ENGLISH
+    pool = other_texts(dataset, train + test) if system == "unlabelled" else ()
     rows, peaks = {}, []
     for seed in range(1 if system in SEEDLESS else seeds):
-        model, peak = trained(system, dataset, train, encoder, seed, reuse)
+        model, peak = trained(system, dataset, train, encoder, seed, reuse, pool)
         peaks.append(peak)
         rows.setdefault(system, []).append(score(model, test, typos))
         if system == "standard" and dataset in ("10shot", "longtail"):
@@ -96,6 +106,7 @@ def main():
     tests = [name for name in PLAN if name not in VALIDATION]
     parser.add_argument("--data", nargs="+", choices=PLAN, default=tests)
     parser.add_argument("--systems", nargs="+", choices=[*OURS, *PEERS])
+    parser.add_argument("--seeds", type=int, help="by default 3 for the small sets, else 1")
     parser.add_argument("--reuse", action="store_true", help="score models from an earlier run")
     parser.add_argument("--quick", action="store_true", help="10-shot, one seed, no fine-tuning")
     options = parser.parse_args()
@@ -107,7 +118,7 @@ def main():
     for dataset in options.data:
         seeds, systems = PLAN[dataset]
         for system in options.systems or systems:
-            report(dataset, system, 1 if options.quick else seeds, options.reuse)
+            report(dataset, system, 1 if options.quick else options.seeds or seeds, options.reuse)
 
 
 if __name__ == "__main__":

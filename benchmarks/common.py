@@ -30,6 +30,11 @@ def read_pairs(name):
         return [tuple(row) for row in csv.reader(file, **dialect)][1:]
 
 
+def write_table(path, rows):
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
 def columns(pairs):
     return [text for text, _ in pairs], [label for _, label in pairs]
 

@@ -20,6 +20,7 @@ OURS = {
     "standard": {},
     "fast": {"preset": "fast"},
     "thorough": {"preset": "thorough"},
+    "unlabelled": {},
     "no-pk": {"sampler": "random"},
     "no-fgm": {"adversary": "none"},
 }
@@ -59,22 +60,24 @@ class EncoderAndHead:
         return self.head.predict_proba(self.embed(texts))
 
 
-def trained(system, dataset, pairs, encoder, seed, reuse):
+def trained(system, dataset, pairs, encoder, seed, reuse, pool=()):
     """Train in a process of its own, and return the model and that process's peak memory."""
     folder = WORK / f"{dataset}-{system}-{seed}"
     record = folder / "record.json"
     if not (reuse and record.exists()):
         folder.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps(in_own_process(_train, system, pairs, encoder, seed, folder)))
+        peak = in_own_process(_train, system, pairs, encoder, seed, folder, pool)
+        record.write_text(json.dumps(peak))
     return _load(system, encoder, folder), json.loads(record.read_text())
 
 
-def _train(system, pairs, encoder, seed, folder):
+def _train(system, pairs, encoder, seed, folder, pool):
     texts, labels = columns(pairs)
     if system in OURS:
         from textkiln import TextClassifier
 
-        TextClassifier(seed=seed, **OURS[system]).fit(texts, labels).save(folder / "model")
+        classifier = TextClassifier(seed=seed, **OURS[system])
+        classifier.fit(texts, labels, unlabelled=pool).save(folder / "model")
     elif system == "tfidf-svm":
         joblib.dump(TfidfSvm().fit(texts, labels), folder / "peer.joblib")
     elif system == "frozen-logistic":
