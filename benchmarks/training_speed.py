@@ -51,7 +51,9 @@ def our_steps(epochs, adversary):
     seconds = time.perf_counter() - started
     passes = 1 if adversary == "none" else 2
     weights = sum(m.weight.numel() for m in encoder.modules() if isinstance(m, torch.nn.Linear))
-    operations = 6 * weights * sum(int((batch.text >= 0).sum()) for batch in seen)
+    # Forward, input gradients and weight gradients cost 2 each; FGM's first pass skips the last.
+    per_weight = 6 if adversary == "none" else 5
+    operations = per_weight * weights * sum(int((batch.text >= 0).sum()) for batch in seen)
     return sum(len(batch.ids) for batch in seen) / passes / seconds, operations / seconds / 1e9
 
 

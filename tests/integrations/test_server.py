@@ -93,7 +93,7 @@ def test_no_json_gives_a_server_error(client, body):
     assert client.post("/predict", content=json.dumps(body), headers=JSON).status_code in (200, 422)
 
 
-def test_requests_that_arrive_together_are_one_batch():
+def test_requests_that_arrive_together_are_shared_between_two_batches():
     batches = []
 
     def predict(texts):
@@ -105,4 +105,4 @@ def test_requests_that_arrive_together_are_one_batch():
         return await asyncio.gather(*(batcher([str(n)] * 2) for n in range(20)))
 
     assert [answer.tolist() for answer in asyncio.run(ask())] == [[n, n] for n in range(20)]
-    assert batches == [40]
+    assert batches == [20, 20]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support.network import Federation, isolated
+from support.network import Command, Federation, isolated
 
 from textkiln.federated.run_folder import RunFolder
 from textkiln.network.member import Member
@@ -16,6 +16,11 @@ ROUNDS = ("--strategy", "fedavg", "--rounds")
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_after_round_one():
+    save = RunFolder.save
+    RunFolder.save = lambda *arguments: (save(*arguments), die())
 
 
 def impatient():
@@ -75,10 +80,6 @@ def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
     federation.run(*ROUNDS, 2)
     Path("model").rename("unbroken")
 
-    def die_after_round_one():
-        save = RunFolder.save
-        RunFolder.save = lambda *arguments: (save(*arguments), die())
-
     sites = [federation.join(site) for site in federation.sites]
     federation.coordinate(*ROUNDS, 2, prepare=die_after_round_one).ends(-signal.SIGKILL)
     assert "other settings" in federation.coordinate(*ROUNDS, 2, "--resume", "--lr", 1).ends(2).err
@@ -88,6 +89,17 @@ def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
     for site in sites:
         site.ends()
     assert weights("model") == weights("oslo-model") == weights("unbroken")
+
+
+@isolated
+def test_a_secure_run_resumes_without_a_site_revoked_meanwhile(tmp_path, encoder):
+    federation, flags = Federation(encoder), (*ROUNDS, 2, "--random-head", "--secure-aggregation")
+    for site in federation.sites:
+        federation.join(site)
+    federation.coordinate(*flags, prepare=die_after_round_one).ends(-signal.SIGKILL)
+    Command("revoke", "revoke", "keys", "oslo").ends()
+    history = federation.coordinate(*flags, "--resume").result()["history"]
+    assert [len(record["sites"]) for record in history] == [3, 2]
 
 
 @isolated

@@ -11,6 +11,7 @@ from support.network import Federation, isolated, sent, write_table
 from support.tiny import TICKETS, tickets
 
 from textkiln import TextClassifier
+from textkiln.cli.app import run
 from textkiln.federated import partition
 
 TEST = ("--test", TICKETS / "test.csv")
@@ -100,6 +101,16 @@ def test_differential_privacy(tmp_path, encoder, settings, unit):
     assert np.abs(probabilities("model") - probabilities("simulated")).max() > 1e-4
     asked = {entry["request"] for entry in sent("oslo") if "request" in entry}
     assert asked == {"summarize" if unit == "row" else "train", "finish"}
+
+
+@pytest.mark.parametrize("flags", [(), ("--epsilon", 8, "--labels", "labels.txt")])
+@isolated
+def test_the_coordinators_model_can_be_audited_with_or_without_scores(tmp_path, encoder, flags):
+    Federation(encoder).run(*flags)
+    assert run(["audit", "model", "oslo.csv", "--out", "report.html"]) == 0
+    page = Path("report.html").read_text("utf-8")
+    assert "3 sites, one-round" in page
+    assert ("at epsilon 8" in page, ">Federated<" in page) == (bool(flags), not flags)
 
 
 @isolated

@@ -136,6 +136,9 @@ class Encoder(nn.Module):
             run, budget = partial(map, self._infer), 16384
         return embed_by_length(texts, self.tokens, run, self.width, budget, title, self.packs)
 
+    def share_cores(self, lanes: int) -> Callable[[], None]:
+        return partial(torch.set_num_threads, max(1, torch.get_num_threads() // lanes))
+
     @torch.inference_mode()
     def _infer(self, sequences: list[list[int]]) -> np.ndarray:
         return self(self.batch(sequences)).cpu().numpy()

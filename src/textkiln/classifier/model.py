@@ -1,6 +1,6 @@
 """A trained classifier: repair, encoder and head in a row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,9 @@ class Embedder(Protocol):
     tokens: Tokens
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
+
+    def share_cores(self, lanes: int) -> Callable[[], None] | None:
+        """Prepare to embed in this many threads at once; each first calls what is returned."""
 
     def save(self, folder: Path) -> None: ...
 

@@ -55,7 +55,7 @@ def coordinate(
     validation
         The share of rows that sites hold out to score on; 0.1 without --test and --epsilon.
     labels
-        A text file with one label a line. Sites then need not name theirs; --epsilon requires it.
+        One label a line, or a table of them. Sites then do not name theirs. --epsilon needs it.
     model
         An encoder's name or folder. By default one that suits the sites' languages.
     resume
@@ -75,7 +75,8 @@ def coordinate(
     """
     import textkiln.network  # noqa: F401  (turns Flower's telemetry off before it loads)
     from textkiln.folders import check_destination
-    from textkiln.tables.labelled import read_label_list, read_labelled
+    from textkiln.tables.labelled import read_labelled
+    from textkiln.tables.lists import read_labels
 
     import_extra("flwr", "flower")
     from textkiln.classifier.folder import save_model
@@ -92,7 +93,8 @@ def coordinate(
     choose_device(device)
     require(0 < timeout < 1e7 and wait >= 0, "--timeout must be above 0, and --wait 0 or more.")
     members, strategy = Federation(federation), training.strategy or "one-round"
-    link, quorum = SuperLink(members), training.quorum or 1
+    sites, _ = members.members()
+    require(sites, f"{federation} has no sites left. Add some with textkiln federate invite.")
     recipe = Recipe(max_length=max_length)
 
     def rounds_for(width: int) -> Rounds | None:
@@ -109,19 +111,20 @@ def coordinate(
         adversary=training.adversary,
         random_head=random_head or bool(rounds and privacy.epsilon),
         max_site_rows=max_site_rows,
-        sharers=training.sharers(privacy, len(link.nodes)),
+        sharers=training.sharers(privacy, len(sites)),
         rounds=rounds,
-        labels=read_label_list(labels, reading.encoding) if labels else [],
+        labels=read_labels(labels, reading.encoding) if labels else [],
         model=model,
     )
     _check(plan)
     promise = describe_privacy(privacy, rounds, plan.sharers)
+    link = SuperLink(members)
     coordinator = Coordinator(
         Sites(link, timeout, wait),
         plan,
         rounds_for,
         _fingerprint(plan, training),
-        quorum,
+        training.quorum or 1,
         read_labelled(test, reading, label) if test else None,
         device,
         Path(f"{out.resolve()}.textkiln-run"),

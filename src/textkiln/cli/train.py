@@ -42,12 +42,13 @@ def train(
     """
     from textkiln.classifier.folder import save_model
     from textkiln.folders import check_destination
-    from textkiln.tables.labelled import read_texts, read_training_rows
+    from textkiln.tables.labelled import read_training_rows
+    from textkiln.tables.lists import read_texts
 
     started = time.monotonic()
     check_destination(out)
     rows = read_training_rows(data, reading, label)
-    pool = read_texts(unlabelled, reading, rows.text_column) if unlabelled else []
+    pool = read_texts(unlabelled, reading.encoding, rows.text_column) if unlabelled else []
 
     from textkiln.classifier.fit import fit_model
     from textkiln.devices import torchrun_group

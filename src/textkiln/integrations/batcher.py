@@ -4,19 +4,29 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
+# With two, one batch is computed while the other's replies go out and its next requests come in.
+LANES = 2
 _TEXTS_PER_BATCH = 256
 _QUIET_SECONDS = 0.002
 _MOST_WAITS = 10
 
+_Request = tuple[Sequence[str], asyncio.Future[np.ndarray]]
+
 
 class Batcher:
-    def __init__(self, predict: Callable[[Sequence[str]], np.ndarray]) -> None:
+    def __init__(
+        self,
+        predict: Callable[[Sequence[str]], np.ndarray],
+        enter_lane: Callable[[], None] | None = None,
+    ) -> None:
         self._predict = predict
-        self._waiting: deque[tuple[Sequence[str], asyncio.Future[np.ndarray]]] = deque()
-        self._thread = ThreadPoolExecutor(1)
+        self._waiting: deque[_Request] = deque()
+        self._threads = ThreadPoolExecutor(LANES, initializer=enter_lane)
+        self._running: dict[asyncio.Future[np.ndarray], int] = {}  # each batch's number of texts
         self._draining: asyncio.Task[None] | None = None
         self.texts_waiting = 0
 
@@ -30,22 +40,29 @@ class Batcher:
 
     async def _drain(self) -> None:
         while self._waiting:
+            while len(self._running) == LANES:
+                await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
             await self._let_a_burst_arrive()
+            fair_share = (self.texts_waiting + sum(self._running.values())) / LANES
             requests, texts = [], list[str]()
-            while self._waiting and len(texts) < _TEXTS_PER_BATCH:
+            while self._waiting and (not texts or len(texts) < min(fair_share, _TEXTS_PER_BATCH)):
                 requests.append(self._waiting.popleft())
                 texts += requests[-1][0]
             self.texts_waiting -= len(texts)
-            work = asyncio.get_running_loop().run_in_executor(self._thread, self._predict, texts)
-            await asyncio.wait([work])
-            start = 0
-            for own, answer in requests:
-                if not answer.done():  # Its client may have left.
-                    if error := work.exception():
-                        answer.set_exception(error)
-                    else:
-                        answer.set_result(work.result()[start : start + len(own)])
-                start += len(own)
+            work = asyncio.get_running_loop().run_in_executor(self._threads, self._predict, texts)
+            self._running[work] = len(texts)
+            work.add_done_callback(partial(self._answer, requests))
+
+    def _answer(self, requests: list[_Request], work: asyncio.Future[np.ndarray]) -> None:
+        del self._running[work]
+        start = 0
+        for own, answer in requests:
+            if not answer.done():  # Its client may have left.
+                if error := work.exception():
+                    answer.set_exception(error)
+                else:
+                    answer.set_result(work.result()[start : start + len(own)])
+            start += len(own)
 
     async def _let_a_burst_arrive(self) -> None:
         for _ in range(_MOST_WAITS):

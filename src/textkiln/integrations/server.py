@@ -9,7 +9,7 @@ import numpy as np
 import textkiln
 from textkiln.classifier.model import Model
 from textkiln.errors import InputError, import_extra
-from textkiln.integrations.batcher import Batcher
+from textkiln.integrations.batcher import LANES, Batcher
 from textkiln.progress import log
 from textkiln.sockets import listen_on
 
@@ -69,7 +69,7 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
         redoc_url=None,
     )
     app.add_middleware(_Gate, token=token)
-    batcher = Batcher(model.probabilities)
+    batcher = Batcher(model.probabilities, model.encoder.share_cores(LANES))
 
     @app.exception_handler(RequestValidationError)
     async def explain(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -4,7 +4,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,8 @@ class Coordinator:
     test: Labelled | None
     device: str
     folder: Path
+    _source: str = field(init=False)  # of the encoder
+    _meter: dict[str, float] = field(init=False)
 
     def run(self, resume: bool) -> Finished:
         self._meter = self._reading()
@@ -124,6 +126,9 @@ class Coordinator:
 
     def _open(self) -> Opening:
         names = list(self.sites.link.nodes)
+        if self.draft.model:
+            self._source = self.draft.model
+            _ = self._encoder  # A mistyped name should not have to wait for the sites.
         self.sites.wait_for(names)
         self._meter = self._reading()
         about = {}

@@ -55,6 +55,8 @@ class SecureSum:
 
     def run(self) -> np.ndarray | None:
         """The sum over the sites that are not in `missing` afterwards, if there is one."""
+        absent = self.requests.keys() - self.link.online().keys()
+        self.missing |= dict.fromkeys(sorted(absent), "it is not connected")
         while len(sites := self._present()) >= self.threshold:
             workflow = SecAggPlusWorkflow(
                 1.0,

@@ -13,7 +13,7 @@ COLOURS = ("#1f62b5", "#c2570c", "#2b7a4b", "#8445b0", "#b3264e")
 
 
 def accuracy_by_round(history: Sequence[Mapping[str, Any]], comparison: Mapping[str, Any]) -> str:
-    points = [(record["round"], record["accuracy"]) for record in history]
+    points = [(record["round"], record["accuracy"]) for record in history if "accuracy" in record]
     last = points[-1][0]
     span = (0, last) if len(points) > 1 else (0, last + 1)
     names = {"pooled": "Pooled", "alone": "Alone (mean)"}

@@ -44,6 +44,7 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         calibration=Markup(_calibration(audits)),
         abstention=Markup(_abstention(audits)),
         rounds=federation
+        and federation["accuracy"] is not None
         and Markup(
             charts.accuracy_by_round(federation["history"], federation.get("comparison", {}))
         ),

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from textkiln.errors import require
@@ -10,7 +10,6 @@ from textkiln.progress import log
 from textkiln.tables.columns import label_column, named_column, text_column
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
-from textkiln.tables.text_file import TextFile
 
 
 @dataclass(frozen=True)
@@ -66,25 +65,6 @@ def read_training_rows(
     for problem in label_problems(data):
         log.warning(problem)
     return data
-
-
-def read_texts(path: Path, options: TableOptions, usual: str) -> list[str]:
-    """A second table's texts. --text and --sheet were meant for the first, and do not bind it."""
-    with open_table(path, replace(options, text=None, sheet=None), (usual,), True) as table:
-        column = text_column(table, None, usual)
-        log.info("Unlabelled texts are in column %r.", table.columns[column])
-        texts = [cells[column] for _, cells in table.rows()]
-    require(any(text.strip() for text in texts), f"{table.name} has no texts.")
-    return texts
-
-
-def read_label_list(path: Path, encoding: str | None) -> list[str]:
-    """One label a line, exactly as in the tables."""
-    require(path.is_file(), f"There is no file {path}. Write one label a line in it.")
-    lines = TextFile.open(path, str(path), encoding).lines()
-    labels = sorted({line.rstrip("\r\n") for line in lines if line.strip()})
-    require(len(labels) > 1, f"{path} must list two or more labels, one a line.")
-    return labels
 
 
 def label_problems(data: Labelled) -> Iterator[str]:

@@ -1,0 +1,42 @@
+"""Read one column of a further file, which may also have just one value a line."""
+
+from pathlib import Path
+
+from textkiln.errors import InputError, require
+from textkiln.progress import log
+from textkiln.tables.columns import label_column, text_column
+from textkiln.tables.labelled import some
+from textkiln.tables.names import LABEL_NAMES, plain
+from textkiln.tables.options import TableOptions
+from textkiln.tables.reader import open_table
+
+
+def read_texts(path: Path, encoding: str | None, usual: str) -> list[str]:
+    with open_table(path, TableOptions(encoding=encoding), (usual,), lines_ok=True) as table:
+        try:
+            column = text_column(table, None, usual)
+        except InputError as error:
+            raise InputError(
+                f"Cannot tell which column of {table.name} holds the texts. "
+                f"Give it one header row, with one column called {usual!r}."
+            ) from error
+        log.info("Unlabelled texts are in column %r.", table.columns[column])
+        texts = [cells[column] for _, cells in table.rows()]
+    require(any(text.strip() for text in texts), f"{table.name} has no texts.")
+    return texts
+
+
+def read_labels(path: Path, encoding: str | None) -> list[str]:
+    with open_table(path, TableOptions(encoding=encoding), ("label",), lines_ok=True) as table:
+        alone = len(table.columns) == 1
+        column = 0 if alone else label_column(table, None, None, taken=())
+        require(
+            not alone or plain(table.columns[0]) in {"text", *LABEL_NAMES},
+            f"Is {table.columns[0]!r} in {table.name} a label? Put a row saying label above it.",
+        )
+        labels = sorted({cells[column] for _, cells in table.rows() if cells[column].strip()})
+    require(len(labels) > 1, f"{table.name} must list two or more labels, one a line.")
+    log.info("The labels are %s.", some([repr(label) for label in labels]))
+    if spaced := [repr(label) for label in labels if label != label.strip()]:
+        log.warning("These match only labels with the same spaces around them: %s.", some(spaced))
+    return labels
