@@ -52,6 +52,8 @@ def federate(command, source, out, *options):
 def across_sites(*options):
     join = [sys.executable, "-m", "textkiln", "federate", "join"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    # The sites share the cores, so each keeps to one thread.
+    quiet["env"] = os.environ | {"OMP_NUM_THREADS": "1"}
     sites = [subprocess.Popen([*join, f"keys/{s}.invitation", f"{s}.csv"], **quiet) for s in SITES]
     try:
         result = federate("coordinate", "keys", "real", *options)
@@ -78,8 +80,7 @@ def main():
         # Fetched while there still is a network.
         AutoModel.from_pretrained(ENGLISH), AutoTokenizer.from_pretrained(ENGLISH)
     enter_own_network()
-    # Four processes share the cores, so each keeps to one thread.
-    os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
+    os.environ["HF_HUB_OFFLINE"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         split(10 if quick else 1)

@@ -10,24 +10,22 @@ import numpy as np
 
 from textkiln.classifier import head_fit, self_training
 from textkiln.classifier.calibration import temperature_for
-from textkiln.classifier.default_encoder import default_encoder
 from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.finetune import fine_tune, weight_blender
 from textkiln.classifier.head import Head
 from textkiln.classifier.head_fit import Examples, Guesses, solve_head
 from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective, Prototypes
+from textkiln.classifier.preparation import load_encoder, number_labels
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
-from textkiln.devices import choose_device
-from textkiln.errors import TrainingError, require
+from textkiln.errors import TrainingError
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log
 from textkiln.training.checkpoint import Checkpoint
-from textkiln.training.labels import class_sums, sorted_classes
+from textkiln.training.labels import class_sums
 
-MAX_CLASSES = 5000
 _CALIBRATION_ROWS = range(30, 1001)
 _ROWS_WORTH_A_NAME = 100
 _BLENDS = (0.5, 1.0)
@@ -55,7 +53,7 @@ def fit_model(
         unseen = unseen[:0]
     # With fine-tuning to come, the frozen encoder need only show where the classes lie.
     sample = _sample(classes, unseen, rng) if epochs else np.arange(len(texts))
-    work = _Work(encoder, recipe, texts, classes, _names_as_examples(names, classes), pool)
+    work = _Fitting(encoder, recipe, texts, classes, _names_as_examples(names, classes), pool)
     frozen = work.embedded(sample)
     work.ngram_share, frozen_temperature = head_fit.tune(frozen, rng)
     provenance = {"rows": len(texts), "epochs": epochs, "ngram_share": work.ngram_share}
@@ -78,7 +76,7 @@ def fit_model(
 
 
 @dataclass
-class _Work:
+class _Fitting:
     """The steps of one fit. Each embeds with the encoder as it then is."""
 
     encoder: Encoder
@@ -161,38 +159,6 @@ class _Work:
         log.info("Guessing the labels of %s texts.", f"{len(self.pool):,}")
         settings = (self.ngram_share, self.recipe.balance)
         return self_training.guess(examples, self.pool, self._pool_embeddings, *settings)
-
-
-def number_labels(labels: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
-    names, classes = sorted_classes(labels)
-    require(len(names) > 1, f"Every row has the label {names[0]!r}. Training needs two classes.")
-    require(
-        len(names) <= MAX_CLASSES,
-        f"There are {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "
-        "Is the right column used for the labels?",
-    )
-    return names, classes
-
-
-def load_encoder(texts: Sequence[str], recipe: Recipe, device: str) -> tuple[Recipe, Encoder]:
-    """Settle which encoder to use, load it, and say how well it fits the texts."""
-    place = choose_device(device)
-    source = recipe.model or default_encoder(texts)
-    encoder = Encoder.load(source, recipe.max_length, place)
-    truncated, unknown_share = encoder.tokens.survey(texts, encoder.tokenizer.unk_token_id)
-    if truncated:
-        log.warning(
-            "%s of %s texts will be truncated to %d tokens. --max-length changes that.",
-            *(f"{truncated:,}", f"{len(texts):,}", encoder.tokens.max_length),
-        )
-    else:
-        log.info("No text will be truncated: all fit %d tokens.", encoder.tokens.max_length)
-    if unknown_share > 0.1:
-        log.warning(
-            "The encoder does not know %.0f%% of the tokens. Choose another with --model.",
-            100 * unknown_share,
-        )
-    return replace(recipe, model=source), encoder
 
 
 def _first_rows(classes: np.ndarray) -> np.ndarray:

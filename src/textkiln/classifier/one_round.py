@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from textkiln.classifier.encoder import Encoder
-from textkiln.classifier.fit import load_encoder
 from textkiln.classifier.head import LINEAR_SHARE, Head, Waves
 from textkiln.classifier.head_fit import class_targets
 from textkiln.classifier.model import Model
+from textkiln.classifier.preparation import load_encoder
 from textkiln.classifier.probes import PROBES
 from textkiln.classifier.recipe import Recipe
 from textkiln.devices import choose_device

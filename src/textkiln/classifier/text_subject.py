@@ -11,10 +11,10 @@ import numpy as np
 
 from textkiln.classifier import one_round
 from textkiln.classifier.encoder import Encoder
-from textkiln.classifier.fit import load_encoder, number_labels
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.head import Head
 from textkiln.classifier.model import Model
+from textkiln.classifier.preparation import load_encoder, number_labels
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.site_task import TextTask, default_rounds
 from textkiln.classifier.tabular import warn_of_unknown_labels

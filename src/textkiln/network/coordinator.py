@@ -12,9 +12,9 @@ from typing import Any
 from textkiln.classifier import one_round
 from textkiln.classifier.default_encoder import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from textkiln.classifier.encoder import Encoder
-from textkiln.classifier.fit import MAX_CLASSES
 from textkiln.classifier.head import Head
 from textkiln.classifier.model import Model
+from textkiln.classifier.preparation import MAX_CLASSES
 from textkiln.classifier.site_task import TextTask
 from textkiln.classifier.tabular import warn_of_unknown_labels
 from textkiln.devices import choose_device

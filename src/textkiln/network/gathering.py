@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.fit import MAX_CLASSES
+from textkiln.classifier.preparation import MAX_CLASSES
 from textkiln.errors import TrainingError
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Update
 from textkiln.federated.summary import Summary

@@ -10,9 +10,9 @@ import numpy as np
 from textkiln.classifier import one_round
 from textkiln.classifier.default_encoder import default_encoder
 from textkiln.classifier.encoder import Encoder
-from textkiln.classifier.fit import load_encoder
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
+from textkiln.classifier.preparation import load_encoder
 from textkiln.classifier.site_task import TextTask
 from textkiln.errors import require
 from textkiln.federated.aggregation import clipped_change
