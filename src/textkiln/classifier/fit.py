@@ -64,8 +64,7 @@ def fit_model(
     examples = frozen
     if epochs:
         held = np.isin(sample, unseen)
-        blend = weight_blender(encoder)
-        provenance["epochs"] = work.fine_tune(frozen, held, unseen, augment, checkpoint)
+        provenance["epochs"], blend = work.fine_tune(frozen, held, unseen, augment, checkpoint)
         provenance["blend"], tuned = work.best_blend(blend, sample, held)
         rest = np.setdiff1d(np.arange(len(texts)), sample)
         examples = (tuned + work.embedded(rest))[np.argsort(np.append(sample, rest))]
@@ -109,8 +108,11 @@ class _Fitting:
         unseen: np.ndarray,
         augment: Augmenter,
         checkpoint: Checkpoint | None,
-    ) -> float:
-        """Train on all but the `unseen` rows, which `held` marks in `frozen`; return the epochs."""
+    ) -> tuple[float, Callable[[float], None]]:
+        """Train on all but the `unseen` rows, which `held` marks in `frozen`.
+
+        Returns the epochs, and a `weight_blender`.
+        """
         count = self.classes.max() + 1
         sums = class_sums(frozen.embeddings[~held], frozen.classes[~held], count)
         seen = np.setdiff1d(np.arange(len(self.texts)), unseen)
@@ -122,8 +124,10 @@ class _Fitting:
             texts, classes = self_training.with_confident(texts, classes, guesses)
             epochs = self.recipe.epochs_for(len(texts))
         objective = Objective(self.encoder, Prototypes(sums), self.recipe)
+        # Only now is the word table frozen, and so spared being copied.
+        blend = weight_blender(self.encoder)
         fine_tune(objective, texts, classes, epochs, augment, checkpoint)
-        return epochs
+        return epochs, blend
 
     def best_blend(
         self, blend: Callable[[float], None], sample: np.ndarray, held: np.ndarray
