@@ -102,7 +102,7 @@ def compare(strategies):
                 name + mode,
                 *(f"{100 * result['accuracy']:.2f}" for result in (last, simulated)),
                 f"{np.mean(predictions('a-model') == expected):.2%}",
-                f"{max(np.abs(theirs[key] - weights[key]).max() for key in weights):.1g}",
+                f"{max(np.abs(theirs[key] - weights[key]).max() for key in weights):.2g}",
                 f"{last['seconds']:.0f}",
                 *(f"{last[key] / len(SITES) / 1e6:.1f}" for key in ("bytes_up", "bytes_down")),
             )

@@ -1,4 +1,4 @@
-"""Accuracy against epsilon, in the simulator. The noise has no seed, so each is run three times."""
+"""Accuracy against epsilon, in the simulator. The noise has no seed, so figures vary."""
 
 import argparse
 import json
@@ -44,21 +44,24 @@ def rows(every):
         print_row(name, *map(percent, runs), exact)
 
 
-def sites(rounds, repeats):
+def sites(rounds):
     def accuracy(*privacy):
-        options = ("--sites", 3000, "--fraction", 0.05, "--rounds", rounds, "--json", *privacy)
-        out = ("--out", WORK / "private-images")
-        output = run_command("federate", "simulate", data("mnist"), *out, *options)[0]
+        options = ("--sites", 3000, "--fraction", 0.05, "--rounds", rounds, "--epochs", 5)
+        out = ("--out", WORK / "private-images", "--json")
+        output = run_command("federate", "simulate", data("mnist"), *out, *options, *privacy)[0]
         return json.loads(output)["accuracy"]
 
     print_header("MNIST, 3,000 sites, for each site", *HEADER)
-    runs = [[accuracy("--epsilon", epsilon) for _ in range(repeats)] for epsilon in EPSILONS]
+    runs = [[accuracy("--epsilon", epsilon)] for epsilon in EPSILONS]
     print_row(f"FedAvg, {rounds} rounds of 5%", *map(percent, runs), percent([accuracy()]))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tenth of the rows, and 2 rounds")
-    quick = parser.parse_args().quick
-    rows(10 if quick else 1)
-    sites(*((2, 1) if quick else (50, 3)))
+    parser.add_argument("--parts", nargs="+", choices=("rows", "sites"), default=("rows", "sites"))
+    options = parser.parse_args()
+    if "rows" in options.parts:
+        rows(10 if options.quick else 1)
+    if "sites" in options.parts:
+        sites(2 if options.quick else 30)

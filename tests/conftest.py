@@ -24,6 +24,11 @@ torch.set_num_threads(1)
 Result = namedtuple("Result", "status out err")
 
 
+def pytest_collection_modifyitems(items):
+    # Ray takes minutes, so it should start while the other process still has tests to run.
+    items.sort(key=lambda item: "ray_nodes" not in item.name)
+
+
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     return str(tiny.save_encoder(tmp_path_factory.mktemp("encoder")))

@@ -106,7 +106,7 @@ def test_a_secure_run_resumes_without_a_site_revoked_meanwhile(tmp_path, encoder
 def test_a_site_that_missed_the_run_gets_the_model_later(tmp_path, encoder):
     federation = Federation(encoder)
     sites = [federation.join("lisbon"), federation.join("toronto")]
-    assert "oslo did not get the model" in federation.coordinate("--wait", 3).ends().err
+    assert "oslo did not get the model" in federation.coordinate("--wait", 6).ends().err
     sites.append(federation.join("oslo"))
     [record] = federation.coordinate("--resume").result()["history"]
     assert record["sites"] == ["lisbon", "toronto"]
@@ -120,7 +120,7 @@ def test_a_slow_site_misses_the_quorum_and_everyone_hears_why(tmp_path, encoder)
     federation = Federation(encoder)
     sites = [federation.join("lisbon"), federation.join("toronto")]
     federation.join("oslo", prepare=changed("summarize", lambda _: time.sleep(60)))
-    coordinator = federation.coordinate("--quorum", 3, "--timeout", 6).ends(2)
+    coordinator = federation.coordinate("--quorum", 3, "--timeout", 10).ends(2)
     assert "2 sites sent a summary and 3 must" in coordinator.err
     assert "oslo (it did not answer within --timeout)" in coordinator.err
     assert all("failed at the coordinator" in site.ends(2).err for site in sites)

@@ -12,7 +12,7 @@ from textkiln.classifier.ngrams import Ngrams
 
 LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
 _ROWS_PER_BLOCK = 256
-_BLAS = ThreadpoolController().select(user_api="blas")
+BLAS = ThreadpoolController().select(user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Head:
     def scores(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
         # BLAS threads keep spinning after their work, and would take cores from the encoder.
-        with _BLAS.limit(limits=1):
+        with BLAS.limit(limits=1):
             scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
         if self.ngrams is not None:
             scores += self.ngrams(texts) @ self.ngram_weights

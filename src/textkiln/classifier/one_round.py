@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from textkiln.classifier.encoder import Encoder
-from textkiln.classifier.head import LINEAR_SHARE, Head, Waves
+from textkiln.classifier.head import BLAS, LINEAR_SHARE, Head, Waves
 from textkiln.classifier.head_fit import class_targets
 from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder
@@ -67,7 +67,9 @@ def waves_at(width: int, sharpness: float) -> Waves:
 
 def summarize(waves: Waves, embeddings: np.ndarray, labels: Sequence[str]) -> Summary:
     blocks = (slice(at, at + _ROWS_PER_BLOCK) for at in range(0, len(labels), _ROWS_PER_BLOCK))
-    return Summary.of((waves(embeddings[block]), labels[block]) for block in blocks)
+    # The last digits depend on the threads, and fine-tuning would magnify the difference.
+    with BLAS.limit(limits=1):
+        return Summary.of((waves(embeddings[block]), labels[block]) for block in blocks)
 
 
 def summarize_privately(

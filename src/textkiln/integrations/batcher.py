@@ -26,7 +26,7 @@ class Batcher:
         self._predict = predict
         self._waiting: deque[_Request] = deque()
         self._threads = ThreadPoolExecutor(LANES, initializer=enter_lane)
-        self._running: dict[asyncio.Future[np.ndarray], int] = {}  # each batch's number of texts
+        self._running: set[asyncio.Future[np.ndarray]] = set()
         self._draining: asyncio.Task[None] | None = None
         self.texts_waiting = 0
 
@@ -43,18 +43,21 @@ class Batcher:
             while len(self._running) == LANES:
                 await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
             await self._let_a_burst_arrive()
-            fair_share = (self.texts_waiting + sum(self._running.values())) / LANES
-            requests, texts = [], list[str]()
-            while self._waiting and (not texts or len(texts) < min(fair_share, _TEXTS_PER_BATCH)):
-                requests.append(self._waiting.popleft())
-                texts += requests[-1][0]
-            self.texts_waiting -= len(texts)
-            work = asyncio.get_running_loop().run_in_executor(self._threads, self._predict, texts)
-            self._running[work] = len(texts)
-            work.add_done_callback(partial(self._answer, requests))
+            while self._waiting and (free := LANES - len(self._running)):
+                self._start(min(self.texts_waiting / free, _TEXTS_PER_BATCH))
+
+    def _start(self, size: float) -> None:
+        requests, texts = [], list[str]()
+        while self._waiting and (not texts or len(texts) < size):
+            requests.append(self._waiting.popleft())
+            texts += requests[-1][0]
+        self.texts_waiting -= len(texts)
+        work = asyncio.get_running_loop().run_in_executor(self._threads, self._predict, texts)
+        self._running.add(work)
+        work.add_done_callback(partial(self._answer, requests))
 
     def _answer(self, requests: list[_Request], work: asyncio.Future[np.ndarray]) -> None:
-        del self._running[work]
+        self._running.remove(work)
         start = 0
         for own, answer in requests:
             if not answer.done():  # Its client may have left.
