@@ -78,6 +78,7 @@ def test_a_federated_checkpoint(expected):
 
 @isolated
 def test_a_federation_its_invitation_and_its_checkpoint(expected, tmp_path):
+    """The stored keys were made for this test, and guard nothing."""
     os.chdir(tmp_path / "v1")
     flags = ("--model", "model", "--out", "networked", "--resume", "--wait", 0)
     Command("coordinator", "coordinate", "keys", *flags).ends()
