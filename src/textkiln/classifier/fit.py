@@ -133,9 +133,12 @@ class _Fitting:
         self, blend: Callable[[float], None], sample: np.ndarray, held: np.ndarray
     ) -> tuple[float, Examples]:
         """Keep as much of the weights' change as suits the held rows, and embed the sample."""
-        shares = _BLENDS if held.any() else _BLENDS[:1]
+        if not held.any():
+            share = _BLENDS[-1] if len(self.pool) >= _POOL_TO_TRUST else _BLENDS[0]
+            blend(share)
+            return share, self.embedded(sample, "Checking")
         trials = []
-        for share in _BLENDS[-1:] if len(self.pool) >= _POOL_TO_TRUST else shares:
+        for share in _BLENDS:
             blend(share)
             tried = self.embedded(sample, "Checking")
             _, loss = solve_head(tried, self.ngram_share, unseen=np.flatnonzero(held))

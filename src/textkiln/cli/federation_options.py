@@ -132,13 +132,9 @@ class Training:
 
     def sharers(self, privacy: Privacy, sites: int) -> int:
         share = 1 if self.strategy in (None, "one-round") else self.fraction or 1
-        asked, quorum = Rounds(fraction=share).sites_per_round(sites), self.quorum or 1
-        require(
-            quorum <= asked,
-            f"A quorum of {quorum} cannot be met when a round asks {asked} sites. "
-            "Lower the quorum or raise the fraction.",
-        )
-        return privacy.sharers(asked, quorum)
+        rounds = Rounds(fraction=share, quorum=self.quorum or 1)
+        rounds.require_quorum(sites)
+        return privacy.sharers(rounds.sites_per_round(sites), rounds.quorum)
 
     def warn_of_unused(self, settings: Rounds | None) -> None:
         if settings is None and (unused := [name for name in self.given() if name != "quorum"]):

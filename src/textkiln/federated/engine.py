@@ -31,12 +31,8 @@ class Engine:
     evaluate: Callable[[Weights], dict[str, Any]]
 
     def run(self, weights: Weights, resume: bool = False, title: str | None = "Rounds") -> RunState:
-        settings, asked = self.settings, self.settings.sites_per_round(len(self.site_rows))
-        require(
-            settings.quorum <= asked,
-            f"A quorum of {settings.quorum} cannot be met when a round asks {asked} sites. "
-            "Lower the quorum or raise the fraction.",
-        )
+        settings = self.settings
+        settings.require_quorum(len(self.site_rows))
         state = self.folder.start(weights, resume)
         done = len(state.history)
         require(done <= settings.rounds, f"The checkpoint is past round {settings.rounds} already.")

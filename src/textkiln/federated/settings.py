@@ -109,5 +109,13 @@ class Rounds:
     def sites_per_round(self, sites: int) -> int:
         return max(1, round(self.fraction * sites))
 
+    def require_quorum(self, sites: int) -> None:
+        asked = self.sites_per_round(sites)
+        require(
+            self.quorum <= asked,
+            f"A quorum of {self.quorum} cannot be met when a round asks {asked} sites. "
+            "Lower the quorum or raise the fraction.",
+        )
+
     def steps(self, batches_per_epoch: int) -> int:
         return max(1, round(self.epochs * batches_per_epoch))

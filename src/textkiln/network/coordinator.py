@@ -28,7 +28,7 @@ from textkiln.federated.weights import Weights, read_weights, trainable, travell
 from textkiln.network.gathering import Gathering
 from textkiln.network.letters import Letter
 from textkiln.network.opening import FILE, Opening
-from textkiln.network.plan import Plan, model_parts
+from textkiln.network.plan import Plan, head_parts
 from textkiln.network.sites import Sites
 from textkiln.progress import log
 from textkiln.tables.labelled import Labelled, labels_alike, some
@@ -182,7 +182,7 @@ class Coordinator:
             head = one_round.head_from(solve(total.over(labels)), waves, balance)
             opening.plan = replace(plan, labels=labels)
             opening.total_rows = round(total.counts.sum())
-        opening.head = model_parts(head)
+        opening.head = head_parts(head)
         record = {"round": 0 if plan.rounds else 1, "sites": senders}
         opening.history = [record | self._assess(opening, self._encoder, head, opening.head)]
 

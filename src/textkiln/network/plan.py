@@ -63,9 +63,6 @@ class Plan:
         )
 
 
-def model_parts(head: Head | None, weights: Weights | None = None) -> dict[str, Weights]:
-    """A model as it travels: the closed-form head, and whatever the rounds train."""
-    parts = {"weights": weights} if weights else {}
-    if head:
-        parts["head"] = {"weights": head.weights, "temperature": np.array(head.temperature)}
-    return parts
+def head_parts(head: Head) -> dict[str, Weights]:
+    """The closed-form head as it travels; `Plan.head` reads it back."""
+    return {"head": {"weights": head.weights, "temperature": np.array(head.temperature)}}
