@@ -134,9 +134,10 @@ def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
         [
             lambda update: {name: a * np.nan if name else a for name, a in update.items()},
             lambda update: {name: a[:1] if name else a for name, a in update.items()},
-            lambda update: update | {"extra": np.random.default_rng(0).random(1_000_000)},
             lambda update: update | {"": np.array([-5.0, 1, 1])},
             lambda update: update | {"": np.array([1e9, 1, 0])},
+            # Last, since the refusal makes the site reconnect, which can cost it the next round.
+            lambda update: update | {"extra": np.random.default_rng(0).random(1_000_000)},
         ]
     )
 
@@ -148,8 +149,8 @@ def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
     federation.join("lisbon")
     federation.join("toronto")
     coordinator = federation.coordinate(*ROUNDS, 5, "--epochs", 0.1, "--max-site-rows", 50)
-    *unsound, boastful = coordinator.result()["history"]
-    assert all(record["sites"] == ["lisbon", "toronto"] for record in unsound)
+    *unsound, boastful, oversized = coordinator.result()["history"]
+    assert all(record["sites"] == ["lisbon", "toronto"] for record in [*unsound, oversized])
     for cause in ("summary is impossible", "not finite", ", not float32", "too large", "or steps"):
         assert cause in coordinator.err
     # Uncapped, a billion rows with a loss of 0 would have brought the mean to 0.
