@@ -16,12 +16,12 @@ from common import (
     run_command,
 )
 
-from textkiln.classifier.one_round import federated_recipe, row_privacy
-from textkiln.classifier.text_subject import TextSubject
 from textkiln.federated import partition
 from textkiln.federated.settings import Privacy
-from textkiln.federated.simulator import Execution
+from textkiln.federated.simulation.simulator import Execution
 from textkiln.tables.labelled import Labelled
+from textkiln.text_federation.simulate import TextSubject
+from textkiln.text_federation.summaries import federated_recipe, row_privacy
 
 EPSILONS = (1, 4, 8)
 HEADER = (*(f"ε = {epsilon}" for epsilon in EPSILONS), "None")

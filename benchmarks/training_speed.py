@@ -31,10 +31,10 @@ def banking(name="train_10shot"):
 
 def our_steps(epochs, adversary):
     """Examples a second and useful GFLOP/s in the default recipe's loop, tokenising included."""
-    from textkiln.classifier.encoder import Encoder
     from textkiln.classifier.finetune import fine_tune
     from textkiln.classifier.objective import Objective, Prototypes
     from textkiln.classifier.recipe import Recipe
+    from textkiln.encoders.transformer import Encoder
     from textkiln.perturb.augment import Augmenter
 
     texts, classes = banking()

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from support import tiny
 
 from textkiln import TextClassifier, TextkilnError
-from textkiln.classifier import head_fit
+from textkiln.heads import fit as head_fit
 
 TEXTS, LABELS = tiny.tickets()
 TEST_TEXTS, TEST_LABELS = tiny.tickets("test")

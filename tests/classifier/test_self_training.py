@@ -5,8 +5,9 @@ import pytest
 from support.tiny import TICKETS, tickets
 
 from textkiln import TextClassifier
-from textkiln.classifier import head_fit, self_training
-from textkiln.classifier.head_fit import Examples, Guesses, solve_head
+from textkiln.classifier import self_training
+from textkiln.heads import fit as head_fit
+from textkiln.heads.fit import Examples, Guesses, solve_head
 
 
 def two_clusters(rng, rows):

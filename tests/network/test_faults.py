@@ -8,8 +8,8 @@ import psutil
 import pytest
 from support.network import Command, Federation, isolated
 
-from textkiln.federated.run_folder import RunFolder
-from textkiln.network.member import Member
+from textkiln.federated.checkpoint import RunFolder
+from textkiln.text_federation.site import Member
 
 ROUNDS = ("--strategy", "fedavg", "--rounds")
 
@@ -34,7 +34,7 @@ def changed(kind, change):
     """Make a site pass its answers to one kind of request through `change`."""
 
     def prepare():
-        from textkiln.network.attendance import _WORK
+        from textkiln.network.site.client import _WORK
 
         _WORK[kind] = lambda *request: change(getattr(Member, kind)(*request))
 
@@ -161,7 +161,7 @@ def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
 @isolated
 def test_a_sum_survives_a_site_that_leaves_before_sharing_its_keys(tmp_path, encoder):
     def leave():
-        from textkiln.network.secure_sum import Masker
+        from textkiln.network.flower.secure_sum import Masker
 
         Masker.answer = lambda *_: 1 / 0
 

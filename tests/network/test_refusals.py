@@ -14,8 +14,8 @@ from textkiln.errors import InputError
 from textkiln.federated.settings import Privacy, Rounds
 from textkiln.network import keys
 from textkiln.network.credentials import Invitation, split_address
-from textkiln.network.plan import Plan
-from textkiln.network.terms import Refusal, Terms
+from textkiln.network.site.policy import Refusal, Terms
+from textkiln.text_federation.plan import Plan
 
 OPEN = Plan(Privacy(), 0, 0, 128, "pk", "fgm", False, None, 1, None, ["a", "b"], None)
 SECURE = replace(OPEN, privacy=Privacy(secure_aggregation=True), sharers=3)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from textkiln.federated.checkpoint import RunFolder
 from textkiln.federated.engine import Engine
 from textkiln.federated.messages import Update
-from textkiln.federated.run_folder import RunFolder
 from textkiln.federated.settings import Rounds
 
 

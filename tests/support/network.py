@@ -35,8 +35,6 @@ def isolated(test):
         probe = ["unshare", "--map-root-user", "--net", "ip", "-V"]
         if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
             pytest.skip("needs Linux network namespaces and iproute2")
-        import textkiln.network.attendance
-        import textkiln.network.coordinator  # noqa: F401
 
         folder = fixtures["tmp_path"]
         child = FORK.Process(target=_run_inside, args=(test, fixtures, folder))

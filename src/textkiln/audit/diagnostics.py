@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.audit.subject import Verdict
+from textkiln.audit.verdicts import Verdict
 from textkiln.scores import abstention, score_predictions
 
 _EXAMPLES_PER_CONFUSION = 2

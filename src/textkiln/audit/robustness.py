@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from textkiln.audit.diagnostics import diagnose
-from textkiln.audit.subject import Subject, Verdicts, summarise
+from textkiln.audit.verdicts import Subject, Verdicts, summarise
 from textkiln.audit.worst_case import search_worst_case
 from textkiln.errors import require
 from textkiln.perturb.families import RATES, Family, load_families, parse_names

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from random import Random
 
-from textkiln.audit.subject import Subject, Verdicts
+from textkiln.audit.verdicts import Subject, Verdicts
 from textkiln.perturb.families import Family, apply_edits
 from textkiln.perturb.words import Edit
 from textkiln.progress import progress

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.folder import federation_files, load_model, save_model
 from textkiln.classifier.model import Model
-from textkiln.classifier.onnx_encoder import ONNX_FILE, TOKENIZER_FILE, OnnxEncoder
-from textkiln.classifier.probes import PROBES
+from textkiln.encoders.exported import ONNX_FILE, TOKENIZER_FILE, OnnxEncoder
+from textkiln.encoders.sample_texts import PROBES
+from textkiln.encoders.transformer import Encoder
 from textkiln.errors import InputError, TextkilnError, first_line, import_extra, require
 from textkiln.folders import check_destination
 

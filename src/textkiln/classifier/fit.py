@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier import head_fit, self_training
-from textkiln.classifier.calibration import temperature_for
-from textkiln.classifier.encoder import Encoder
+from textkiln.classifier import self_training
 from textkiln.classifier.finetune import fine_tune, weight_blender
-from textkiln.classifier.head import Head
-from textkiln.classifier.head_fit import Examples, Guesses, solve_head
 from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective, Prototypes
 from textkiln.classifier.preparation import load_encoder, number_labels
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
+from textkiln.encoders.transformer import Encoder
 from textkiln.errors import TrainingError
+from textkiln.heads import fit as head_fit
+from textkiln.heads.calibration import temperature_for
+from textkiln.heads.fit import Examples, Guesses, solve_head
+from textkiln.heads.head import Head
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log

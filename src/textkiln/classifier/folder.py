@@ -13,13 +13,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 import textkiln
-from textkiln.classifier.head import BASES, Head
 from textkiln.classifier.model import Embedder, Model
-from textkiln.classifier.ngrams import Ngrams
-from textkiln.classifier.onnx_encoder import ONNX_FILE, OnnxEncoder
 from textkiln.classifier.recipe import Recipe
+from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
 from textkiln.errors import InputError, first_line, require
 from textkiln.folders import MANIFEST, model_folder
+from textkiln.heads.head import BASES, Head
+from textkiln.heads.ngrams import Ngrams
 from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln model", 1)
@@ -69,8 +69,8 @@ def federation_files(folder: Path) -> dict[str, str]:
 def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Embedder:
     if (folder / ONNX_FILE).exists():
         return OnnxEncoder(folder, recipe.max_length, device)
-    from textkiln.classifier.encoder import Encoder
     from textkiln.devices import choose_device
+    from textkiln.encoders.transformer import Encoder
 
     return Encoder.load(folder, recipe.max_length, choose_device(device))
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from textkiln.classifier.head import Head
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import SpellingRepair
-from textkiln.classifier.tokens import Tokens
+from textkiln.encoders.tokens import Tokens
+from textkiln.heads.head import Head
 from textkiln.progress import progress
 
 TEXTS_PER_CHUNK = 2048

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from textkiln.classifier.encoder import Encoder, TokenBatch
 from textkiln.classifier.recipe import Recipe
+from textkiln.encoders.transformer import Encoder, TokenBatch
 from textkiln.training.adversaries import ADVERSARIES, Adversary, LeanFGM
 from textkiln.training.metric_losses import METRIC_LOSSES
 

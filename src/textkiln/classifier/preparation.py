@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.default_encoder import default_encoder
-from textkiln.classifier.encoder import Encoder
 from textkiln.classifier.recipe import Recipe
 from textkiln.devices import choose_device
+from textkiln.encoders.defaults import default_encoder
+from textkiln.encoders.transformer import Encoder
 from textkiln.errors import require
 from textkiln.progress import log
 from textkiln.training.labels import sorted_classes

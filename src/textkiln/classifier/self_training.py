@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import softmax
 
-from textkiln.classifier.head_fit import Examples, Guesses, solve_head
+from textkiln.heads.fit import Examples, Guesses, solve_head
 from textkiln.progress import log
 
 MAX_TEXTS = 10_000

@@ -16,7 +16,7 @@ from textkiln.progress import log
 from textkiln.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from textkiln.network.plan import Plan
+    from textkiln.text_federation.plan import Plan
 
 
 def coordinate(
@@ -80,14 +80,14 @@ def coordinate(
 
     import_extra("flwr", "flower")
     from textkiln.classifier.folder import save_model
-    from textkiln.classifier.site_task import default_rounds
     from textkiln.devices import choose_device
-    from textkiln.federated.study import results
-    from textkiln.network.coordinator import Coordinator
+    from textkiln.federated.simulation.experiment import results
+    from textkiln.network.coordinator.run import Coordinator
+    from textkiln.network.coordinator.sites import Sites
     from textkiln.network.credentials import Federation
-    from textkiln.network.plan import Plan
-    from textkiln.network.sites import Sites
-    from textkiln.network.superlink import SuperLink
+    from textkiln.network.flower.superlink import SuperLink
+    from textkiln.text_federation.plan import Plan
+    from textkiln.text_federation.task import default_rounds
 
     check_destination(out)
     choose_device(device)

@@ -27,7 +27,7 @@ def print_label_mix(sites: list[dict[str, Any]]) -> None:
 
 def describe_privacy(privacy: Privacy, rounds: Rounds | None, sharers: int) -> dict[str, Any]:
     """Call before the run: it fails if the noise cannot be worked out."""
-    from textkiln.federated.privacy import noise_multiplier
+    from textkiln.federated.privacy.noise import noise_multiplier
 
     promise: dict[str, Any] = {"secure_aggregation": privacy.secure_aggregation}
     if privacy.secure_aggregation:

@@ -56,10 +56,10 @@ def join(
     check_destination(out)
     rows = read_training_rows(data, reading, label)
 
-    from textkiln.network.attendance import Attendance
-    from textkiln.network.connection import Connection
-    from textkiln.network.member import Choices
-    from textkiln.network.terms import Terms
+    from textkiln.network.flower.connection import Connection
+    from textkiln.network.site.client import Attendance
+    from textkiln.network.site.policy import Terms
+    from textkiln.text_federation.site import Choices
 
     sent_log = Path(f"{out.resolve()}.sent.jsonl")
     log.info("This site runs only its own textkiln, and logs what it sends in %s.", sent_log)

@@ -20,8 +20,8 @@ def merge(
         How much to favour classes with few rows; 0 does not.
     """
     from textkiln.classifier.folder import save_model
-    from textkiln.classifier.one_round import merge_summaries
     from textkiln.folders import check_destination
+    from textkiln.text_federation.summaries import merge_summaries
 
     check_destination(out)
     merged = merge_summaries(files, model, balance)

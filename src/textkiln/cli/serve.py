@@ -27,7 +27,7 @@ def serve(
         A bearer token that requests must carry. Other users can see a flag, so prefer the variable.
     """
     from textkiln.classifier.folder import load_model
-    from textkiln.integrations.server import serve_model
+    from textkiln.serving.server import serve_model
 
     require(token != "", "The token is empty. Set one, or leave it out.")
     serve_model(load_model(model, device), host, port, token)

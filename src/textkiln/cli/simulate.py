@@ -19,7 +19,7 @@ from textkiln.progress import log
 from textkiln.tables.options import TableOptions
 
 if TYPE_CHECKING:
-    from textkiln.federated.study import SiteRows
+    from textkiln.federated.simulation.experiment import SiteRows
 
 
 def simulate(
@@ -67,21 +67,21 @@ def simulate(
     max_length
         Tokens of each text that the encoder reads.
     """
-    from textkiln.federated import study
-    from textkiln.federated.simulator import Execution
+    from textkiln.federated.simulation import experiment as study
+    from textkiln.federated.simulation.simulator import Execution
     from textkiln.folders import check_destination
     from textkiln.report.charts import accuracy_by_round
 
     check_destination(out)
     subject: Any
     if data.is_dir():
-        from textkiln.federated.image_subject import ImageSubject
+        from textkiln.federated.simulation.image_experiment import ImageSubject
 
         require(not split.site_column, "Images have no columns. Use --sites and --partition.")
         subject, site_names = ImageSubject(data, test, model or "2nn"), []
     else:
-        from textkiln.classifier.text_subject import TextSubject
         from textkiln.tables.labelled import read_labelled, read_training_rows
+        from textkiln.text_federation.simulate import TextSubject
 
         require(model not in ("2nn", "cnn"), f"{model} is for a folder of IDX images, not a table.")
         rows = read_training_rows(data, reading, label, split.site_column)
@@ -111,7 +111,7 @@ def simulate(
     execution = Execution(workers, ray, device, folder=folder, resume=resume)
     noise = {}
     if privacy.epsilon and not settings and not data.is_dir():
-        from textkiln.classifier.one_round import row_privacy
+        from textkiln.text_federation.summaries import row_privacy
 
         require(min_class_rows == 1, "--epsilon does not allow for --min-class-rows. Leave it out.")
         noise["privacy"] = row_privacy(privacy, sharers)
@@ -131,7 +131,7 @@ def simulate(
 
 
 def _sites(split: Split, labels: list[str], site_names: list[str], seed: int) -> "SiteRows":
-    from textkiln.federated.partitions import group_rows, partition
+    from textkiln.federated.simulation.partitions import group_rows, partition
     from textkiln.training.labels import sorted_classes
 
     if site_names:

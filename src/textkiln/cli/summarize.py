@@ -31,8 +31,8 @@ def summarize(
     max_length
         Tokens of each text that the encoder reads; the same at every site.
     """
-    from textkiln.classifier.one_round import federated_recipe, write_summary
     from textkiln.tables.labelled import read_training_rows
+    from textkiln.text_federation.summaries import federated_recipe, write_summary
 
     require_file_destination(out, data)
     rows = read_training_rows(data, reading, label)

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from textkiln.federated.api import simulate as simulate
-    from textkiln.federated.images import image_model as image_model
-    from textkiln.federated.images import read_idx as read_idx
-    from textkiln.federated.partitions import partition as partition
+    from textkiln.federated.simulation.api import simulate as simulate
+    from textkiln.federated.simulation.images import image_model as image_model
+    from textkiln.federated.simulation.images import read_idx as read_idx
+    from textkiln.federated.simulation.partitions import partition as partition
 
 _MODULES = {
-    "image_model": "images",
-    "partition": "partitions",
-    "read_idx": "images",
-    "simulate": "api",
+    "image_model": "simulation.images",
+    "partition": "simulation.partitions",
+    "read_idx": "simulation.images",
+    "simulate": "simulation.api",
 }
 __all__ = sorted(_MODULES)
 __getattr__ = lazy_names(__name__, _MODULES)

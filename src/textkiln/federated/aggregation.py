@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from textkiln.federated.privacy import noise_multiplier, with_noise
+from textkiln.federated.privacy.noise import noise_multiplier, with_noise
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights
 

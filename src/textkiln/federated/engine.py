@@ -9,12 +9,12 @@ import numpy as np
 
 from textkiln.errors import TrainingError, require
 from textkiln.federated.aggregation import PrivateMean, aggregate_for
+from textkiln.federated.checkpoint import RunFolder, RunState
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Transport, Update
-from textkiln.federated.privacy import secret_uniform
-from textkiln.federated.run_folder import RunFolder, RunState
-from textkiln.federated.scaffold import Controls
-from textkiln.federated.server import server_step
+from textkiln.federated.privacy.noise import secret_uniform
 from textkiln.federated.settings import Rounds
+from textkiln.federated.strategies.base import server_step
+from textkiln.federated.strategies.scaffold import Controls
 from textkiln.federated.weights import Weights, fault, size_in_bytes
 from textkiln.progress import log, progress
 

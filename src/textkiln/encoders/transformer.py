@@ -1,0 +1,160 @@
+"""A Hugging Face model as a function from texts to mean-pooled unit vectors."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn import functional
+
+from textkiln.devices import mixed_precision, side_by_side
+from textkiln.encoders import packing
+from textkiln.encoders.sentence_transformers import describe_for_sentence_transformers
+from textkiln.encoders.tokens import Tokens, embed_by_length, pad
+from textkiln.errors import InputError, first_line, require
+
+# Architectures tested to take a block mask and position numbers. All others get padded batches.
+_PACKING = {"albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
+
+
+@dataclass(frozen=True)
+class TokenBatch:
+    ids: Tensor  # (texts, longest), padded
+    text: Tensor  # (rows, width), as in packing.Layout
+    position: Tensor
+
+
+class Encoder(nn.Module):
+    def __init__(self, model: Any, tokenizer: Any, max_length: int) -> None:
+        super().__init__()
+        config = model.config
+        self.model = model.eval()
+        self.tokenizer = tokenizer
+        self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
+        self.padding = getattr(config, "pad_token_id", None) or 0
+        # RoBERTa and its kin count positions from after the padding token's number.
+        self._first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
+        if (positions := getattr(config, "max_position_embeddings", 0)) > 0:
+            max_length = min(max_length, positions - self._first_position)
+        self.tokens = Tokens(tokenizer.backend_tokenizer, max_length)
+
+    @classmethod
+    def load(cls, source: str | Path, max_length: int, device: torch.device) -> Self:
+        """Load by hub name or folder. A model's own code is never run."""
+        from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
+
+        try:
+            with _quiet_transformers():
+                config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+                has_decoder = config.is_encoder_decoder or config.model_type in ("t5", "mt5")
+                loader: Any = AutoModelForTextEncoding if has_decoder else AutoModel
+                model, report = loader.from_pretrained(
+                    source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                )
+                tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        except (OSError, ValueError, SafetensorError) as error:
+            raise InputError(
+                f"Cannot load the encoder {str(source)!r}: {first_line(error)} "
+                "Give a Hugging Face model's name or folder; a name needs the network once."
+            ) from error
+        missing = [name for name in report["missing_keys"] if "pooler" not in name]
+        require(not missing, f"The encoder {str(source)!r} lacks weights, such as {missing[:1]}.")
+        require(
+            hasattr(tokenizer, "backend_tokenizer")
+            and len(tokenizer) > len(tokenizer.all_special_ids),
+            f"The encoder {str(source)!r} has no usable tokenizer. Add its tokenizer.json.",
+        )
+        if hasattr(model, "pooler_activation"):
+            model.pooler_activation = None
+        if getattr(model, "pooler", None) is not None:
+            model.pooler = None  # Unused, and drawn at random when the checkpoint has none.
+        return cls(model, tokenizer, max_length).to(device)
+
+    def save(self, folder: Path) -> None:
+        with _quiet_transformers():
+            self.model.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+        describe_for_sentence_transformers(folder, self.width, self.tokens.max_length)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def width(self) -> int:
+        return self.model.config.hidden_size
+
+    def train(self, mode: bool = True) -> Self:
+        """Dropout stays off: short fine-tuning is faster without it, and needs no random state."""
+        super().train(mode)
+        self.model.eval()
+        return self
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.model.get_input_embeddings()
+
+    def batch(self, sequences: Sequence[Sequence[int]]) -> TokenBatch:
+        lengths = [len(sequence) for sequence in sequences]
+        layout = (packing.packed if self.packs else packing.padded)(lengths)
+        arrays = (pad(sequences, self.padding), layout.text, layout.position)
+        return TokenBatch(*(torch.from_numpy(array).to(self.device) for array in arrays))
+
+    def forward(self, batch: TokenBatch) -> Tensor:
+        with mixed_precision(self.device):
+            states = self._packed_states(batch) if self.packs else self._padded_states(batch)
+        texts = torch.arange(len(batch.ids), device=self.device)
+        membership = (texts[:, None] == batch.text.flatten()).float()
+        return functional.normalize(membership @ states.flatten(0, 1).float(), dim=1)
+
+    def _padded_states(self, batch: TokenBatch) -> Tensor:
+        return self.model(input_ids=batch.ids, attention_mask=(batch.text >= 0).long())[0]
+
+    def _packed_states(self, batch: TokenBatch) -> Tensor:
+        # Words are looked up one text a row, and packed afterwards: an adversary that hooks the
+        # lookup then sees examples, not rows.
+        words = self.get_input_embeddings()(batch.ids)
+        places = batch.text.clamp(min=0) * batch.ids.shape[1] + batch.position
+        apart = batch.text[:, None, :, None] != batch.text[:, None, None, :]
+        return self.model(
+            inputs_embeds=functional.embedding(places, words.flatten(0, 1)),
+            attention_mask=words.new_zeros(apart.shape).masked_fill_(apart, -1e30),
+            position_ids=batch.position + self._first_position,
+        )[0]
+
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
+        # A CPU is fastest while a batch's activations fit its cache.
+        run: Callable[..., Iterable[np.ndarray]]
+        if self.device.type == "cpu":
+            run, budget = partial(side_by_side, self._infer), 512
+        else:
+            run, budget = partial(map, self._infer), 16384
+        return embed_by_length(texts, self.tokens, run, self.width, budget, title, self.packs)
+
+    def share_cores(self, lanes: int) -> Callable[[], None]:
+        return partial(torch.set_num_threads, max(1, torch.get_num_threads() // lanes))
+
+    @torch.inference_mode()
+    def _infer(self, sequences: list[list[int]]) -> np.ndarray:
+        return self(self.batch(sequences)).cpu().numpy()
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide its report on task heads that we do not load, and its bars for local files."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

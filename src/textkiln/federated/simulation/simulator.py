@@ -1,0 +1,124 @@
+"""Run the round engine with every site played on this machine or on a Ray cluster."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from textkiln.devices import choose_device, gpu_count, worker_device
+from textkiln.errors import require
+from textkiln.federated.checkpoint import RunFolder, fingerprint
+from textkiln.federated.engine import Engine
+from textkiln.federated.messages import Failure, Order, Transport, Update
+from textkiln.federated.settings import Rounds
+from textkiln.federated.simulation.batched_mlp import BatchedTransport, can_batch
+from textkiln.federated.simulation.module_task import ModuleTask
+from textkiln.federated.site import SiteTrainer, Task
+from textkiln.federated.weights import Weights, read_weights, trainable, travelling, write_weights
+from textkiln.scores import score_counts
+from textkiln.workers.pool import Lost, Pool, usable_cores
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where a simulation runs and keeps its state. None of it changes the result."""
+
+    workers: int | None = None
+    ray: str | None = None
+    device: str = "auto"
+    batched: bool = True
+    folder: Path | None = None
+    resume: bool = False
+    title: str | None = "Rounds"
+
+
+def run_simulation(
+    task: Task,
+    model: nn.Module,
+    names: Sequence[str],
+    settings: Rounds,
+    execution: Execution,
+    evaluate: Callable[[nn.Module], dict[str, Any]],
+    data_digest: str = "",
+) -> list[dict[str, Any]]:
+    """Train `model` in place, and return the history."""
+    require(trainable(model), "The model has no trainable parameters.")
+    require(execution.folder or not execution.resume, "resume needs the checkpoint's folder.")
+    site_rows = {name: task.rows(site) for site, name in enumerate(names)}
+    for name, rows in site_rows.items():
+        require(rows, f"Site {name} has no rows to train on.")
+    tensors = travelling(model)
+    start = read_weights(tensors)
+
+    def evaluate_weights(weights: Weights) -> dict[str, Any]:
+        write_weights(tensors, weights)
+        return evaluate(model)
+
+    with ExitStack() as stack:
+        path = execution.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = RunFolder(path, fingerprint(start, settings, site_rows, data_digest))
+        transport = _transport(task, settings, execution, len(names), stack)
+        engine = Engine(
+            settings, site_rows, set(trainable(model)), transport, folder, evaluate_weights
+        )
+        state = engine.run(start, execution.resume, execution.title)
+    write_weights(tensors, state.weights)
+    return state.history
+
+
+def round_scores(
+    test: Iterable[tuple[Any, Any]] | None, by_site: Mapping[str, Iterable[tuple[Any, Any]]]
+) -> dict[str, Any]:
+    """Score (right, predicted) pairs. Without a test set, the sites' rows together are one."""
+    sites = {name: counts for name, pairs in by_site.items() if (counts := Counter(pairs))}
+    overall = Counter(test or ())
+    if not overall:
+        for counts in sites.values():
+            overall.update(counts)
+    if not overall:
+        return {}
+    scores = score_counts(overall)
+    record = {"accuracy": scores["accuracy"], "macro_f1": scores["macro_f1"]}
+    if sites:
+        record["site_accuracy"] = {n: score_counts(c)["accuracy"] for n, c in sites.items()}
+    return record
+
+
+def _transport(
+    task: Task, settings: Rounds, execution: Execution, sites: int, stack: ExitStack
+) -> Transport:
+    device = choose_device(execution.device)
+    workers = execution.workers
+    require(workers is None or workers > 0, "The number of workers must be 1 or more.")
+    if not execution.ray:
+        if execution.batched and isinstance(task, ModuleTask) and can_batch(task, settings):
+            return BatchedTransport(task, settings, device)
+        places = usable_cores() if device.type == "cpu" else gpu_count(execution.device) or 1
+        workers = min(workers or places, settings.sites_per_round(sites))
+        if workers == 1:
+            return partial(map, SiteTrainer(task, settings, device))
+    setup = partial(_site_trainer, task, settings, execution.device)
+    pool = stack.enter_context(Pool(setup, workers, execution.ray))
+
+    def through_pool(orders: Iterable[Order]) -> Iterator[Update | Failure]:
+        asked: list[int] = []
+
+        def noted(order: Order) -> Order:
+            asked.append(order.site)
+            return order
+
+        for index, reply in enumerate(pool.map(map(noted, orders))):
+            lost = isinstance(reply, Lost)
+            yield Failure(asked[index], f"its worker died: {reply.cause}") if lost else reply
+
+    return through_pool
+
+
+def _site_trainer(task: Task, settings: Rounds, device: str, worker: int) -> SiteTrainer:
+    return SiteTrainer(task, settings, worker_device(device, worker))

@@ -1,0 +1,70 @@
+"""From a text and its embedding to class probabilities. Needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
+
+from textkiln.heads.ngrams import Ngrams
+
+LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
+_ROWS_PER_BLOCK = 256
+BLAS = ThreadpoolController().select(user_api="blas")
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Features that say how near a unit vector is to each of some training rows."""
+
+    kind: ClassVar[str] = "landmarks"
+    vectors: np.ndarray
+    sharpness: float
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        nearness = embeddings @ self.vectors.T
+        nearness -= 1
+        nearness *= self.sharpness
+        return np.exp(nearness, out=nearness)
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Random Fourier features of the same nearness, which need no training rows, and the vector."""
+
+    kind: ClassVar[str] = "waves"
+    vectors: Any
+    sharpness: float
+
+    def __call__(self, embeddings: Any, library: Any = np) -> Any:
+        """Works on torch's tensors too, given torch as the `library`."""
+        angles = embeddings @ self.vectors.T * self.sharpness**0.5
+        scale = max(len(self.vectors), 1) ** -0.5
+        waves = [library.cos(angles) * scale, library.sin(angles) * scale]
+        return library.hstack([*waves, embeddings * LINEAR_SHARE])
+
+
+BASES: dict[str, type[Landmarks | Waves]] = {"landmarks": Landmarks, "waves": Waves}
+
+
+@dataclass(frozen=True)
+class Head:
+    basis: Landmarks | Waves
+    weights: np.ndarray
+    temperature: float
+    ngrams: Ngrams | None = None
+    ngram_weights: np.ndarray | None = None
+
+    def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
+        return softmax(self.scores(texts, embeddings).astype(np.float64) / self.temperature, axis=1)
+
+    def scores(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
+        blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
+        # BLAS threads keep spinning after their work, and would take cores from the encoder.
+        with BLAS.limit(limits=1):
+            scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
+        if self.ngrams is not None:
+            scores += self.ngrams(texts) @ self.ngram_weights
+        return scores

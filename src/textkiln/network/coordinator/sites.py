@@ -1,0 +1,75 @@
+"""The sites as the coordinator sees them: wait for them, ask each, or ask for their sum."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from flwr.app import RecordDict
+
+from textkiln.errors import InputError
+from textkiln.federated.weights import Weights
+from textkiln.network.flower.secure_sum import SecureSum
+from textkiln.network.flower.superlink import SuperLink
+from textkiln.network.messages import Letter
+from textkiln.progress import log
+from textkiln.tables.labelled import some
+
+Causes = dict[str, str]  # why each of some sites gave nothing
+
+
+@dataclass(frozen=True)
+class Sites:
+    link: SuperLink
+    timeout: float
+    patience: float
+
+    def wait_for(self, wanted: Collection[str], enough: int | None = None) -> None:
+        """Return once all of them, or `enough`, are connected, or when patience runs out."""
+        deadline, told = time.monotonic() + self.patience, None
+        while True:
+            online = self.link.online()
+            expected = [site for site in self.link.invited() if site in wanted]
+            absent = [site for site in expected if site not in online]
+            if not absent or (enough and len(expected) - len(absent) >= enough):
+                return
+            if time.monotonic() > deadline:
+                log.warning("Gave up waiting for %s. --wait sets for how long.", some(absent))
+                return
+            if absent != told:
+                log.info("Waiting for %s.", some(told := absent))
+            time.sleep(0.05)
+
+    def ask(
+        self, letters: Mapping[str, Letter], size: int = 0, timeout: float | None = None
+    ) -> tuple[dict[str, Letter], Causes]:
+        answers, causes = {}, {}
+        replies = self.link.exchange(_packed(letters), timeout or self.timeout, size)
+        for site in letters:
+            reply = replies.pop(site)
+            if isinstance(reply, str):
+                causes[site] = reply
+                continue
+            try:
+                answers[site] = Letter.unpack(reply.content)
+            except InputError as error:
+                causes[site] = str(error)
+        return answers, causes
+
+    def add_up(
+        self, letters: Mapping[str, Letter], like: Weights, bound: float, threshold: int
+    ) -> tuple[Weights | None, Causes]:
+        """The sum of the sites' arrays, which are shaped `like` these and within `bound`."""
+        names = sorted(like)
+        ends = np.cumsum([like[name].size for name in names])
+        job = SecureSum(self.link, _packed(letters), int(ends[-1]), bound, threshold, self.timeout)
+        if (total := job.run()) is None:
+            return None, job.missing
+        pieces = zip(names, np.split(total, ends[:-1]), strict=True)
+        return {name: piece.reshape(like[name].shape) for name, piece in pieces}, job.missing
+
+
+def _packed(letters: Mapping[str, Letter]) -> dict[str, RecordDict]:
+    shared: dict[int, Any] = {}
+    return {site: letter.pack(shared) for site, letter in letters.items()}

@@ -1,0 +1,149 @@
+"""A model behind HTTP."""
+
+import ipaddress
+import secrets
+from typing import Annotated, Any
+
+import numpy as np
+
+import textkiln
+from textkiln.classifier.model import Model
+from textkiln.errors import InputError, import_extra
+from textkiln.progress import log
+from textkiln.serving.batcher import LANES, Batcher
+from textkiln.sockets import listen_on
+
+uvicorn = import_extra("uvicorn", "serve")
+import_extra("fastapi", "serve")
+from fastapi import FastAPI, HTTPException, Request  # noqa: E402
+from fastapi.exceptions import RequestValidationError  # noqa: E402
+from fastapi.responses import JSONResponse  # noqa: E402
+from pydantic import BaseModel, ConfigDict, Field, model_validator  # noqa: E402
+
+MAX_BODY_BYTES = 1_000_000
+MAX_TEXTS = 256
+MAX_TEXTS_WAITING = 4096
+
+Text = Annotated[str, Field(min_length=0)]  # A constraint makes pydantic check the Unicode.
+
+
+class Question(BaseModel):
+    """Give either `texts` or `text`."""
+
+    model_config = ConfigDict(extra="forbid")
+    texts: list[Text] | None = Field(None, max_length=MAX_TEXTS)
+    text: Text | None = None
+    top_k: int = Field(1, ge=1, le=100)
+    threshold: float | None = Field(None, ge=0, le=1, description="By default the model's own.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Question":
+        if (self.texts is None) == (self.text is None):
+            raise ValueError('give either "texts" or "text"')
+        return self
+
+
+class Candidate(BaseModel):
+    label: str | int | float | bool
+    confidence: float
+
+
+class Prediction(BaseModel):
+    prediction: str | int | float | bool | None = Field(description="Null when the model abstains.")
+    confidence: float
+    top: list[Candidate]
+
+
+class Answer(BaseModel):
+    predictions: list[Prediction]
+
+
+def make_app(model: Model, token: str | None = None) -> FastAPI:
+    limits = f"At most {MAX_BODY_BYTES:,} bytes and {MAX_TEXTS} texts a request."
+    # The interactive pages would load scripts from another host.
+    app = FastAPI(
+        title="textkiln",
+        version=textkiln.__version__,
+        description=limits,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.add_middleware(_Gate, token=token)
+    batcher = Batcher(model.probabilities, model.encoder.share_cores(LANES))
+
+    @app.exception_handler(RequestValidationError)
+    async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
+        # The default reply quotes the input, which can be huge, or impossible to encode.
+        problems = error.errors()[:3]
+        detail = "; ".join(f"{'.'.join(map(str, p['loc']))[:80]}: {p['msg']}" for p in problems)
+        status = 413 if any(problem["type"] == "too_long" for problem in problems) else 422
+        return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.post("/predict", response_model=Answer)
+    async def predict(question: Question) -> Any:
+        texts = question.texts if question.text is None else [question.text]
+        if batcher.texts_waiting > MAX_TEXTS_WAITING:
+            raise HTTPException(429, "Too many texts are waiting.", {"Retry-After": "1"})
+        threshold = model.recipe.threshold if question.threshold is None else question.threshold
+        predictions = []
+        for text, row in zip(texts or (), await batcher(texts or ()), strict=True):
+            best = np.argsort(-row, kind="stable")[: question.top_k].tolist()
+            top = [{"label": model.labels[i], "confidence": float(row[i])} for i in best]
+            label = top[0]["label"] if text.strip() and row[best[0]] >= threshold else None
+            predictions.append(
+                {"prediction": label, "confidence": top[0]["confidence"], "top": top}
+            )
+        return JSONResponse({"predictions": predictions})
+
+    return app
+
+
+class _Gate:
+    """Checks the token and the body's size before the body is read."""
+
+    def __init__(self, app: Any, token: str | None) -> None:
+        self._app, self._token = app, token and token.encode()
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers, received = dict(scope["headers"]), 0
+        too_large = f"The body is over the limit of {MAX_BODY_BYTES:,} bytes."
+
+        async def counted() -> Any:
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > MAX_BODY_BYTES:
+                raise HTTPException(413, too_large)
+            return message
+
+        handler = self._app
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        if self._token and scope["path"] != "/health":
+            if scheme.lower() != b"bearer" or not secrets.compare_digest(given, self._token):
+                detail = {"detail": "Send the header Authorization: Bearer TOKEN."}
+                handler = JSONResponse(detail, 401, {"WWW-Authenticate": "Bearer"})
+        if handler is self._app and int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            handler = JSONResponse({"detail": too_large}, 413)
+        await handler(scope, counted, send)
+
+
+def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
+    try:
+        listener = listen_on(host, port)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error}). Try another --port."
+        ) from error
+    address, port = listener.getsockname()[:2]
+    if not token and not ipaddress.ip_address(address).is_loopback:
+        log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")
+    model.probabilities(["warm up"])
+    log.info("Serving on http://%s:%d/predict", f"[{host}]" if ":" in host else host, port)
+    config = uvicorn.Config(make_app(model, token), log_level="warning", access_log=False)
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from support import tiny
+
+from textkiln import FGM
+from textkiln.encoders.defaults import (
+    ENGLISH_ENCODER,
+    MULTILINGUAL_ENCODER,
+    default_encoder,
+)
+from textkiln.encoders.packing import packed
+from textkiln.encoders.transformer import Encoder
+
+CPU = torch.device("cpu")
+PACKING = ["bert", "roberta", "distilbert", "xlm-roberta", "camembert", "electra", "albert"]
+TEXTS = [*tiny.tickets()[0][:30], "", "word " * 400]
+
+
+def one_at_a_time(folder, encoder):
+    """Mean-pooled stock transformers, with neither packing nor padding."""
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+    model = model.encoder if model.config.model_type == "t5" else model
+    with torch.no_grad():
+        means = [model(torch.tensor([ids]))[0][0].mean(0) for ids in encoder.tokens(TEXTS)]
+    return torch.nn.functional.normalize(torch.stack(means)).numpy()
+
+
+@pytest.mark.parametrize("kind", [*PACKING, "mpnet", "gpt2", "t5", "modernbert"])
+def test_packed_and_padded_outputs_agree_with_the_stock_model(kind, tmp_path):
+    folder = tiny.save_encoder(tmp_path / "source", kind, initializer_range=0.2)
+    encoder = Encoder.load(folder, 512 if kind != "distilbert" else 128, CPU)
+    assert encoder.packs == (kind in PACKING)
+    expected = one_at_a_time(folder, encoder)
+    np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
+    encoder.packs = False
+    np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
+    encoder.save(tmp_path / "saved")
+    reloaded = Encoder.load(tmp_path / "saved", encoder.tokens.max_length, CPU)
+    np.testing.assert_allclose(reloaded.embed(TEXTS), expected, atol=1e-5)
+
+
+def test_packing_leaves_adversarial_gradients_as_they_are(encoder):
+    def gradients(packs):
+        model = Encoder.load(encoder, 64, CPU)
+        model.packs = packs
+        batch = model.batch(model.tokens(TEXTS))
+        FGM(model, 0.05).backward(lambda: model(batch)[:, 0].sum())
+        return [p.grad for p in model.parameters()]
+
+    torch.testing.assert_close(gradients(True), gradients(False), atol=1e-3, rtol=1e-3)
+
+
+@given(st.lists(st.integers(1, 200), min_size=1, max_size=80))
+def test_packing_places_every_token_once_and_in_order(lengths):
+    layout = packed(lengths)
+    for text, length in enumerate(lengths):
+        assert layout.position[layout.text == text].tolist() == list(range(length))
+        assert (layout.text == text).any(axis=1).sum() == 1
+
+
+def test_packing_wastes_almost_nothing():
+    rng = np.random.default_rng(0)
+    layouts = [packed((5 + rng.geometric(0.1, 32)).tolist()) for _ in range(50)]
+    assert np.mean([(layout.text < 0).mean() for layout in layouts]) < 0.02
+
+
+def test_threads_change_neither_the_embeddings_nor_torchs_setting(encoder):
+    model, texts = Encoder.load(encoder, 64, CPU), tiny.tickets()[0]
+    expected = model.embed(texts)
+    torch.set_num_threads(2)
+    try:
+        np.testing.assert_allclose(model.embed(texts), expected, atol=1e-6)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_special_tokens_in_a_text_stay_text(encoder):
+    assert Encoder.load(encoder, 64, CPU).tokens(["a [SEP] b"])[0].count(3) == 1
+
+
+def test_the_default_encoder_suits_the_language():
+    english = tiny.tickets()[0]
+    german = ["Meine Karte wurde gesperrt", "Wo ist meine Bestellung?", "Die Rechnung ist falsch"]
+    assert default_encoder(english) == ENGLISH_ENCODER
+    assert default_encoder(["reset password", "late delivery", "app crash"]) == ENGLISH_ENCODER
+    for texts in (german, english[:40] + german * 4, ["我的包裹还没有到", "忘记密码了"]):
+        assert default_encoder(texts) == MULTILINGUAL_ENCODER
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_an_accelerator_trains_and_agrees_with_the_cpu(device, encoder, tmp_path):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"no {device} device")
+    from textkiln import TextClassifier
+
+    there = TextClassifier(model=encoder, epochs=1, device=device).fit(*tiny.tickets())
+    there.save(tmp_path / "model")
+    here = TextClassifier.load(tmp_path / "model", device="cpu")
+    np.testing.assert_allclose(there.embed(TEXTS), here.embed(TEXTS), atol=0.02)

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.kernel_ridge import KernelRidge
+from support import tiny
+from threadpoolctl import threadpool_limits
+
+from textkiln.heads.calibration import fit_temperature
+from textkiln.heads.ngrams import Ngrams
+from textkiln.heads.ridge import Problem, solve_exactly, solve_with_landmarks
+from textkiln.text_federation import summaries as one_round
+
+
+@pytest.fixture(scope="module")
+def problem():
+    texts, labels = tiny.tickets()
+    targets = np.eye(7, dtype=np.float32)[np.unique(labels, return_inverse=True)[1]]
+    points = np.random.default_rng(0).normal(size=(len(texts), 20)).astype(np.float32)
+    points[:, :7] += 2 * targets
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    return Problem(points, Ngrams.fit(texts, 10**6)(texts), targets, 2.0, 0.1)
+
+
+def fitted(solution, problem):
+    return (
+        solution.basis(problem.embeddings) @ solution.weights
+        + problem.ngrams @ solution.ngram_weights
+    )
+
+
+def test_the_exact_solver_equals_scikit_learn_and_real_leave_one_out(problem):
+    points, ngrams = problem.embeddings, problem.ngrams.toarray()
+    kernel = np.exp(2 * (points @ points.T - 1)) + ngrams @ ngrams.T
+    ridge = KernelRidge(alpha=0.1, kernel="precomputed")
+    solution = solve_exactly(problem, np.array([5]))
+    expected = ridge.fit(kernel, problem.targets).predict(kernel)
+    np.testing.assert_allclose(fitted(solution, problem), expected, atol=1e-4)
+    rest = np.arange(len(points)) != 5
+    left_out = ridge.fit(kernel[rest][:, rest], problem.targets[rest]).predict(kernel[5:6, rest])
+    np.testing.assert_allclose(solution.unseen_scores, left_out, atol=1e-4)
+
+
+def test_the_iterative_solver_approaches_the_exact_one(problem):
+    exact = solve_exactly(problem, np.array([5]))
+    near = solve_with_landmarks(problem, np.array([5]), np.arange(len(problem.targets)))
+    np.testing.assert_allclose(fitted(near, problem), fitted(exact, problem), atol=0.02)
+    np.testing.assert_allclose(near.unseen_scores, exact.unseen_scores, atol=0.06)
+
+
+def test_ngrams_of_a_text_do_not_depend_on_its_neighbours():
+    ngrams = Ngrams.fit(["ab", "长文本"], 100)
+    assert len(ngrams.buckets) == (3 + 3 + 2 + 1) + (3 + 4 + 3 + 2)
+    together = ngrams(["AB", "", "长文本"]).toarray()
+    np.testing.assert_array_equal(together[[0, 2]], ngrams(["ab", "长文本"]).toarray())
+    np.testing.assert_allclose(np.linalg.norm(together, axis=1)[[0, 2]], 1, rtol=1e-6)
+
+
+def test_calibration_recovers_the_true_temperature():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(4000, 5))
+    classes = np.array([rng.choice(5, p=row) for row in softmax(scores / 0.4, axis=1)])
+    assert fit_temperature(scores, classes)[0] == pytest.approx(0.4, rel=0.05)
+
+
+def test_a_few_right_rows_do_not_prove_certainty():
+    scores = np.eye(2)[[0, 1, 0, 1]]
+    temperature, _ = fit_temperature(scores, np.array([0, 1, 0, 1]))
+    assert softmax(scores[0] / temperature)[0] < 0.95
+
+
+def test_a_summary_does_not_depend_on_the_threads():
+    embeddings = np.random.default_rng(0).normal(size=(953, 384)).astype(np.float32)
+    waves, products = one_round.waves_at(384, 1.7), []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            products.append(one_round.summarize(waves, embeddings, ["a"] * 953).products)
+    np.testing.assert_array_equal(*products)

@@ -1,0 +1,108 @@
+import asyncio
+import json
+import re
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.processes import ENVIRONMENT, start
+from support.tiny import tickets
+
+from textkiln import TextClassifier
+from textkiln.serving.batcher import Batcher
+
+TEXTS = tickets("test")[0]
+JSON = {"content-type": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def client(model):
+    environment = ENVIRONMENT | {"TEXTKILN_TOKEN": "sesame"}
+    process = start("-m", "textkiln", "serve", model, "--port", 0, env=environment)
+    address = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
+    with httpx.Client(
+        base_url=address, headers={"authorization": "Bearer sesame"}, timeout=60
+    ) as client:
+        yield client
+    process.terminate()
+    assert "Traceback" not in process.communicate()[1]
+
+
+def test_concurrent_requests_get_their_own_answers(client, model):
+    async def ask_all():
+        async with httpx.AsyncClient(
+            base_url=client.base_url, headers=client.headers, timeout=60
+        ) as many:
+            return await asyncio.gather(
+                *(many.post("/predict", json={"text": text}) for text in TEXTS)
+            )
+
+    answers = [reply.json()["predictions"][0] for reply in asyncio.run(ask_all())]
+    classifier = TextClassifier.load(model)
+    assert [answer["prediction"] for answer in answers] == list(classifier.predict(TEXTS))
+    confidences = classifier.predict_proba(TEXTS).max(axis=1)
+    assert [answer["confidence"] for answer in answers] == pytest.approx(confidences, abs=1e-3)
+
+
+def test_top_k_threshold_and_no_texts(client):
+    reply = client.post("/predict", json={"texts": ["a", "b"], "top_k": 3, "threshold": 1})
+    assert [(p["prediction"], len(p["top"])) for p in reply.json()["predictions"]] == [
+        (None, 3)
+    ] * 2
+    assert client.post("/predict", json={"texts": []}).json() == {"predictions": []}
+
+
+def test_the_token_guards_everything_but_health(client):
+    wrong = {"authorization": "Bearer guess"}
+    assert client.get("/health", headers=wrong).json() == {"status": "ok"}
+    assert client.post("/predict", json={"text": "a"}, headers=wrong).status_code == 401
+    assert client.get("/openapi.json", headers=wrong).status_code == 401
+    assert "/predict" in client.get("/openapi.json").json()["paths"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (b"", 422),
+        (b"{", 422),
+        (b"\xff\xfe\xfd", 400),
+        (b"[" * 100_000, 400),
+        (b'{"texts": ["\\ud800"]}', 422),
+        (b'{"\\ud800": 1}', 422),
+        (b'{"text": "a", "threshold": NaN}', 422),
+        (b'{"text": "a", "texts": []}', 422),
+        (json.dumps({"texts": ["a"] * 257}), 413),
+        (json.dumps({"text": "a" * 1_000_001}), 413),
+        (iter([b" " * 600_000] * 2), 413),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_malformed_and_oversized_requests(body, status, client):
+    assert client.post("/predict", content=body, headers=JSON).status_code == status
+
+
+values = st.recursive(
+    st.none() | st.floats() | st.integers() | st.text(st.characters()), st.lists, max_leaves=4
+)
+
+
+@given(st.dictionaries(st.sampled_from(["text", "texts", "top_k", "threshold"]), values))
+def test_no_json_gives_a_server_error(client, body):
+    assert client.post("/predict", content=json.dumps(body), headers=JSON).status_code in (200, 422)
+
+
+def test_requests_that_arrive_together_are_shared_between_two_batches():
+    batches = []
+
+    def predict(texts):
+        batches.append(len(texts))
+        return np.array(texts, float)
+
+    async def ask():
+        batcher = Batcher(predict)
+        return await asyncio.gather(*(batcher([str(n)] * 2) for n in range(20)))
+
+    assert [answer.tolist() for answer in asyncio.run(ask())] == [[n, n] for n in range(20)]
+    assert batches == [20, 20]
