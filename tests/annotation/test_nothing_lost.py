@@ -9,9 +9,8 @@ from textkiln import annotate
 from textkiln.annotation import cutting
 from textkiln.annotation.alignment import align
 from textkiln.annotation.annotator import Annotator
-from textkiln.annotation.engine import Draft
 from textkiln.annotation.formats import output_format
-from textkiln.annotation.records import Record, Word
+from textkiln.annotation.records import Draft, Record, Word
 from textkiln.annotation.settings import Settings
 
 ODD = "\x00\x07\x0b\x0c\x1c\x85\x96\xa0\xad\u200b\u200d\u2028\u3000\ufeff\t\r\n \u0301"

@@ -7,8 +7,7 @@ every text is cut from the record, and what they skipped comes back as a word ta
 import re
 from itertools import groupby
 
-from textkiln.annotation.engine import Draft
-from textkiln.annotation.records import Entity, MultiwordToken, Sentence, Word
+from textkiln.annotation.records import Draft, Entity, MultiwordToken, Sentence, Word
 
 _CHUNK = re.compile(r"\S+")
 

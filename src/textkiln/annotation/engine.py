@@ -3,22 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Protocol
 
-from textkiln.annotation.records import Entity, Word
+from textkiln.annotation.records import Draft
 from textkiln.annotation.settings import Settings
-
-
-@dataclass(slots=True)
-class Draft:
-    """A sentence as an engine saw it. The words of one token all have that token's span."""
-
-    words: list[Word]
-    entities: list[Entity] = field(default_factory=list)
-    parse: str | None = None
 
 
 class Engine(Protocol):

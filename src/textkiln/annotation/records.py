@@ -59,3 +59,12 @@ class Record:
     text: str
     sentences: list[Sentence]
     error: str | None = None
+
+
+@dataclass(slots=True)
+class Draft:
+    """A sentence as an engine saw it. The words of one token all have that token's span."""
+
+    words: list[Word]
+    entities: list[Entity] = field(default_factory=list)
+    parse: str | None = None

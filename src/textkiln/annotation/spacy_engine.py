@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from textkiln.annotation.engine import Draft
-from textkiln.annotation.records import Entity, Word
+from textkiln.annotation.records import Draft, Entity, Word
 from textkiln.annotation.settings import Settings
 from textkiln.errors import InputError, first_line, import_extra, require
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from textkiln.annotation.engine import Draft
-from textkiln.annotation.records import Entity, Word
+from textkiln.annotation.records import Draft, Entity, Word
 from textkiln.annotation.settings import Settings
 from textkiln.devices import worker_device
 from textkiln.errors import InputError, TextkilnError, first_line, import_extra, require
