@@ -34,7 +34,7 @@ def commands(page, program="textkiln"):
 def in_a_clone(encoder, tmp_path, monkeypatch):
     for module in ("encoders.defaults", "network.coordinator.run", "network.site.policy"):
         monkeypatch.setattr(f"textkiln.{module}.ENGLISH_ENCODER", encoder)
-    monkeypatch.setattr("textkiln.federated.simulation.simulator.usable_cores", lambda: 1)
+    monkeypatch.setattr("textkiln.federated.simulation.simulator.cpu_count", lambda: 1)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 

@@ -66,3 +66,10 @@ def abstention(right: np.ndarray, confidences: np.ndarray, threshold: float) -> 
     answered = confidences >= threshold
     accuracy = float(right[answered].mean()) if answered.any() else None
     return {"threshold": threshold, "answered": float(answered.mean()), "accuracy": accuracy}
+
+
+def accuracy_interval(right: int, rows: int) -> list[float]:
+    """Wilson's, at 95%."""
+    from scipy.stats import binomtest  # Slow to import, and predicting does without it.
+
+    return list(map(float, binomtest(right, rows).proportion_ci(method="wilson")))

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
+from joblib import cpu_count
+
 from textkiln.annotation.annotator import Annotator
 from textkiln.annotation.engine import model_identity, needs_download
 from textkiln.annotation.formats import OutputFormat, output_format
@@ -20,7 +22,7 @@ from textkiln.annotation.store import STATE_FOLDER, Store, Tally
 from textkiln.errors import require
 from textkiln.progress import log, progress
 from textkiln.storage import chosen, require_writable
-from textkiln.workers.pool import Lost, Pool, usable_cores
+from textkiln.workers.pool import Lost, Pool
 
 _SHARDS_PER_WORKER = 200
 
@@ -145,10 +147,10 @@ class Run:
 
     def _local_workers(self) -> int:
         if self.device == "cpu" or (self.settings.engine == "spacy" and self.device == "auto"):
-            return usable_cores()
+            return cpu_count()
         from textkiln.devices import gpu_count
 
-        return gpu_count(self.device) or usable_cores()
+        return gpu_count(self.device) or cpu_count()
 
     def _start_worker(self, first: int, number: int) -> Callable[[Job], Rendered]:
         annotator = Annotator(self.settings, self.device, first + number)

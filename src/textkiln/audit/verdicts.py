@@ -1,6 +1,5 @@
 """The model under audit, and its verdicts on texts."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 
 from textkiln.errors import require
 from textkiln.progress import Advance
+from textkiln.scores import accuracy_interval
 from textkiln.storage import native
 
 _TEXTS_PER_CALL = 1024
 _EXAMPLES = 5
-_Z = 1.96
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +91,7 @@ def summarise(
     return {
         "rows": len(rows),
         "accuracy": right / len(rows),
-        "interval": wilson_interval(right, len(rows)),
+        "interval": accuracy_interval(right, len(rows)),
         "coverage": len(changed) / len(rows),
         "flipped": len(flipped),
         "examples": [
@@ -105,13 +104,3 @@ def summarise(
             for row in flipped[:: max(1, len(flipped) // _EXAMPLES)][:_EXAMPLES]
         ],
     }
-
-
-def wilson_interval(right: int, rows: int) -> list[float]:
-    """At 95%."""
-    centre = right + _Z**2 / 2
-    reach = _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4)
-    return [
-        max(0.0, (centre - reach) / (rows + _Z**2)),
-        min(1.0, (centre + reach) / (rows + _Z**2)),
-    ]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import islice
 
+from rapidfuzz.distance import DamerauLevenshtein
+
 from textkiln.perturb.surface import LOOKALIKES
 from textkiln.perturb.words import PROTECTED, Edit, ordinary_words, replace_spans
 
@@ -70,7 +72,7 @@ class SpellingRepair:
         near = {known for key in _shortenings(word, edits) for known in index.get(key, ())}
         # Another start is more often another word than a slip: "deactivate", "unblocked".
         near = {k for k in near if k[0] == word[0] or (edits == 1 and k[1:] != word[1:])}
-        near = {k for k in near if _within(word, k, edits)}
+        near = {k for k in near if DamerauLevenshtein.distance(word, k) <= edits}
         return max(near, key=lambda k: (k[0] == word[0], self.counts[k], k), default=None)
 
     def _split(self, word: str) -> str | None:
@@ -106,14 +108,3 @@ def _shortenings(word: str, edits: int) -> set[str]:
     for _ in range(edits):
         found |= {short[:at] + short[at + 1 :] for short in found for at in range(len(short))}
     return found
-
-
-def _within(first: str, second: str, edits: int) -> bool:
-    """Whether so many insertions, deletions, replacements or swaps make one the other."""
-    at = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
-    if at is None:
-        return abs(len(first) - len(second)) <= edits
-    first, second = first[at:], second[at:]
-    swapped = first[1:2] + first[0] + first[2:]
-    rests = ((first[1:], second), (first, second[1:]), (first[1:], second[1:]), (swapped, second))
-    return edits > 0 and any(_within(a, b, edits - 1) for a, b in rests)

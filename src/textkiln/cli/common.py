@@ -43,16 +43,17 @@ def print_json(result: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print aligned columns: text to the left, counts and fractions (as percentages) right."""
-    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
 
-    body = list(rows)
-    to_left = [bool(body) and isinstance(body[0][i], str) for i in range(len(header))]
-    lines = [list(header), *([_cell(value) for value in row] for row in body)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = zip(line, gaps, to_left, strict=True)
-        print("  ".join(cell + gap if left else gap + cell for cell, gap, left in cells).rstrip())
+    body, table = list(rows), Table(*map(_cell, header), box=None, pad_edge=False)
+    for column, value in zip(table.columns, body[0] if body else header, strict=True):
+        column.justify = "left" if isinstance(value, str) else "right"
+    for row in body:
+        table.add_row(*map(_cell, row))
+    # Cells hold users' text, which is neither markup nor to be cut to the terminal's width.
+    console = Console(width=1_000_000, markup=False, emoji=False)
+    print("".join(piece.text for piece in console.render(table)), end="")
 
 
 def megabytes(size: int) -> str:

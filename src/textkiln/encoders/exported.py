@@ -11,7 +11,6 @@ from tokenizers import Tokenizer
 
 from textkiln.encoders.tokens import Tokens, embed_by_length, pad
 from textkiln.errors import InputError, first_line, import_extra, require
-from textkiln.workers.pool import usable_cores
 
 ONNX_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
@@ -38,7 +37,7 @@ class OnnxEncoder:
 
     def share_cores(self, lanes: int) -> None:
         # Each caller works too, beside the session's own threads, which are one fewer than this.
-        self._session = self._open(threads=max(1, usable_cores() - lanes + 1))
+        self._session = self._open(threads=max(1() - lanes + 1))
 
     def save(self, folder: Path) -> None:
         for name in (ONNX_FILE, TOKENIZER_FILE):

@@ -1,6 +1,5 @@
 """Hand jobs to workers, replace those that die, and return the results in order."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,8 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from queue import LifoQueue
 from typing import Any, Self
+
+from joblib import cpu_count
 
 from textkiln.errors import TextkilnError, require
 from textkiln.progress import log
@@ -19,10 +20,6 @@ from textkiln.workers.protocol import NoRoomError, Setup, Worker, WorkerDiedErro
 _TRIES = 2
 _STARTS = 4  # Ray may place a worker on a node before it notices that the node is gone.
 _JOBS_AHEAD_PER_WORKER = 3
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Pool:
         require(workers is None or workers > 0, "The number of workers must be 1 or more.")
         self._setup, self._jobs_per_worker = setup, jobs_per_worker
         self._cluster = Cluster(ray) if ray else None
-        size = workers or (self._cluster.places if self._cluster else usable_cores())
+        size = workers or (self._cluster.places if self._cluster else cpu_count())
         self._size = min(size, self._cluster.places) if self._cluster else size
         self._slots = [_Slot(number) for number in range(self._size)]
         self._idle: LifoQueue[_Slot | None] = LifoQueue()

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from joblib import cpu_count
 from torch import nn
 
 from textkiln.devices import choose_device, gpu_count, worker_device
@@ -22,7 +23,7 @@ from textkiln.federated.simulation.module_task import ModuleTask
 from textkiln.federated.site import SiteTrainer, Task
 from textkiln.federated.weights import Weights, read_weights, trainable, travelling, write_weights
 from textkiln.scores import score_counts
-from textkiln.workers.pool import Lost, Pool, usable_cores
+from textkiln.workers.pool import Lost, Pool
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _transport(
     if not execution.ray:
         if execution.batched and isinstance(task, ModuleTask) and can_batch(task, settings):
             return BatchedTransport(task, settings, device)
-        places = usable_cores() if device.type == "cpu" else gpu_count(execution.device) or 1
+        places = cpu_count() if device.type == "cpu" else gpu_count(execution.device) or 1
         workers = min(workers or places, settings.sites_per_round(sites))
         if workers == 1:
             return partial(map, SiteTrainer(task, settings, device))
