@@ -34,11 +34,11 @@ def our_steps(epochs, adversary):
     from textkiln.classifier.finetune import fine_tune
     from textkiln.classifier.objective import Objective, Prototypes
     from textkiln.classifier.recipe import Recipe
-    from textkiln.encoders.transformer import Encoder
+    from textkiln.encoders.transformer import TransformerEncoder
     from textkiln.perturb.augment import Augmenter
 
     texts, classes = banking()
-    encoder = Encoder.load(ENGLISH, 128, torch.device("cpu"))
+    encoder = TransformerEncoder.load(ENGLISH, 128, torch.device("cpu"))
     prototypes = np.random.default_rng(0).normal(size=(77, 384))
     objective = Objective(encoder, Prototypes(prototypes), Recipe(adversary=adversary))
     fine_tune(

@@ -7,7 +7,7 @@ from support import tiny
 from support.processes import finish, start
 
 from textkiln import TextClassifier
-from textkiln.classifier import export
+from textkiln.encoders import export
 
 TEST = tiny.TICKETS / "test.csv"
 TEXTS = [*tiny.tickets("test")[0], "", "word " * 500]

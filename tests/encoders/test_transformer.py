@@ -13,7 +13,7 @@ from textkiln.encoders.defaults import (
     default_encoder,
 )
 from textkiln.encoders.packing import packed
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 
 CPU = torch.device("cpu")
 PACKING = ["bert", "roberta", "distilbert", "xlm-roberta", "camembert", "electra", "albert"]
@@ -32,20 +32,20 @@ def one_at_a_time(folder, encoder):
 @pytest.mark.parametrize("kind", [*PACKING, "mpnet", "gpt2", "t5", "modernbert"])
 def test_packed_and_padded_outputs_agree_with_the_stock_model(kind, tmp_path):
     folder = tiny.save_encoder(tmp_path / "source", kind, initializer_range=0.2)
-    encoder = Encoder.load(folder, 512 if kind != "distilbert" else 128, CPU)
+    encoder = TransformerEncoder.load(folder, 512 if kind != "distilbert" else 128, CPU)
     assert encoder.packs == (kind in PACKING)
     expected = one_at_a_time(folder, encoder)
     np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
     encoder.packs = False
     np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
     encoder.save(tmp_path / "saved")
-    reloaded = Encoder.load(tmp_path / "saved", encoder.tokens.max_length, CPU)
+    reloaded = TransformerEncoder.load(tmp_path / "saved", encoder.tokens.max_length, CPU)
     np.testing.assert_allclose(reloaded.embed(TEXTS), expected, atol=1e-5)
 
 
 def test_packing_leaves_adversarial_gradients_as_they_are(encoder):
     def gradients(packs):
-        model = Encoder.load(encoder, 64, CPU)
+        model = TransformerEncoder.load(encoder, 64, CPU)
         model.packs = packs
         batch = model.batch(model.tokens(TEXTS))
         FGM(model, 0.05).backward(lambda: model(batch)[:, 0].sum())
@@ -69,7 +69,7 @@ def test_packing_wastes_almost_nothing():
 
 
 def test_threads_change_neither_the_embeddings_nor_torchs_setting(encoder):
-    model, texts = Encoder.load(encoder, 64, CPU), tiny.tickets()[0]
+    model, texts = TransformerEncoder.load(encoder, 64, CPU), tiny.tickets()[0]
     expected = model.embed(texts)
     torch.set_num_threads(2)
     try:
@@ -80,7 +80,7 @@ def test_threads_change_neither_the_embeddings_nor_torchs_setting(encoder):
 
 
 def test_special_tokens_in_a_text_stay_text(encoder):
-    assert Encoder.load(encoder, 64, CPU).tokens(["a [SEP] b"])[0].count(3) == 1
+    assert TransformerEncoder.load(encoder, 64, CPU).tokens(["a [SEP] b"])[0].count(3) == 1
 
 
 def test_the_default_encoder_suits_the_language():

@@ -15,7 +15,7 @@ from textkiln.classifier.objective import Objective, Prototypes
 from textkiln.classifier.preparation import load_encoder, number_labels
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import TrainingError
 from textkiln.heads import fit as head_fit
 from textkiln.heads.calibration import temperature_for
@@ -79,7 +79,7 @@ def fit_model(
 class _Fitting:
     """The steps of one fit. Each embeds with the encoder as it then is."""
 
-    encoder: Encoder
+    encoder: TransformerEncoder
     recipe: Recipe
     texts: list[str]
     classes: np.ndarray
@@ -202,7 +202,7 @@ def _names_as_examples(names: list[Any], classes: np.ndarray) -> tuple[list[str]
     return texts, np.array(chosen, dtype=classes.dtype)
 
 
-def _embed(encoder: Encoder, texts: list[str], title: str) -> np.ndarray:
+def _embed(encoder: TransformerEncoder, texts: list[str], title: str) -> np.ndarray:
     embeddings = encoder.embed(texts, title if texts else None)
     if not np.isfinite(embeddings).all():
         raise TrainingError(

@@ -13,8 +13,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 import textkiln
-from textkiln.classifier.model import Embedder, Model
+from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import Recipe
+from textkiln.encoders.base import Encoder
 from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
 from textkiln.errors import InputError, first_line, require
 from textkiln.folders import MANIFEST, model_folder
@@ -66,13 +67,13 @@ def federation_files(folder: Path) -> dict[str, str]:
     return {path.name: path.read_text("utf-8") for path in paths if path.exists()}
 
 
-def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Embedder:
+def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
     if (folder / ONNX_FILE).exists():
         return OnnxEncoder(folder, recipe.max_length, device)
     from textkiln.devices import choose_device
-    from textkiln.encoders.transformer import Encoder
+    from textkiln.encoders.transformer import TransformerEncoder
 
-    return Encoder.load(folder, recipe.max_length, choose_device(device))
+    return TransformerEncoder.load(folder, recipe.max_length, choose_device(device))
 
 
 def _save_head(head: Head, path: Path) -> dict[str, Any]:

@@ -1,36 +1,24 @@
 """A trained classifier: repair, encoder and head in a row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import SpellingRepair
-from textkiln.encoders.tokens import Tokens
+from textkiln.encoders.base import Encoder
 from textkiln.heads.head import Head
 from textkiln.progress import progress
 
 TEXTS_PER_CHUNK = 2048
 
 
-class Embedder(Protocol):
-    tokens: Tokens
-
-    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
-
-    def share_cores(self, lanes: int) -> Callable[[], None] | None:
-        """Prepare to embed in this many threads at once; each first calls what is returned."""
-
-    def save(self, folder: Path) -> None: ...
-
-
 @dataclass(frozen=True)
 class Model:
-    encoder: Embedder
+    encoder: Encoder
     head: Head
     labels: list[Any]
     recipe: Recipe

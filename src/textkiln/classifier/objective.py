@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from textkiln.classifier.recipe import Recipe
-from textkiln.encoders.transformer import Encoder, TokenBatch
+from textkiln.encoders.transformer import TokenBatch, TransformerEncoder
 from textkiln.training.adversaries import ADVERSARIES, Adversary, LeanFGM
 from textkiln.training.metric_losses import METRIC_LOSSES
 
@@ -31,7 +31,7 @@ class Prototypes(nn.Module):
 
 
 class Objective(nn.Module):
-    def __init__(self, encoder: Encoder, head: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, encoder: TransformerEncoder, head: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head.to(encoder.device)

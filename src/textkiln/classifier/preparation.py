@@ -9,7 +9,7 @@ import numpy as np
 from textkiln.classifier.recipe import Recipe
 from textkiln.devices import choose_device
 from textkiln.encoders.defaults import default_encoder
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.progress import log
 from textkiln.training.labels import sorted_classes
@@ -28,11 +28,13 @@ def number_labels(labels: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     return names, classes
 
 
-def load_encoder(texts: Sequence[str], recipe: Recipe, device: str) -> tuple[Recipe, Encoder]:
+def load_encoder(
+    texts: Sequence[str], recipe: Recipe, device: str
+) -> tuple[Recipe, TransformerEncoder]:
     """Settle which encoder to use, load it, and say how well it fits the texts."""
     place = choose_device(device)
     source = recipe.model or default_encoder(texts)
-    encoder = Encoder.load(source, recipe.max_length, place)
+    encoder = TransformerEncoder.load(source, recipe.max_length, place)
     truncated, unknown_share = encoder.tokens.survey(texts, encoder.tokenizer.unk_token_id)
     if truncated:
         log.warning(

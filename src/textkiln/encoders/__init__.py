@@ -1,0 +1,1 @@
+"""Texts to unit vectors. Start at `base.Encoder`, which `transformer` and `exported` implement."""

@@ -1,23 +1,22 @@
 """An exported encoder, which runs on onnxruntime and tokenizers alone."""
 
 import shutil
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from textkiln.encoders.tokens import Tokens, embed_by_length, pad
+from textkiln.encoders.base import Batch, Encoder
+from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
 
 ONNX_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
-_TOKENS_PER_BATCH = 512
 
 
-class OnnxEncoder:
+class OnnxEncoder(Encoder):
     def __init__(self, folder: Path, max_length: int, device: str = "auto") -> None:
         require(device in ("auto", "cpu"), "An exported model runs on the CPU. Leave out --device.")
         import_extra("onnxruntime", "onnx").disable_telemetry_events()
@@ -29,11 +28,10 @@ class OnnxEncoder:
             raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error
         # The tokenizer was saved with the length that the encoder can take, which may be less.
         self.tokens = Tokens(tokenizer, (tokenizer.truncation or {}).get("max_length", max_length))
-        self._width = self._session.get_outputs()[0].shape[1]
+        self.width = self._session.get_outputs()[0].shape[1]
 
-    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        run = partial(map, self._run)
-        return embed_by_length(texts, self.tokens, run, self._width, _TOKENS_PER_BATCH, title)
+    def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
+        return map(self._run, batches)
 
     def share_cores(self, lanes: int) -> None:
         # Each caller works too, beside the session's own threads, which are one fewer than this.
@@ -50,7 +48,7 @@ class OnnxEncoder:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return runtime.InferenceSession(self._folder / ONNX_FILE, options, ["CPUExecutionProvider"])
 
-    def _run(self, sequences: list[list[int]]) -> np.ndarray:
+    def _run(self, sequences: Batch) -> np.ndarray:
         ids = pad(sequences, -1)
         inputs = {"input_ids": ids.clip(min=0), "attention_mask": (ids >= 0).astype(np.int64)}
         return self._session.run(None, inputs)[0]

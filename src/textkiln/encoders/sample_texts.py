@@ -3,7 +3,7 @@
 Site summaries depend on them.
 """
 
-PROBES = (
+SAMPLE_TEXTS = (
     "The train to the coast leaves at half past six.",
     "Could you tell me why my payment was refused?",
     "Whisk the eggs until they are pale.",

@@ -1,9 +1,11 @@
 """A Hugging Face model as a function from texts to mean-pooled unit vectors."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +17,9 @@ from torch.nn import functional
 
 from textkiln.devices import mixed_precision, side_by_side
 from textkiln.encoders import packing
+from textkiln.encoders.base import Batch, Encoder
 from textkiln.encoders.sentence_transformers import describe_for_sentence_transformers
-from textkiln.encoders.tokens import Tokens, embed_by_length, pad
+from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, require
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
@@ -30,12 +33,12 @@ class TokenBatch:
     position: Tensor
 
 
-class Encoder(nn.Module):
+class TransformerEncoder(nn.Module, Encoder):
     def __init__(self, model: Any, tokenizer: Any, max_length: int) -> None:
         super().__init__()
         config = model.config
         self.model = model.eval()
-        self.tokenizer = tokenizer
+        self.tokenizer, self.width = tokenizer, config.hidden_size
         self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
         self.padding = getattr(config, "pad_token_id", None) or 0
         # RoBERTa and its kin count positions from after the padding token's number.
@@ -82,13 +85,20 @@ class Encoder(nn.Module):
             self.tokenizer.save_pretrained(folder)
         describe_for_sentence_transformers(folder, self.width, self.tokens.max_length)
 
+    def digest(self) -> str:
+        """Of the weights and vocabulary, but not their names or order, which libraries change."""
+        arrays = (p.detach().cpu().contiguous().numpy().data for p in self.parameters())
+        vocabulary = ascii(sorted(self.tokenizer.get_vocab().items())).encode()
+        parts = sorted(hashlib.sha256(part).digest() for part in chain(arrays, [vocabulary]))
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
     @property
     def device(self) -> torch.device:
         return self.model.device
 
     @property
-    def width(self) -> int:
-        return self.model.config.hidden_size
+    def tokens_per_batch(self) -> int:
+        return super().tokens_per_batch if self.device.type == "cpu" else 16384
 
     def train(self, mode: bool = True) -> Self:
         """Dropout stays off: short fine-tuning is faster without it, and needs no random state."""
@@ -127,20 +137,14 @@ class Encoder(nn.Module):
             position_ids=batch.position + self._first_position,
         )[0]
 
-    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        # A CPU is fastest while a batch's activations fit its cache.
-        run: Callable[..., Iterable[np.ndarray]]
-        if self.device.type == "cpu":
-            run, budget = partial(side_by_side, self._infer), 512
-        else:
-            run, budget = partial(map, self._infer), 16384
-        return embed_by_length(texts, self.tokens, run, self.width, budget, title, self.packs)
+    def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
+        return (side_by_side if self.device.type == "cpu" else map)(self._infer, batches)
 
     def share_cores(self, lanes: int) -> Callable[[], None]:
         return partial(torch.set_num_threads, max(1, torch.get_num_threads() // lanes))
 
     @torch.inference_mode()
-    def _infer(self, sequences: list[list[int]]) -> np.ndarray:
+    def _infer(self, sequences: Batch) -> np.ndarray:
         return self(self.batch(sequences)).cpu().numpy()
 
 

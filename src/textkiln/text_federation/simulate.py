@@ -14,7 +14,7 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder, number_labels
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.tabular import warn_of_unknown_labels
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.privacy.rows import RowPrivacy
 from textkiln.federated.settings import Rounds
@@ -159,7 +159,7 @@ class TextSubject:
         )
 
     def _scores(
-        self, encoder: Encoder, head: Head, names: list[str], validation: SiteRows
+        self, encoder: TransformerEncoder, head: Head, names: list[str], validation: SiteRows
     ) -> dict[str, Any]:
         frozen = encoder is self._encoder
 

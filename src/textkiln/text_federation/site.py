@@ -11,7 +11,7 @@ from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder
 from textkiln.encoders.defaults import default_encoder
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.aggregation import clipped_change
 from textkiln.federated.messages import Order
@@ -48,7 +48,7 @@ class Member:
     choices: Choices
     plan: Plan
     # By what they were made from; these outlive a plan.
-    encoders: dict[tuple[str, int], Encoder]
+    encoders: dict[tuple[str, int], TransformerEncoder]
     _summary: Weights | None = None
     _held: np.ndarray = field(init=False)
     _rows: np.ndarray = field(init=False)
@@ -145,12 +145,12 @@ class Member:
         return str(self.choices.model or self.plan.model)
 
     @property
-    def _encoder(self) -> Encoder:
+    def _encoder(self) -> TransformerEncoder:
         key = (self.plan.digest, self.plan.max_length)
         if key not in self.encoders:
             recipe = replace(self.plan.recipe, model=self._source)
             _, encoder = load_encoder(self._texts(self._rows), recipe, self.choices.device)
-            if one_round.encoder_digest(encoder) != self.plan.digest:
+            if encoder.digest() != self.plan.digest:
                 raise Refusal(
                     f"This site's encoder is not the coordinator's {self.plan.model!r}. "
                     "Name the same one with --model."

@@ -1,6 +1,5 @@
 """A text classifier from sites' summaries: no text or word list leaves a site."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -14,8 +13,8 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder
 from textkiln.classifier.recipe import Recipe
 from textkiln.devices import choose_device
-from textkiln.encoders.sample_texts import PROBES
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.sample_texts import SAMPLE_TEXTS
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, require
 from textkiln.federated.privacy.rows import RowPrivacy
 from textkiln.federated.settings import Privacy
@@ -34,9 +33,9 @@ _PRIVATE_TEMPERATURE = 0.65
 _ROWS_PER_BLOCK = 2048
 
 
-def waves_for(encoder: Encoder) -> Waves:
+def waves_for(encoder: TransformerEncoder) -> Waves:
     """Sites must agree on the features without seeing each other's data, hence the probes."""
-    spread = max(float(encoder.embed(PROBES).var(axis=0, ddof=1).sum()), 0.005)
+    spread = max(float(encoder.embed(SAMPLE_TEXTS).var(axis=0, ddof=1).sum()), 0.005)
     # Coarse steps, so that machines whose arithmetic differs slightly get the same value.
     sharpness = _SHARPNESS * 1.25 ** -round(math.log(spread, 1.25))
     return waves_at(encoder.width, round(sharpness, 3))
@@ -145,9 +144,9 @@ def merge_summaries(paths: Sequence[Path], source: str | None, balance: float) -
         digest, sharpness = settings["encoder"], float(settings["sharpness"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{paths[0]} does not say how it was made. Make it again.") from error
-    encoder = Encoder.load(str(recipe.model), recipe.max_length, choose_device("cpu"))
+    encoder = TransformerEncoder.load(str(recipe.model), recipe.max_length, choose_device("cpu"))
     require(
-        encoder_digest(encoder) == digest,
+        encoder.digest() == digest,
         f"{recipe.model} is not the encoder that {paths[0]} was made with. Name that with --model.",
     )
     ridge = solve(total)
@@ -160,19 +159,10 @@ def federated_recipe(model: str | None, max_length: int, balance: float = 1.0) -
     return Recipe("fast", model, max_length=max_length, balance=balance, repair=False)
 
 
-def feature_settings(recipe: Recipe, encoder: Encoder, waves: Waves) -> dict[str, Any]:
+def feature_settings(recipe: Recipe, encoder: TransformerEncoder, waves: Waves) -> dict[str, Any]:
     return {
         "model": recipe.model,
-        "encoder": encoder_digest(encoder),
+        "encoder": encoder.digest(),
         "max_length": encoder.tokens.max_length,
         "sharpness": waves.sharpness,
     }
-
-
-def encoder_digest(encoder: Encoder) -> str:
-    """Of the weights and vocabulary, but not of their names or order, which libraries change."""
-    parts = [
-        hashlib.sha256(p.detach().cpu().contiguous().numpy().data) for p in encoder.parameters()
-    ]
-    parts.append(hashlib.sha256(ascii(sorted(encoder.tokenizer.get_vocab().items())).encode()))
-    return hashlib.sha256(b"".join(sorted(part.digest() for part in parts))).hexdigest()[:16]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from textkiln.classifier.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
 from textkiln.classifier.recipe import Recipe
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import trainable
 from textkiln.heads.head import LINEAR_SHARE, Head, Waves
@@ -67,7 +67,7 @@ class TextTask:
         return len(self.texts[site])
 
     def model(self, device: torch.device) -> Objective:
-        encoder = Encoder.load(str(self.recipe.model), self.recipe.max_length, device)
+        encoder = TransformerEncoder.load(str(self.recipe.model), self.recipe.max_length, device)
         if self.head is not None:
             return Objective(encoder, FixedHead(self.head), self.recipe)
         rng = np.random.default_rng(self.recipe.seed)

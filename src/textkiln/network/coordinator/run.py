@@ -14,7 +14,7 @@ from textkiln.classifier.preparation import MAX_CLASSES
 from textkiln.classifier.tabular import warn_of_unknown_labels
 from textkiln.devices import choose_device
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import TrainingError, require
 from textkiln.federated.checkpoint import RunFolder, fingerprint
 from textkiln.federated.engine import Engine
@@ -116,7 +116,7 @@ class Coordinator:
             "Repeat that run's command, or leave out --resume to start again.",
         )
         self._source = str(opening.plan.model)
-        same = one_round.encoder_digest(self._encoder) == opening.plan.digest
+        same = self._encoder.digest() == opening.plan.digest
         require(same, f"{self._source} has changed since this run began. Start again.")
         rounds = self.rounds_for(self._encoder.width)
         if rounds != opening.plan.rounds:
@@ -162,7 +162,7 @@ class Coordinator:
             self.draft,
             labels=labels,
             model=self._source,
-            digest=one_round.encoder_digest(self._encoder),
+            digest=self._encoder.digest(),
             sharpness=one_round.waves_for(self._encoder).sharpness,
             rounds=self.rounds_for(self._encoder.width),
         )
@@ -188,7 +188,7 @@ class Coordinator:
 
     def _rounds(
         self, opening: Opening, settings: Rounds, head: Head | None, resume: bool
-    ) -> tuple[Encoder, Head, Weights, list[dict[str, Any]]]:
+    ) -> tuple[TransformerEncoder, Head, Weights, list[dict[str, Any]]]:
         plan = opening.plan
         task = TextTask(plan.recipe, [], [], len(plan.labels), head)
         objective = task.model(self._encoder.device)
@@ -212,7 +212,7 @@ class Coordinator:
         return objective.encoder, task.current_head(objective), state.weights, state.history
 
     def _assess(
-        self, opening: Opening, encoder: Encoder, head: Head, parts: dict[str, Weights]
+        self, opening: Opening, encoder: TransformerEncoder, head: Head, parts: dict[str, Weights]
     ) -> dict[str, Any]:
         """The scores, and the time and traffic since the last ones."""
         plan = opening.plan
@@ -236,5 +236,7 @@ class Coordinator:
         }
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder.load(self._source, self.draft.max_length, choose_device(self.device))
+    def _encoder(self) -> TransformerEncoder:
+        return TransformerEncoder.load(
+            self._source, self.draft.max_length, choose_device(self.device)
+        )

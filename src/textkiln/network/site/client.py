@@ -10,7 +10,7 @@ import numpy as np
 from flwr.app import Error, Message
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
-from textkiln.encoders.transformer import Encoder
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, TrainingError, first_line
 from textkiln.federated.weights import Weights
 from textkiln.network.flower.connection import Connection
@@ -39,7 +39,7 @@ class Attendance:
     out: Path
     sent_log: Path
     _member: Member | None = None
-    _encoders: dict[tuple[str, int], Encoder] = field(default_factory=dict)
+    _encoders: dict[tuple[str, int], TransformerEncoder] = field(default_factory=dict)
     _masker: Masker = field(default_factory=Masker)
     _spent: bool = False  # whether a private summary has left
     _finished: bool = False
