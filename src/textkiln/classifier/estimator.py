@@ -12,14 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from textkiln.classifier.folder import load_model, save_model
 from textkiln.classifier.model import Model
-from textkiln.classifier.recipe import (
-    AdversaryName,
-    MetricLoss,
-    Preset,
-    Recipe,
-    SamplerName,
-    check_threshold,
-)
+from textkiln.classifier.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
 from textkiln.progress import reporting
@@ -103,13 +96,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, texts: Iterable[str]) -> np.ndarray:
         """The likeliest labels, with None where the confidence is below `threshold`."""
-        check_threshold(self.threshold)
-        probabilities = self.predict_proba(texts)
-        labels = self.classes_[probabilities.argmax(axis=1)]
-        if self.threshold:
-            labels = labels.astype(object)
-            labels[probabilities.max(axis=1) < self.threshold] = None
-        return labels
+        labels = self._fitted().decide(self.predict_proba(texts), self.threshold)
+        return np.array(labels, object if self.threshold else self.classes_.dtype)
 
     def score(
         self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Any = None

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import eq
 from pathlib import Path
 from random import Random
 
@@ -60,7 +61,7 @@ def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:
     expected, found = (source.head.probabilities(texts, vectors) for vectors in (before, after))
     return Agreement(
         len(texts),
-        float(np.mean(expected.argmax(axis=1) == found.argmax(axis=1))),
+        float(np.mean(list(map(eq, source.decide(expected, 0), exported.decide(found, 0))))),
         float(np.abs(expected - found).max()),
         float((before * after).sum(axis=1).mean()),
     )

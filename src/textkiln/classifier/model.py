@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.recipe import Recipe
+from textkiln.classifier.recipe import Recipe, check_threshold
 from textkiln.classifier.repair import SpellingRepair
 from textkiln.encoders.base import Encoder
 from textkiln.heads.head import Head
@@ -48,6 +48,24 @@ class Model:
                 result[start : start + len(chunk)] = self.head.probabilities(chunk, embeddings)
                 advance(len(chunk))
         return result
+
+    def decide(
+        self, probabilities: np.ndarray, threshold: float | None = None, texts: Sequence[str] = ()
+    ) -> list[Any]:
+        """The one decision rule: each row's likeliest label, or None if the model abstains.
+
+        It abstains below `threshold`, which is its own by default, and on blank `texts`.
+        """
+        threshold = self.recipe.threshold if threshold is None else threshold
+        check_threshold(threshold)
+        sure = probabilities.max(axis=1) >= threshold
+        sure[[row for row, text in enumerate(texts) if not text.strip()]] = False
+        best = probabilities.argmax(axis=1)
+        return [self.labels[i] if kept else None for i, kept in zip(best, sure, strict=True)]
+
+    def top(self, row: np.ndarray, count: int) -> list[tuple[Any, float]]:
+        """The likeliest labels in one row of probabilities, each with its own."""
+        return [(self.labels[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:count]]
 
     def repaired(self, texts: Sequence[str]) -> Sequence[str]:
         return [self._repair(text) for text in texts] if self.word_counts else texts

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from textkiln.chunks import chunks
 from textkiln.classifier.model import TEXTS_PER_CHUNK, Model
 from textkiln.classifier.recipe import check_threshold
@@ -22,10 +20,9 @@ _CHUNK = (20_000_000, TEXTS_PER_CHUNK)  # characters, rows
 
 
 def score_rows(model: Model, rows: Labelled, repair: bool = True) -> dict[str, Any]:
-    names = [str(label) for label in model.labels]
-    warn_of_unknown_labels(rows.labels, names)
+    warn_of_unknown_labels(rows.labels, map(str, model.labels))
     probabilities = model.probabilities(rows.texts, repair, "Predicting")
-    guesses = [names[number] for number in probabilities.argmax(axis=1)]
+    guesses = list(map(str, model.decide(probabilities, threshold=0)))
     return score_predictions(rows.labels, guesses, probabilities.max(axis=1))
 
 
@@ -62,15 +59,16 @@ def predict_table(
     ):
         rows = (cells for _, cells in table.rows())
         for chunk in chunks(rows, lambda cells: sum(map(len, cells)), *_CHUNK):
-            probabilities = model.probabilities([cells[column] for cells in chunk], repair)
-            ranking = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
-            for cells, row, best in zip(chunk, probabilities, ranking.tolist(), strict=True):
-                added = [x for i in best for x in (model.labels[i], round(float(row[i]), 4))]
+            texts = [cells[column] for cells in chunk]
+            probabilities = model.probabilities(texts, repair)
+            labels = model.decide(probabilities, threshold, texts)
+            for cells, row, label in zip(chunk, probabilities, labels, strict=True):
+                added = [x for name, p in model.top(row, top_k) for x in (name, round(p, 4))]
+                added[0] = label
                 if not cells[column].strip():
                     added = [None] * len(added)
                     tally["with an empty text"] += 1
-                elif row[best[0]] < threshold:
-                    added[0] = None
+                elif label is None:
                     tally[f"with a confidence below {threshold}"] += 1
                 write([*cells, *added])
             advance(len(chunk))

@@ -1,0 +1,1 @@
+"""A model behind HTTP. Start at `server.make_app`; `batcher` joins concurrent requests."""

@@ -4,8 +4,6 @@ import ipaddress
 import secrets
 from typing import Annotated, Any
 
-import numpy as np
-
 import textkiln
 from textkiln.classifier.model import Model
 from textkiln.errors import InputError, import_extra
@@ -85,15 +83,13 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
 
     @app.post("/predict", response_model=Answer)
     async def predict(question: Question) -> Any:
-        texts = question.texts if question.text is None else [question.text]
+        texts = (question.texts or []) if question.text is None else [question.text]
         if batcher.texts_waiting > MAX_TEXTS_WAITING:
             raise HTTPException(429, "Too many texts are waiting.", {"Retry-After": "1"})
-        threshold = model.recipe.threshold if question.threshold is None else question.threshold
-        predictions = []
-        for text, row in zip(texts or (), await batcher(texts or ()), strict=True):
-            best = np.argsort(-row, kind="stable")[: question.top_k].tolist()
-            top = [{"label": model.labels[i], "confidence": float(row[i])} for i in best]
-            label = top[0]["label"] if text.strip() and row[best[0]] >= threshold else None
+        probabilities, predictions = await batcher(texts), []
+        labels = model.decide(probabilities, question.threshold, texts)
+        for row, label in zip(probabilities, labels, strict=True):
+            top = [{"label": name, "confidence": p} for name, p in model.top(row, question.top_k)]
             predictions.append(
                 {"prediction": label, "confidence": top[0]["confidence"], "top": top}
             )
