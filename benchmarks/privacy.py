@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from functools import partial
 
 from common import (
     ENGLISH,
@@ -17,11 +16,12 @@ from common import (
 )
 
 from textkiln.federated import partition
+from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
 from textkiln.federated.simulation.simulator import Execution
 from textkiln.tables.labelled import Labelled
-from textkiln.text_federation.simulate import TextSubject
-from textkiln.text_federation.summaries import federated_recipe, row_privacy
+from textkiln.text_federation.plan import TextPlan
+from textkiln.text_federation.simulate import TextExperiment
 
 EPSILONS = (1, 4, 8)
 HEADER = (*(f"ε = {epsilon}" for epsilon in EPSILONS), "None")
@@ -33,14 +33,19 @@ def rows(every):
         Labelled("text", "label", "row", *columns(read_pairs(f"banking77/{name}.csv")[::every]))
         for name in ("train", "test")
     )
-    subject = TextSubject(train, test, federated_recipe(ENGLISH, 128), "auto")
+    experiment = TextExperiment(train, test, TextPlan(model=ENGLISH), "auto")
     sites = dict(enumerate(partition(train.labels, 3, "dirichlet")))
-    federate = partial(subject.federate, sites, {}, None, Execution(title=None))
-    exact = percent([federate().history[-1]["accuracy"]])
+
+    def accuracy(privacy):
+        plan = experiment.plan(Training(quorum=3), privacy, len(sites))
+        return experiment.federate(plan, sites, {}, Execution(title=None))[0][-1]["accuracy"]
+
+    exact = percent([accuracy(Privacy())])
     print_header("Banking77, 3 sites, for each row", *HEADER)
-    for name, sharers in (("Each site adds all the noise", 1), ("Secure aggregation, quorum 3", 3)):
-        promises = [row_privacy(Privacy(epsilon), sharers) for epsilon in EPSILONS]
-        runs = [[federate(p).history[-1]["accuracy"] for _ in range(3)] for p in promises]
+    ways = {"Each site adds all the noise": False, "Secure aggregation, quorum 3": True}
+    for name, secure in ways.items():
+        promises = [Privacy(epsilon, secure_aggregation=secure) for epsilon in EPSILONS]
+        runs = [[accuracy(promise) for _ in range(3)] for promise in promises]
         print_row(name, *map(percent, runs), exact)
 
 

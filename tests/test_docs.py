@@ -32,7 +32,7 @@ def commands(page, program="textkiln"):
 
 @pytest.fixture(autouse=True)
 def in_a_clone(encoder, tmp_path, monkeypatch):
-    for module in ("encoders.defaults", "network.coordinator.run", "network.site.policy"):
+    for module in ("encoders.defaults", "text_federation.coordinate", "text_federation.site"):
         monkeypatch.setattr(f"textkiln.{module}.ENGLISH_ENCODER", encoder)
     monkeypatch.setattr("textkiln.federated.simulation.simulator.cpu_count", lambda: 1)
     monkeypatch.chdir(tmp_path)

@@ -8,58 +8,64 @@ import numpy as np
 
 _CALIBRATION_BINS = 10
 
-
-def score_counts(pairs: Mapping[tuple[Any, Any], int], confusions: int = 10) -> dict[str, Any]:
-    """Score counts of (right label, predicted label). Macro-F1 covers every label in them."""
-    rows: Counter[Any] = Counter()
-    predicted: Counter[Any] = Counter()
-    for (label, guess), count in pairs.items():
-        rows[label] += count
-        predicted[guess] += count
-    classes = {}
-    for label in sorted(rows | predicted):
-        right = pairs.get((label, label), 0)
-        classes[label] = {
-            "rows": rows[label],
-            "precision": right / max(predicted[label], 1),
-            "recall": right / max(rows[label], 1),
-            "f1": 2 * right / (rows[label] + predicted[label]),
-        }
-    mistakes = sorted((-count, pair) for pair, count in pairs.items() if pair[0] != pair[1])
-    return {
-        "rows": rows.total(),
-        "accuracy": sum(pairs.get((label, label), 0) for label in rows) / rows.total(),
-        "macro_f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
-        "classes": classes,
-        "confusions": [
-            {"label": label, "predicted": guess, "rows": -count}
-            for count, (label, guess) in mistakes[:confusions]
-        ],
-    }
+Guesses = tuple[Sequence[Any], Sequence[Any]]  # the right labels, and the predicted ones
 
 
-def tally(classes: np.ndarray, guesses: np.ndarray, size: int) -> np.ndarray:
-    """For each class: its rows, the rows guessed to be in it, and those guessed rightly."""
-    parts = (classes, guesses, classes[classes == guesses])
-    return np.stack([np.bincount(part, minlength=size) for part in parts])
+def tally(labels: Sequence[Any], guesses: Sequence[Any], classes: Sequence[Any]) -> np.ndarray:
+    """For each class, and last for any other label: its rows, its guesses, and the right ones."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    right, guessed = (
+        np.array([numbers.get(name, len(numbers)) for name in part], int)
+        for part in (labels, guesses)
+    )
+    parts = (right, guessed, right[right == guessed])
+    return np.stack([np.bincount(part, minlength=len(numbers) + 1) for part in parts])
 
 
 def score_tally(counts: np.ndarray) -> dict[str, float]:
+    """Macro-F1 covers every class that has a row or a guess."""
     rows, guessed, right = counts[:, counts[:2].any(axis=0)]
     f1 = 2 * right / (rows + guessed)
     return {"accuracy": float(right.sum() / rows.sum()), "macro_f1": float(f1.mean())}
 
 
+def score_sites(tallies: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Of all the sites' rows together, and of each site's."""
+    each = {site: score_tally(c)["accuracy"] for site, c in tallies.items() if c.any()}
+    return (
+        score_tally(np.sum([*tallies.values()], axis=0)) | {"site_accuracy": each} if each else {}
+    )
+
+
+def score_round(test: Guesses | None, sites: Mapping[str, Guesses]) -> dict[str, Any]:
+    """A test set's scores take the place of the sites' overall ones."""
+    classes = sorted({x for pair in (test or (), *sites.values()) for part in pair for x in part})
+    scores = score_sites({site: tally(*pair, classes) for site, pair in sites.items()})
+    return scores | score_tally(tally(*test, classes)) if test else scores
+
+
 def score_predictions(
     labels: Sequence[Any], guesses: Sequence[Any], confidences: np.ndarray
 ) -> dict[str, Any]:
-    right = np.array([label == guess for label, guess in zip(labels, guesses, strict=True)])
+    classes, pairs = sorted({*labels, *guesses}), list(zip(labels, guesses, strict=True))
+    counts, right = tally(labels, guesses, classes), np.array([a == b for a, b in pairs])
+    mistakes = sorted((-rows, pair) for pair, rows in Counter(pairs).items() if pair[0] != pair[1])
     bins = np.minimum((confidences * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    error = float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
-    return score_counts(Counter(zip(labels, guesses, strict=True))) | {
-        "calibration_error": error,
+    return {
+        "rows": len(labels),
+        **score_tally(counts),
+        "classes": {name: _score_class(*counts[:, n].tolist()) for n, name in enumerate(classes)},
+        "confusions": [{"label": a, "predicted": b, "rows": -n} for n, (a, b) in mistakes[:10]],
+        "calibration_error": float(
+            np.abs(np.bincount(bins, confidences - right)).sum() / len(right)
+        ),
         "abstention": [abstention(right, confidences, level) for level in (0.5, 0.7, 0.9)],
     }
+
+
+def _score_class(rows: int, guessed: int, right: int) -> dict[str, float]:
+    shares = {"precision": right / max(guessed, 1), "recall": right / max(rows, 1)}
+    return {"rows": rows, **shares, "f1": 2 * right / (rows + guessed)}
 
 
 def abstention(right: np.ndarray, confidences: np.ndarray, threshold: float) -> dict[str, Any]:

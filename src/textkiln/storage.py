@@ -54,6 +54,14 @@ def require_file_destination(target: Path, source: Path) -> None:
     require(target.resolve() != source.resolve(), f"--out would overwrite {source}.")
 
 
+def require_same_run(stored: str, fingerprint: str, path: Path) -> None:
+    require(
+        stored == fingerprint,
+        f"{path} is from a run with other data or settings. "
+        "Repeat that run's command, or leave out --resume to start again.",
+    )
+
+
 def chosen(settings: Any) -> dict[str, Any]:
     """The settings that are not at their defaults.
 
@@ -105,22 +113,23 @@ class Format:
         self.check(header, path)
         return header
 
-    def save_tensors(self, path: Path, tensors: dict[str, Any], header: Mapping[str, Any]) -> None:
-        """Write torch tensors and a JSON header as one safetensors file."""
-        from safetensors.torch import save_file
+    def save_arrays(self, path: Path, arrays: Mapping[str, Any], header: Mapping[str, Any]) -> None:
+        """Write numpy arrays and a JSON header as one safetensors file."""
+        from safetensors.numpy import save_file
 
+        whole = {name: a if a.flags.c_contiguous else a.copy() for name, a in arrays.items()}
         with atomic_path(path) as draft:
-            save_file(tensors, draft, metadata={"textkiln": json.dumps(self.stamp(header))})
+            save_file(whole, draft, metadata={"textkiln": json.dumps(self.stamp(header))})
 
-    def load_tensors(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    def load_arrays(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         from safetensors import SafetensorError, safe_open
 
         try:
-            with safe_open(path, framework="pt") as file:
+            with safe_open(path, framework="np") as file:
                 header = json.loads((file.metadata() or {}).get("textkiln", "null"))
                 self.check(header, path)
                 return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
-        except (SafetensorError, OSError, json.JSONDecodeError) as error:
+        except (SafetensorError, OSError, TypeError, json.JSONDecodeError) as error:
             raise InputError(
                 f"{path} is damaged, missing or not a {self.name} ({first_line(error)})."
             ) from error

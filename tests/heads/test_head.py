@@ -3,12 +3,10 @@ import pytest
 from scipy.special import softmax
 from sklearn.kernel_ridge import KernelRidge
 from support import tiny
-from threadpoolctl import threadpool_limits
 
 from textkiln.heads.calibration import fit_temperature
 from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly, solve_with_landmarks
-from textkiln.text_federation import summaries as one_round
 
 
 @pytest.fixture(scope="module")
@@ -66,12 +64,3 @@ def test_a_few_right_rows_do_not_prove_certainty():
     scores = np.eye(2)[[0, 1, 0, 1]]
     temperature, _ = fit_temperature(scores, np.array([0, 1, 0, 1]))
     assert softmax(scores[0] / temperature)[0] < 0.95
-
-
-def test_a_summary_does_not_depend_on_the_threads():
-    embeddings = np.random.default_rng(0).normal(size=(953, 384)).astype(np.float32)
-    waves, products = one_round.waves_at(384, 1.7), []
-    for threads in (1, 2):
-        with threadpool_limits(threads, "blas"):
-            products.append(one_round.summarize(waves, embeddings, ["a"] * 953).products)
-    np.testing.assert_array_equal(*products)

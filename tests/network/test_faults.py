@@ -8,8 +8,8 @@ import psutil
 import pytest
 from support.network import Command, Federation, isolated
 
-from textkiln.federated.checkpoint import RunFolder
-from textkiln.text_federation.site import Member
+from textkiln.federated.checkpoint import RunState
+from textkiln.network.site.handlers import Handlers
 
 ROUNDS = ("--strategy", "fedavg", "--rounds")
 
@@ -19,8 +19,8 @@ def die():
 
 
 def die_after_round_one():
-    save = RunFolder.save
-    RunFolder.save = lambda *arguments: (save(*arguments), die())
+    save = RunState.save
+    RunState.save = lambda *arguments: (save(*arguments), die())
 
 
 def impatient():
@@ -34,9 +34,8 @@ def changed(kind, change):
     """Make a site pass its answers to one kind of request through `change`."""
 
     def prepare():
-        from textkiln.network.site.client import _WORK
-
-        _WORK[kind] = lambda *request: change(getattr(Member, kind)(*request))
+        honest = getattr(Handlers, kind)
+        setattr(Handlers, kind, lambda *request: change(honest(*request)))
 
     return prepare
 
@@ -82,7 +81,10 @@ def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
 
     sites = [federation.join(site) for site in federation.sites]
     federation.coordinate(*ROUNDS, 2, prepare=die_after_round_one).ends(-signal.SIGKILL)
-    assert "other settings" in federation.coordinate(*ROUNDS, 2, "--resume", "--lr", 1).ends(2).err
+    assert (
+        "other data or settings"
+        in federation.coordinate(*ROUNDS, 2, "--resume", "--lr", 1).ends(2).err
+    )
     resumed = federation.coordinate(*ROUNDS, 2, "--resume")
     assert [record["round"] for record in resumed.result()["history"]] == [0, 1, 2]
     assert "Resuming after round 1" in resumed.err

@@ -11,13 +11,13 @@ from support import tiny
 from support.network import Command, Federation, isolated, sent
 
 from textkiln.errors import InputError
+from textkiln.federated.plan import Plan
 from textkiln.federated.settings import Privacy, Rounds
 from textkiln.network import keys
 from textkiln.network.credentials import Invitation, split_address
-from textkiln.network.site.policy import Refusal, Terms
-from textkiln.text_federation.plan import Plan
+from textkiln.network.site.policy import Policy, Refusal
 
-OPEN = Plan(Privacy(), 0, 0, 128, "pk", "fgm", False, None, 1, None, ["a", "b"], None)
+OPEN = Plan(labels=["a", "b"])
 SECURE = replace(OPEN, privacy=Privacy(secure_aggregation=True), sharers=3)
 PRIVATE = replace(OPEN, privacy=Privacy(epsilon=4))
 
@@ -91,7 +91,7 @@ def test_a_site_reaches_no_control_api_and_cannot_pose_as_another(tmp_path, enco
 
 
 @isolated
-def test_sites_hold_the_coordinator_to_their_terms(tmp_path, encoder):
+def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
     federation = Federation(encoder)
     other = tiny.save_encoder(tmp_path / "other", layers=1)
     careful = federation.join("oslo", "--require-secure-aggregation")
@@ -109,22 +109,22 @@ def test_sites_hold_the_coordinator_to_their_terms(tmp_path, encoder):
 
 
 @pytest.mark.parametrize(
-    ("terms", "plan"),
+    ("policy", "plan"),
     [
-        (Terms(max_epsilon=4), OPEN),
-        (Terms(max_epsilon=1), PRIVATE),
-        (Terms(max_epsilon=4), replace(PRIVATE, privacy=Privacy(4, delta=0.5))),
-        (Terms(max_epsilon=4), replace(PRIVATE, rounds=Rounds(epsilon=4))),
-        (Terms(), replace(PRIVATE, sharers=1000)),
-        (Terms(), replace(PRIVATE, labels=[])),
-        (Terms(), replace(PRIVATE, validation=0.5)),
-        (Terms(leaves_classes_out=True), PRIVATE),
-        (Terms(), replace(SECURE, sharers=1)),
+        (Policy(max_epsilon=4), OPEN),
+        (Policy(max_epsilon=1), PRIVATE),
+        (Policy(max_epsilon=4), replace(PRIVATE, privacy=Privacy(4, delta=0.5))),
+        (Policy(max_epsilon=4), replace(PRIVATE, rounds=Rounds(epsilon=4))),
+        (Policy(), replace(PRIVATE, sharers=1000)),
+        (Policy(), replace(PRIVATE, labels=[])),
+        (Policy(), replace(PRIVATE, validation=0.5)),
+        (Policy(min_class_rows=2), PRIVATE),
+        (Policy(), replace(SECURE, sharers=1)),
     ],
 )
-def test_plans_that_a_site_refuses(terms, plan):
+def test_plans_that_a_site_refuses(policy, plan):
     with pytest.raises(Refusal):
-        terms.check(plan)
+        policy.check(plan)
 
 
 @pytest.mark.parametrize(
@@ -132,9 +132,9 @@ def test_plans_that_a_site_refuses(terms, plan):
     [(SECURE, "summarize", None), (SECURE, "train", 2), (PRIVATE, "count", None)],
 )
 def test_requests_that_break_the_plan(plan, kind, threshold):
-    Terms().check_request(plan, "summarize", 3)
+    Policy().check_request(plan, "summarize", 3)
     with pytest.raises(Refusal):
-        Terms().check_request(plan, kind, threshold)
+        Policy().check_request(plan, kind, threshold)
 
 
 def test_init_keeps_keys_private_and_never_replaces_them(cli, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from textkiln.federated.checkpoint import RunFolder
+from textkiln.federated.checkpoint import RunState
 from textkiln.federated.engine import Engine
 from textkiln.federated.messages import Update
 from textkiln.federated.settings import Rounds
@@ -35,10 +35,9 @@ def run_engine(folder, start, reply, rows=(1, 2, 5), parameters=("w",), **settin
         return (Update(order.site, reply(order), rows[order.site], 1, 0.0) for order in orders)
 
     names = {f"site{site}": count for site, count in enumerate(rows)}
-    engine = Engine(
-        Rounds(**settings), names, parameters, transport, RunFolder(folder, ""), lambda _: {}
-    )
-    return engine.run(start)
+    state = RunState(folder, "", names, parameters, start)
+    Engine(Rounds(**settings), state, transport, lambda _: {}).run()
+    return state
 
 
 def write_idx(folder, zipped=True):

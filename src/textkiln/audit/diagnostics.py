@@ -26,19 +26,11 @@ def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
         texts = [v.text for v in wrong if (v.label, v.prediction) == pair]
         confusion["examples"] = texts[:_EXAMPLES_PER_CONFUSION]
     return {
-        **{
-            name: scores[name]
-            for name in ("macro_f1", "classes", "confusions", "calibration_error")
-        },
+        **{n: scores[n] for n in ("macro_f1", "classes", "confusions", "calibration_error")},
         "calibration": _calibration_curve(right, confidences),
         "abstention": [abstention(right, confidences, step / 20) for step in range(20)],
         "likely_mislabelled": [
-            {
-                "text": v.text,
-                "label": v.label,
-                "prediction": v.prediction,
-                "confidence": v.confidence,
-            }
+            {name: getattr(v, name) for name in ("text", "label", "prediction", "confidence")}
             for v in wrong[:_SUSPECTS]
             if v.confidence >= _SUSPECT_CONFIDENCE
         ],

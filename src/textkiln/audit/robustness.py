@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from textkiln.audit.diagnostics import diagnose
-from textkiln.audit.verdicts import Subject, Verdicts, summarise
+from textkiln.audit.verdicts import Judge, Verdicts, summarise
 from textkiln.audit.worst_case import search_worst_case
 from textkiln.errors import require
 from textkiln.perturb.families import RATES, Family, load_families, parse_names
@@ -52,8 +52,8 @@ def audit(
     texts = list(texts)
     require(all(isinstance(text, str) for text in texts), "Every text must be a string.")
     require(budget >= 0, "The budget must be 0 or more.")
-    subject = Subject(model, list(labels), classes)
-    require(texts and len(texts) == len(subject.labels), "Give some texts, and one label for each.")
+    judge = Judge(model, list(labels), classes)
+    require(texts and len(texts) == len(judge.labels), "Give some texts, and one label for each.")
     names = list(RATES) if perturbations is None else parse_names(perturbations)
     marked = parse_names(trained_on or getattr(model, "trained_on_", ()))
     resources = Resources(*(os.fspath(path) if path else None for path in (annotator, synonyms)))
@@ -66,16 +66,16 @@ def audit(
             skipped[name] = "It finds nothing to change in these texts."
             del changed[name], families[name]
         with progress("Auditing", len(texts) + sum(map(len, changed.values()))) as advance:
-            clean = subject.judge(dict(enumerate(texts)), advance)
+            clean = judge.by_row(dict(enumerate(texts)), advance)
             results = {}
             for name, rows in changed.items():
                 results[name] = summarise(
-                    texts, clean, subject.judge(rows, advance), range(len(texts))
+                    texts, clean, judge.by_row(rows, advance), range(len(texts))
                 )
                 results[name]["trained_on"] = name in marked
         worst = None
         if budget and families:
-            worst = _worst_case(subject, texts, clean, list(families.values()), budget, seed)
+            worst = _worst_case(judge, texts, clean, list(families.values()), budget, seed)
     overall = summarise(texts, clean, {}, range(len(texts)))
     return {
         "rows": len(texts),
@@ -95,7 +95,7 @@ def _perturb(texts: Sequence[str], family: Family, seed: str) -> dict[int, str]:
 
 
 def _worst_case(
-    subject: Subject,
+    judge: Judge,
     texts: list[str],
     clean: Verdicts,
     families: list[Family],
@@ -103,5 +103,5 @@ def _worst_case(
     seed: int,
 ) -> dict[str, Any]:
     rows = np.sort(np.random.default_rng(seed).permutation(len(texts))[:_WORST_CASE_ROWS]).tolist()
-    found, queries = search_worst_case(subject, {r: clean[r] for r in rows}, families, budget, seed)
+    found, queries = search_worst_case(judge, {r: clean[r] for r in rows}, families, budget, seed)
     return summarise(texts, clean, found, rows) | {"budget": budget, "queries": queries}

@@ -31,7 +31,7 @@ class Verdict:
 Verdicts = dict[int, Verdict]  # by row
 
 
-class Subject:
+class Judge:
     def __init__(self, model: Any, labels: list[Any], classes: Iterable[Any] | None) -> None:
         self._predict = getattr(model, "predict_proba", model)
         require(callable(self._predict), "Pass a function, or a model with predict_proba.")
@@ -47,7 +47,7 @@ class Subject:
             f"None of the labels is among the model's classes, such as {self._classes[:3]}.",
         )
 
-    def judge(self, texts: Mapping[int, str], advance: Advance) -> Verdicts:
+    def by_row(self, texts: Mapping[int, str], advance: Advance) -> Verdicts:
         return dict(zip(texts, self.verdicts(list(texts.items()), advance), strict=True))
 
     def verdicts(self, rows: Sequence[tuple[int, str]], advance: Advance) -> list[Verdict]:

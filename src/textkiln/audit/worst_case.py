@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from random import Random
 
-from textkiln.audit.verdicts import Subject, Verdicts
+from textkiln.audit.verdicts import Judge, Verdicts
 from textkiln.perturb.families import Family, apply_edits
 from textkiln.perturb.words import Edit
 from textkiln.progress import progress
@@ -13,7 +13,7 @@ _DRAWS = 4
 
 
 def search_worst_case(
-    subject: Subject, clean: Verdicts, families: Sequence[Family], budget: int, seed: int
+    judge: Judge, clean: Verdicts, families: Sequence[Family], budget: int, seed: int
 ) -> tuple[Verdicts, int]:
     """Return the worst text found for each row that changed, and the number of queries made.
 
@@ -34,7 +34,7 @@ def search_worst_case(
             ]
             texts = [(row, apply_edits(clean[row].text, edits)) for row, edits in trials]
             queries += len(texts)
-            for (row, edits), verdict in zip(trials, subject.verdicts(texts, advance), strict=True):
+            for (row, edits), verdict in zip(trials, judge.verdicts(texts, advance), strict=True):
                 if verdict.margin < worst[row].margin:
                     worst[row], kept[row] = verdict, edits
     return {row: worst[row] for row in clean if kept[row]}, queries

@@ -9,12 +9,13 @@ from random import Random
 
 import numpy as np
 
-from textkiln.classifier.folder import federation_files, load_model, save_model
+from textkiln.classifier.folder import load_model, save_model
 from textkiln.classifier.model import Model
 from textkiln.encoders.export import export_encoder
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, TextkilnError, import_extra, require
+from textkiln.federated.results import stored_files
 from textkiln.folders import check_destination
 
 _FP32_TOLERANCE = 1e-4
@@ -51,7 +52,7 @@ def export_model(source: Path, out: Path, int8: bool, texts: Sequence[str] = ())
         if not close:
             advice = "Leave out --int8." if int8 else "Use the source model."
             raise TextkilnError(f"The export disagrees with its source ({agreement}). {advice}")
-        save_model(exported, out, federation_files(source))
+        save_model(exported, out, stored_files(source))
     return agreement
 
 

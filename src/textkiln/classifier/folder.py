@@ -61,12 +61,6 @@ def load_model(folder: Path, device: str = "auto") -> Model:
     return Model(_load_encoder(folder, recipe, device), head, labels, recipe, words, provenance)
 
 
-def federation_files(folder: Path) -> dict[str, str]:
-    """What a federated run left in its model folder."""
-    paths = (folder / name for name in ("federation.json", "history.jsonl", "accuracy.svg"))
-    return {path.name: path.read_text("utf-8") for path in paths if path.exists()}
-
-
 def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
     if (folder / ONNX_FILE).exists():
         return OnnxEncoder(folder, recipe.max_length, device)

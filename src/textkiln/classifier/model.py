@@ -1,9 +1,9 @@
 """A trained classifier: repair, encoder and head in a row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,6 +48,14 @@ class Model:
                 result[start : start + len(chunk)] = self.head.probabilities(chunk, embeddings)
                 advance(len(chunk))
         return result
+
+    def noting(self, facts: dict[str, Any]) -> Self:
+        return replace(self, provenance=self.provenance | facts)
+
+    def predict(self, texts: Sequence[str], embeddings: np.ndarray | None = None) -> list[Any]:
+        if embeddings is None:
+            return self.decide(self.probabilities(texts))
+        return self.decide(self.head.probabilities(texts, embeddings))
 
     def decide(
         self, probabilities: np.ndarray, threshold: float | None = None, texts: Sequence[str] = ()

@@ -12,9 +12,7 @@ from textkiln.encoders.defaults import default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.progress import log
-from textkiln.training.labels import sorted_classes
-
-MAX_CLASSES = 5000
+from textkiln.training.labels import MAX_CLASSES, sorted_classes
 
 
 def number_labels(labels: Sequence[Any]) -> tuple[list[Any], np.ndarray]:

@@ -6,10 +6,9 @@ from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from textkiln.errors import require
+from textkiln.training.names import AdversaryName, SamplerName
 
 Preset = Literal["fast", "standard", "thorough"]
-SamplerName = Literal["pk", "random"]
-AdversaryName = Literal["fgm", "pgd", "freelb", "none"]
 MetricLoss = Literal["triplet", "supcon", "none"]
 
 _EFFORT = {"fast": 0.0, "standard": 1.0, "thorough": 2.5}

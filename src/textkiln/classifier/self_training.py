@@ -48,10 +48,8 @@ def with_confident(
 ) -> tuple[list[str], np.ndarray]:
     """To fine-tune on: each class's surest guesses, and the labelled rows, as about a third."""
     ranked = np.log(np.partition(guesses.shares, -2, axis=1)[:, -2:].clip(1e-30))
-    order, guessed = (
-        np.argsort(ranked[:, 0] - ranked[:, 1], kind="stable"),
-        guesses.shares.argmax(1),
-    )
+    order = np.argsort(ranked[:, 0] - ranked[:, 1], kind="stable")
+    guessed = guesses.shares.argmax(axis=1)
     members = (order[guessed[order] == number] for number in np.unique(guessed))
     kept = np.concatenate([rows[: math.ceil(_CONFIDENT_SHARE * len(rows))] for rows in members])
     repeats = max(1, round(len(kept) / 2 / len(texts)))

@@ -3,7 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -32,32 +33,14 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-_COMMANDS: list[Callable[..., int | None]] = [
-    train,
-    evaluate,
-    predict,
-    audit,
-    export,
-    serve,
-    annotate,
+federate = App(name="federate", help="Train on data that sites cannot pool.", sort_key=100)
+_COMMANDS: list[tuple[App, list[Any]]] = [
+    (app, [train, evaluate, predict, audit, export, serve, annotate]),
+    (federate, [simulate, summarize, merge, init, coordinate, join, invite, revoke]),
 ]
-for order, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=order)
-federate = App(
-    name="federate", help="Train on data that sites cannot pool.", sort_key=len(_COMMANDS)
-)
-_FEDERATE: list[Callable[..., int | None]] = [
-    simulate,
-    summarize,
-    merge,
-    init,
-    coordinate,
-    join,
-    invite,
-    revoke,
-]
-for order, command in enumerate(_FEDERATE):
-    federate.command(command, sort_key=order)
+for group, commands in _COMMANDS:
+    for order, command in enumerate(commands):
+        group.command(command, sort_key=order)
 app.command(federate)
 
 

@@ -1,5 +1,3 @@
-import json
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,52 +57,26 @@ def audit(
     seed
         Of the perturbations.
     """
-    from textkiln.audit import audit as run_audit
-    from textkiln.classifier.folder import federation_files, load_model
-    from textkiln.classifier.tabular import warn_of_unknown_labels
+    from textkiln.audit.models import audit_models
     from textkiln.report import write_report
-    from textkiln.tables.labelled import read_labelled
 
     require(0 <= fail_under <= 1, "--fail-under is a fraction, such as 0.8.")
     if out:
         require_file_destination(out, data)
-    models = {str(folder): load_model(folder, device) for folder in (model, *against)}
-    rows = read_labelled(data, reading, label, models[str(model)].columns)
-    audits = {}
-    for name, loaded in models.items():
-        classes = [str(known) for known in loaded.labels]
-        warn_of_unknown_labels(rows.labels, classes)
-        audits[name] = run_audit(
-            partial(loaded.probabilities, repair=repair),
-            rows.texts,
-            rows.labels,
-            classes=classes,
-            perturbations=perturbations,
-            budget=budget,
-            seed=seed,
-            trained_on=loaded.trained_on,
-            annotator=resources.annotator,
-            synonyms=resources.synonyms,
-        )
-    first, *others = audits.values()
-    if files := federation_files(model):
-        history = [json.loads(line) for line in files["history.jsonl"].splitlines()]
-        first["federation"] = json.loads(files["federation.json"]) | {"history": history}
+    options = {"perturbations": perturbations, "budget": budget, "seed": seed, **vars(resources)}
+    audits = audit_models([model, *against], data, reading, label, repair, device, options)
+    first, others = audits[str(model)], dict(list(audits.items())[1:])
     for family, reason in first["skipped"].items():
         log.warning("%s did not run. %s", family, reason)
     if out:
         write_report(out, audits)
         log.info("The report is in %s.", out)
     if as_json:
-        print_json(
-            first
-            | ({"against": dict(zip(list(audits)[1:], others, strict=True))} if others else {})
-        )
+        print_json(first | ({"against": others} if others else {}))
     else:
         _print_audits(audits)
-    accuracies = {"clean": first["clean"]} | {
-        n: r["accuracy"] for n, r in first["perturbations"].items()
-    }
+    accuracies = {name: result["accuracy"] for name, result in first["perturbations"].items()}
+    accuracies = {"clean": first["clean"]} | accuracies
     if failing := [f"{n} {value:.1%}" for n, value in accuracies.items() if value < fail_under]:
         log.warning("Below --fail-under: %s.", ", ".join(failing))
     return int(bool(failing))

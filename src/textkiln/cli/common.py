@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from textkiln.federated.options import Training
+from textkiln.federated.settings import Privacy
 from textkiln.perturb.resources import Resources
 from textkiln.progress import printable
 from textkiln.tables.options import TableOptions
@@ -27,6 +29,8 @@ Label = Annotated[
         group="Reading the table",
     ),
 ]
+Protection = Annotated[Privacy, Parameter(name="*", group="Privacy")]
+TrainingOptions = Annotated[Training, Parameter(name="*", group="Training")]
 WordResources = Annotated[Resources, Parameter(name="*", group="Changing words")]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
 Workers = Annotated[int | None, Parameter(help="Processes. By default one for each GPU or core.")]

@@ -1,7 +1,7 @@
-from itertools import islice
 from pathlib import Path
 
 from textkiln.cli.common import ModelFolder, Reading
+from textkiln.tables.lists import first_texts
 from textkiln.tables.options import TableOptions
 
 _CHECKED_ROWS = 1000
@@ -28,14 +28,8 @@ def export(
         A table whose first 1,000 texts to compare the two models on, in place of made-up ones.
     """
     from textkiln.classifier.export import export_model
-    from textkiln.tables.columns import text_column
-    from textkiln.tables.reader import open_table
 
-    texts = []
-    if check:
-        with open_table(check, reading, lines_ok=True) as table:
-            column = text_column(table, reading.text)
-            texts = [cells[column] for _, cells in islice(table.rows(), _CHECKED_ROWS)]
+    texts = first_texts(check, reading, _CHECKED_ROWS) if check else []
     found = export_model(model, out, int8, texts)
     checked = f"{found.texts:,} {'texts' if texts else 'made-up texts'}"
     print(

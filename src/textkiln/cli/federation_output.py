@@ -1,12 +1,10 @@
 """What a federated run prints."""
 
-import json
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from textkiln.cli.common import megabytes, print_json, print_table
-from textkiln.federated.settings import Privacy, Rounds
 
 _SITES_SHOWN = 20
 
@@ -25,31 +23,9 @@ def print_label_mix(sites: list[dict[str, Any]]) -> None:
     print(flush=True)
 
 
-def describe_privacy(privacy: Privacy, rounds: Rounds | None, sharers: int) -> dict[str, Any]:
-    """Call before the run: it fails if the noise cannot be worked out."""
-    from textkiln.federated.privacy.noise import noise_multiplier
-
-    promise: dict[str, Any] = {"secure_aggregation": privacy.secure_aggregation}
-    if privacy.secure_aggregation:
-        promise["fewest_sites_in_a_sum"] = sharers
-    if privacy.epsilon:
-        spread = (rounds.rounds, rounds.fraction) if rounds else ()
-        promise |= {"epsilon": privacy.epsilon, "delta": privacy.delta}
-        promise["unit"] = "site" if rounds else "row"
-        promise["noise_multiplier"] = noise_multiplier(privacy.epsilon, privacy.delta, *spread)
-    return promise
-
-
-def record_files(result: dict[str, Any], history: list[dict[str, Any]]) -> dict[str, str]:
-    lines = "".join(json.dumps(record) + "\n" for record in history)
-    return {"history.jsonl": lines, "federation.json": json.dumps(result, indent=2)}
-
-
-def print_outcome(
-    result: dict[str, Any], history: list[dict[str, Any]], folder: Path, as_json: bool
-) -> None:
+def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
     if as_json:
-        print_json(result | {"history": history})
+        print_json(result)
         return
 
     def row(name: str, scores: dict[str, Any], sent: str) -> list[Any]:

@@ -2,12 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from textkiln.errors import import_extra
-
-if TYPE_CHECKING:
-    from textkiln.network.credentials import Federation
+from typing import Any
 
 
 def init(folder: Path, /, *sites: str, address: str) -> None:
@@ -22,7 +17,9 @@ def init(folder: Path, /, *sites: str, address: str) -> None:
     address
         Where sites reach the coordinator: HOST or HOST:PORT. The port is 9092 by default.
     """
-    _print_invitations(_federation().create(folder, address, sites), sites)
+    from textkiln.network.credentials import Federation
+
+    _print_invitations(Federation.create(folder, address, sites), sites)
 
 
 def invite(folder: Path, /, *sites: str) -> None:
@@ -35,7 +32,9 @@ def invite(folder: Path, /, *sites: str) -> None:
     sites
         The new sites' names.
     """
-    federation = _federation()(folder)
+    from textkiln.network.credentials import Federation
+
+    federation = Federation(folder)
     federation.invite(sites)
     _print_invitations(federation, sites)
 
@@ -50,18 +49,13 @@ def revoke(folder: Path, site: str, /) -> None:
     site
         The site's name.
     """
-    _federation()(folder).revoke(site)
+    from textkiln.network.credentials import Federation
+
+    Federation(folder).revoke(site)
     print(f"{site}'s invitation no longer works.")
 
 
-def _federation() -> "type[Federation]":
-    import_extra("cryptography", "flower")
-    from textkiln.network.credentials import Federation
-
-    return Federation
-
-
-def _print_invitations(federation: "Federation", sites: Sequence[str]) -> None:
+def _print_invitations(federation: Any, sites: Sequence[str]) -> None:
     print(
         f"Give each site its own file, as privately as a password. They use {federation.address}."
     )

@@ -19,13 +19,9 @@ def merge(
     balance
         How much to favour classes with few rows; 0 does not.
     """
-    from textkiln.classifier.folder import save_model
-    from textkiln.folders import check_destination
-    from textkiln.text_federation.summaries import merge_summaries
+    from textkiln.text_federation.merge import merge_summaries
 
-    check_destination(out)
-    merged = merge_summaries(files, model, balance)
-    save_model(merged, out)
+    merged = merge_summaries(files, out, model, balance)
     print(
         f"Merged {len(files):,} summaries of {merged.provenance['rows']:,} rows in "
         f"{len(merged.labels):,} classes. The model is in {out}."

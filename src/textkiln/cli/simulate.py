@@ -1,25 +1,24 @@
-import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from textkiln.classifier.recipe import Recipe
-from textkiln.cli.common import AsJson, Device, Label, Ray, Reading, Workers
-from textkiln.cli.federation_options import Protection, Split, Training
-from textkiln.cli.federation_output import (
-    describe_privacy,
-    print_label_mix,
-    print_outcome,
-    record_files,
+from textkiln.cli.common import (
+    AsJson,
+    Device,
+    Label,
+    Protection,
+    Ray,
+    Reading,
+    TrainingOptions,
+    Workers,
 )
-from textkiln.errors import require
+from textkiln.cli.federation_output import print_label_mix, print_outcome
+from textkiln.federated.options import Split, Training
 from textkiln.federated.settings import Privacy
-from textkiln.progress import log
+from textkiln.tables.labelled import read_labelled, read_training_rows
 from textkiln.tables.options import TableOptions
-
-if TYPE_CHECKING:
-    from textkiln.federated.simulation.experiment import SiteRows
 
 
 def simulate(
@@ -41,7 +40,7 @@ def simulate(
     label: Label = None,
     reading: Reading = TableOptions(),
     split: Annotated[Split, Parameter(name="*", group="Sites")] = Split(),
-    training: Annotated[Training, Parameter(name="*", group="Training")] = Training(),
+    training: TrainingOptions = Training(),
     privacy: Protection = Privacy(),
 ) -> None:
     """Split one data set over sites on this machine, and train a model federatedly.
@@ -67,77 +66,24 @@ def simulate(
     max_length
         Tokens of each text that the encoder reads.
     """
-    from textkiln.federated.simulation import experiment as study
+    from textkiln.federated.simulation.experiment import Experiment, run_experiment
+    from textkiln.federated.simulation.image_experiment import ImageExperiment
     from textkiln.federated.simulation.simulator import Execution
-    from textkiln.folders import check_destination
-    from textkiln.report.charts import accuracy_by_round
 
-    check_destination(out)
-    subject: Any
+    experiment: Experiment
     if data.is_dir():
-        from textkiln.federated.simulation.image_experiment import ImageSubject
-
-        require(not split.site_column, "Images have no columns. Use --sites and --partition.")
-        subject, site_names = ImageSubject(data, test, model or "2nn"), []
+        experiment = ImageExperiment(data, test, model or "2nn")
     else:
-        from textkiln.tables.labelled import read_labelled, read_training_rows
-        from textkiln.text_federation.simulate import TextSubject
+        from textkiln.text_federation.simulate import TextExperiment, TextPlan
 
-        require(model not in ("2nn", "cnn"), f"{model} is for a folder of IDX images, not a table.")
         rows = read_training_rows(data, reading, label, split.site_column)
         columns = (rows.text_column, rows.label_column)
         test_rows = read_labelled(test, reading, label, columns) if test else None
-        choices = {"sampler": training.sampler, "adversary": training.adversary}
-        recipe = Recipe(model=model, max_length=max_length, repair=False, **choices)  # type: ignore[arg-type]
-        subject = TextSubject(rows, test_rows, recipe, device, min_class_rows, random_head)
-        site_names = rows.sites
-
-    strategy = training.strategy or ("fedavg" if data.is_dir() else "one-round")
-    settings = training.settings(strategy, subject.default_settings(strategy), privacy)
-    training.warn_of_unused(settings)
-    share = split.validation if split.validation is not None else 0 if subject.test else 0.1
-    all_sites = _sites(split, subject.labels, site_names, training.seed)
-    sites, validation = study.hold_out(all_sites, share, training.seed)
-    require(subject.test or validation, "Nothing to score on. Give --test, or raise --validation.")
-    if validation:
-        log.info("The sites hold out %d rows for validation.", sum(map(len, validation.values())))
-    sharers = training.sharers(privacy, len(sites))
-    promise = describe_privacy(privacy, settings, sharers)
-    mix = study.label_mix(sites, subject.labels)
-    if not as_json:
-        print_label_mix(mix)
-
-    folder = Path(f"{out.resolve()}.textkiln-run")
-    execution = Execution(workers, ray, device, folder=folder, resume=resume)
-    noise = {}
-    if privacy.epsilon and not settings and not data.is_dir():
-        from textkiln.text_federation.summaries import row_privacy
-
-        require(min_class_rows == 1, "--epsilon does not allow for --min-class-rows. Leave it out.")
-        noise["privacy"] = row_privacy(privacy, sharers)
-    outcome = subject.federate(sites, validation, settings, execution, **noise)
-    result: dict[str, Any] = study.results(outcome.history) | {
-        "strategy": strategy,
-        "sites": mix,
-        "privacy": promise,
-    }
-    plot = {}
-    if compare:
-        result["comparison"] = study.compare(subject, sites, validation, settings, execution)
-        plot["accuracy.svg"] = accuracy_by_round(outcome.history, result["comparison"])
-    outcome.save(out, record_files(result, outcome.history) | plot)
-    shutil.rmtree(folder, ignore_errors=True)
-    print_outcome(result, outcome.history, out, as_json)
-
-
-def _sites(split: Split, labels: list[str], site_names: list[str], seed: int) -> "SiteRows":
-    from textkiln.federated.simulation.partitions import group_rows, partition
-    from textkiln.training.labels import sorted_classes
-
-    if site_names:
-        names, numbers = sorted_classes(site_names)
-        return dict(zip(names, group_rows(numbers), strict=True))
-    count = 10 if split.sites is None else split.sites
-    options: dict[str, Any] = {"alpha": split.alpha, "shards_per_site": split.shards_per_site}
-    shares = partition(labels, count, split.partition or "iid", seed=seed, **options)
-    return {str(site): rows for site, rows in enumerate(shares, start=1)}
+        draft = TextPlan(model=model, max_length=max_length, random_head=random_head)
+        experiment = TextExperiment(rows, test_rows, draft, device, min_class_rows)
+    where, show = (
+        Execution(workers, ray, device, resume=resume),
+        None if as_json else print_label_mix,
+    )
+    result = run_experiment(experiment, out, split, training, privacy, where, compare, show)
+    print_outcome(result, out, as_json)

@@ -3,6 +3,7 @@ from pathlib import Path
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Data, Device, Label, Reading, megabytes
 from textkiln.storage import require_file_destination
+from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
 
 
@@ -31,13 +32,14 @@ def summarize(
     max_length
         Tokens of each text that the encoder reads; the same at every site.
     """
-    from textkiln.tables.labelled import read_training_rows
-    from textkiln.text_federation.summaries import federated_recipe, write_summary
+    from textkiln.text_federation.merge import TextPlan, write_summary
 
     require_file_destination(out, data)
-    rows = read_training_rows(data, reading, label)
-    recipe = federated_recipe(model, max_length)
-    summary = write_summary(out, rows.texts, rows.labels, recipe, min_class_rows, device)
+    rows, draft = (
+        read_training_rows(data, reading, label),
+        TextPlan(model=model, max_length=max_length),
+    )
+    summary = write_summary(rows, out, draft, min_class_rows, device)
     print(
         f"Summarised {summary.counts.sum():,} rows in {len(summary.labels):,} classes to {out} "
         f"({megabytes(summary.size_in_bytes)})."

@@ -1,5 +1,4 @@
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,8 @@ from cyclopts import Parameter
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Data, Device, Label, Reading, WordResources
 from textkiln.perturb.resources import Resources
+from textkiln.tables.labelled import read_training_rows
+from textkiln.tables.lists import read_texts
 from textkiln.tables.options import TableOptions
 
 
@@ -40,27 +41,14 @@ def train(
     checkpoint_seconds
         Time between checkpoints.
     """
-    from textkiln.classifier.folder import save_model
-    from textkiln.folders import check_destination
-    from textkiln.tables.labelled import read_training_rows
-    from textkiln.tables.lists import read_texts
-
     started = time.monotonic()
-    check_destination(out)
     rows = read_training_rows(data, reading, label)
     pool = read_texts(unlabelled, reading.encoding, rows.text_column) if unlabelled else []
 
-    from textkiln.classifier.fit import fit_model
-    from textkiln.devices import torchrun_group
-    from textkiln.training.checkpoint import Checkpoint
+    from textkiln.classifier.train import Checkpoint, train_to_folder
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
-    with torchrun_group(device) as rank:
-        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources, pool)
-    if rank == 0:
-        columns = {"text_column": rows.text_column, "label_column": rows.label_column}
-        save_model(replace(model, provenance=model.provenance | columns), out)
-        checkpoint.path.unlink(missing_ok=True)
+    if model := train_to_folder(rows, out, recipe, device, checkpoint, resources, pool):
         print(
             f"Trained on {len(rows.texts):,} rows in {len(model.labels):,} classes "
             f"in {time.monotonic() - started:.0f} s. The model is in {out}."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 from tokenizers import Tokenizer
 
 from textkiln.encoders.base import Batch, Encoder
@@ -35,7 +36,7 @@ class OnnxEncoder(Encoder):
 
     def share_cores(self, lanes: int) -> None:
         # Each caller works too, beside the session's own threads, which are one fewer than this.
-        self._session = self._open(threads=max(1() - lanes + 1))
+        self._session = self._open(threads=max(1, cpu_count() - lanes + 1))
 
     def save(self, folder: Path) -> None:
         for name in (ONNX_FILE, TOKENIZER_FILE):

@@ -89,7 +89,9 @@ class TransformerEncoder(nn.Module, Encoder):
         """Of the weights and vocabulary, but not their names or order, which libraries change."""
         arrays = (p.detach().cpu().contiguous().numpy().data for p in self.parameters())
         vocabulary = ascii(sorted(self.tokenizer.get_vocab().items())).encode()
-        parts = sorted(hashlib.sha256(part).digest() for part in chain(arrays, [vocabulary]))
+        parts = sorted(
+            hashlib.sha256(part).digest() for part in chain(arrays, [memoryview(vocabulary)])
+        )
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
     @property

@@ -1,112 +1,101 @@
-"""A run's checkpoint, history and per-site state on disk."""
+"""A run's state, and its checkpoint, history and per-site files on disk."""
 
 import hashlib
 import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from textkiln.errors import require
+from textkiln.federated.results import json_lines
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights
 from textkiln.progress import log
-from textkiln.storage import Format, atomic_path, chosen
+from textkiln.storage import Format, atomic_path, chosen, require_same_run
 
 FORMAT = Format("textkiln federated checkpoint", 1)
+_CHECKPOINT, _HISTORY = "checkpoint.safetensors", "history.jsonl"
 
 
 @dataclass
 class RunState:
+    folder: Path
+    fingerprint: str  # stands for the run's data, starting weights and settings
+    site_rows: Mapping[str, int]  # by name, in the order of the sites' numbers
+    parameters: Collection[str]  # which of the weights are trained; the rest are buffers
     weights: Weights
-    memory: Weights = field(default_factory=dict)
+    memory: Weights = field(default_factory=dict)  # the strategy's
     history: list[dict[str, Any]] = field(default_factory=list)
-    # The round in which each site's SCAFFOLD control was last written.
-    control_rounds: dict[str, int] = field(default_factory=dict)
+    _site_rounds: dict[str, int] = field(default_factory=dict)  # when each site's file was written
+    _pending: list[str] = field(default_factory=list)
 
-
-class RunFolder:
-    """`fingerprint` stands for the run's data, starting weights and settings."""
-
-    def __init__(self, path: Path, fingerprint: str) -> None:
-        self.path, self._fingerprint = path, fingerprint
-        self._checkpoint = path / "checkpoint.safetensors"
-        self._history = path / "history.jsonl"
-
-    def start(self, weights: Weights, resume: bool) -> RunState:
-        state = RunState(weights)
-        if resume and self._checkpoint.exists():
-            state = self._load()
-            log.info("Resuming after round %d.", len(state.history))
+    def start(self, resume: bool) -> None:
+        if resume and (self.folder / _CHECKPOINT).exists():
+            self._load()
+            log.info("Resuming after round %d.", len(self.history))
         else:
             if resume:
-                log.warning("There is no checkpoint in %s; starting from round 1.", self.path)
-            self._checkpoint.unlink(missing_ok=True)
-        with atomic_path(self._history) as draft:
-            draft.write_text("".join(map(_line, state.history)), "utf-8")
-        return state
+                log.warning("There is no checkpoint in %s; starting from round 1.", self.folder)
+            (self.folder / _CHECKPOINT).unlink(missing_ok=True)
+        with atomic_path(self.folder / _HISTORY) as draft:
+            draft.write_text(json_lines(self.history), "utf-8")
 
-    def save(self, state: RunState) -> None:
+    def save(self, record: dict[str, Any]) -> None:
+        """End a round with its record."""
+        self.history.append(record)
         # The line goes first: resuming drops any that the checkpoint does not count.
-        with self._history.open("a", encoding="utf-8") as file:
-            file.write(_line(state.history[-1]))
-        arrays = {f"weights/{name}": array for name, array in state.weights.items()}
-        arrays |= {f"memory/{name}": array for name, array in state.memory.items()}
-        header = {
-            "fingerprint": self._fingerprint,
-            "round": len(state.history),
-            "control_rounds": state.control_rounds,
-        }
-        _save(self._checkpoint, arrays, header)
+        with (self.folder / _HISTORY).open("a", encoding="utf-8") as file:
+            file.write(json_lines([record]))
+        outdated = dict.fromkeys(self._pending, len(self.history))
+        if not record["skipped"]:
+            before, self._site_rounds = self._site_rounds, self._site_rounds | outdated
+            outdated = {site: before[site] for site in outdated if site in before}
+        arrays = {f"weights/{name}": array for name, array in self.weights.items()}
+        arrays |= {f"memory/{name}": array for name, array in self.memory.items()}
+        header: dict[str, Any] = {"round": len(self.history), "control_rounds": self._site_rounds}
+        header["fingerprint"] = self.fingerprint
+        FORMAT.save_arrays(self.folder / _CHECKPOINT, arrays, header)
+        for site, number in outdated.items():
+            self._site_path(site, number).unlink(missing_ok=True)
+        self._pending = []
 
-    def control_path(self, site: int, number: int) -> Path:
-        return self.path / "controls" / f"site-{site}-round-{number}.safetensors"
+    def remember(self, site: int, arrays: Weights) -> None:
+        """Keep arrays for one site, on disk. They count once the round has met its quorum."""
+        FORMAT.save_arrays(self._site_path(site, len(self.history) + 1), arrays, {})
+        self._pending.append(str(site))
 
-    def save_control(self, site: int, number: int, control: Weights) -> None:
-        _save(self.control_path(site, number), control, {})
+    def site_memory(self, site: int) -> Weights | None:
+        number = self._site_rounds.get(str(site))
+        return FORMAT.load_arrays(self._site_path(site, number))[0] if number else None
 
-    def load_control(self, site: int, number: int) -> Weights:
-        tensors, _ = FORMAT.load_tensors(self.control_path(site, number))
-        return {name: tensor.numpy() for name, tensor in tensors.items()}
+    def _site_path(self, site: int | str, number: int) -> Path:
+        return self.folder / "controls" / f"site-{site}-round-{number}.safetensors"
 
-    def _load(self) -> RunState:
-        tensors, header = FORMAT.load_tensors(self._checkpoint)
-        require(
-            header["fingerprint"] == self._fingerprint,
-            f"{self.path} is from a run with other data or settings. "
-            "Repeat that run's command, or leave out --resume to start again.",
-        )
-        lines = self._history.read_bytes().splitlines() if self._history.exists() else []
-        require(len(lines) >= header["round"], f"{self._history} is damaged. Start again.")
-        history = [json.loads(line) for line in lines[: header["round"]]]
-        state = RunState({}, {}, history, header["control_rounds"])
-        for key, tensor in tensors.items():
+    def _load(self) -> None:
+        arrays, header = FORMAT.load_arrays(self.folder / _CHECKPOINT)
+        require_same_run(header["fingerprint"], self.fingerprint, self.folder)
+        path = self.folder / _HISTORY
+        lines = path.read_bytes().splitlines() if path.exists() else []
+        require(len(lines) >= header["round"], f"{path} is damaged. Start again.")
+        self.history = [json.loads(line) for line in lines[: header["round"]]]
+        self.weights, self._site_rounds = {}, header["control_rounds"]
+        for key, array in arrays.items():
             part, name = key.split("/", 1)
-            (state.weights if part == "weights" else state.memory)[name] = tensor.numpy().copy()
-        return state
+            (self.weights if part == "weights" else self.memory)[name] = array
 
 
 def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], data: str) -> str:
-    described = [chosen(resumable(settings)), site_rows, data]
+    """A run can be resumed for longer, unless its privacy budget was spread over its rounds."""
+    resumable = settings if settings.epsilon else replace(settings, rounds=1)
+    described = [chosen(resumable), site_rows, data]
     digest = hashlib.sha256(json.dumps(described, default=float).encode())
     for array in start.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 
-def resumable(settings: Rounds) -> Rounds:
-    """A run can be resumed for longer, unless its privacy budget was spread over its rounds."""
-    return settings if settings.epsilon else replace(settings, rounds=1)
-
-
-def _line(record: dict[str, Any]) -> str:
-    return json.dumps(record) + "\n"
-
-
-def _save(path: Path, arrays: Weights, header: dict[str, Any]) -> None:
-    tensors = {
-        name: torch.from_numpy(np.require(a, None, ["C", "W"])) for name, a in arrays.items()
-    }
-    FORMAT.save_tensors(path, tensors, header)
+def run_folder(out: Path) -> Path:
+    return Path(f"{out.resolve()}.textkiln-run")

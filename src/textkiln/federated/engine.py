@@ -1,44 +1,79 @@
 """The round engine. It owns seeds, aggregation, quorum and checkpoints; transports only carry."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from textkiln.errors import TrainingError, require
-from textkiln.federated.aggregation import PrivateMean, aggregate_for
-from textkiln.federated.checkpoint import RunFolder, RunState
+from textkiln.federated.checkpoint import RunState, fingerprint
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Transport, Update
 from textkiln.federated.privacy.noise import secret_uniform
+from textkiln.federated.privacy.updates import PrivateMean
 from textkiln.federated.settings import Rounds
-from textkiln.federated.strategies.base import server_step
-from textkiln.federated.strategies.scaffold import Controls
-from textkiln.federated.weights import Weights, fault, size_in_bytes
+from textkiln.federated.strategies.base import Strategy
+from textkiln.federated.weights import (
+    Weights,
+    fault,
+    read_weights,
+    size_in_bytes,
+    travelling,
+    write_weights,
+)
 from textkiln.progress import log, progress
+from textkiln.training.checkpoint import trainable
 
 _MISSED_ROUNDS_TO_GIVE_UP = 20
+
+History = list[dict[str, Any]]
+
+
+def train_in_rounds(
+    model: nn.Module,
+    settings: Rounds,
+    site_rows: dict[str, int],
+    transport: Transport,
+    evaluate: Callable[[], dict[str, Any]],
+    folder: Path,
+    data_digest: str,
+    resume: bool,
+    title: str | None = "Rounds",
+) -> History:
+    """Train `model` in place. It holds each round's weights when `evaluate` is called."""
+    tensors = travelling(model)
+    start = read_weights(tensors)
+
+    def evaluate_weights(weights: Weights) -> dict[str, Any]:
+        write_weights(tensors, weights)
+        return evaluate()
+
+    identity = fingerprint(start, settings, site_rows, data_digest)
+    state = RunState(folder, identity, site_rows, set(trainable(model)), start)
+    Engine(settings, state, transport, evaluate_weights).run(resume, title)
+    write_weights(tensors, state.weights)
+    return state.history
 
 
 @dataclass(frozen=True)
 class Engine:
     settings: Rounds
-    site_rows: Mapping[str, int]  # by name, in the order of the sites' numbers
-    parameters: Collection[str]  # which of the weights are trained; the rest are buffers
+    state: RunState
     transport: Transport
-    folder: RunFolder
     evaluate: Callable[[Weights], dict[str, Any]]
 
-    def run(self, weights: Weights, resume: bool = False, title: str | None = "Rounds") -> RunState:
-        settings = self.settings
-        settings.require_quorum(len(self.site_rows))
-        state = self.folder.start(weights, resume)
+    def run(self, resume: bool = False, title: str | None = None) -> None:
+        settings, state = self.settings, self.state
+        settings.require_quorum(len(state.site_rows))
+        state.start(resume)
         done = len(state.history)
         require(done <= settings.rounds, f"The checkpoint is past round {settings.rounds} already.")
         with progress(title, settings.rounds, done) as advance:
             for number in range(done + 1, settings.rounds + 1):
-                record = self._round(number, state)
+                record = self._round(number)
                 advance(note=f"accuracy {record['accuracy']:.1%}" if "accuracy" in record else "")
                 recent = state.history[-_MISSED_ROUNDS_TO_GIVE_UP:]
                 enough = min(_MISSED_ROUNDS_TO_GIVE_UP, settings.rounds)
@@ -47,14 +82,12 @@ class Engine:
                         f"None of the last {enough} rounds had {settings.quorum} usable updates, "
                         "so no model was made. If updates were not finite, lower the learning rate."
                     )
-        return state
 
-    def _round(self, number: int, state: RunState) -> dict[str, Any]:
-        settings, names = self.settings, list(self.site_rows)
+    def _round(self, number: int) -> dict[str, Any]:
+        settings, state, names = self.settings, self.state, list(self.state.site_rows)
         asked, dropped = self._draw(number)
-        controls = None
-        if settings.strategy == "scaffold":
-            controls = Controls(state, self.folder, self.parameters, sum(self.site_rows.values()))
+        strategy: Strategy = settings.new_strategy()
+        strategy.start_round(state)
         record: dict[str, Any] = {
             "round": number,
             "sites": [],
@@ -66,20 +99,20 @@ class Engine:
 
         def orders() -> Iterator[Order]:
             for site in asked:
-                correction = controls.correction(site) if controls else None
+                correction = strategy.correction(site)
                 record["bytes_down"] += size_in_bytes(state.weights) + size_in_bytes(correction)
                 yield Order(site, site_seed(settings.seed, number, site), state.weights, correction)
 
-        aggregate = aggregate_for(settings)
+        aggregate = strategy.aggregate()
         if settings.epsilon:
-            aggregate = PrivateMean(state.weights, self.parameters, settings, len(names))
+            aggregate = PrivateMean(state.weights, state.parameters, settings, len(names))
         loss, rows = 0.0, 0
         for reply in self._usable(self.transport(orders()), state.weights, record):
             sites = len(reply.sites) if isinstance(reply, Mean) else 1
             aggregate.add(reply.weights, sites if settings.epsilon else reply.rows)
             loss, rows = loss + reply.loss * reply.rows, rows + reply.rows
-            if controls and isinstance(reply, Update):
-                controls.add(reply, settings.lr)
+            if isinstance(reply, Update):
+                strategy.observe(reply)
 
         # Skipping a round for a secret draw of no sites, or for what they sent, would reveal that.
         answered = len(record["sites"]) + (len(record["rejected"]) if settings.epsilon else 0)
@@ -89,21 +122,24 @@ class Engine:
         if record["skipped"]:
             log.warning("Round %d missed its quorum, and changed nothing.", number)
         else:
-            step = 1 + sum(not past["skipped"] for past in state.history)
-            state.weights = server_step(
-                state.weights, aggregate.result(), self.parameters, state.memory, settings, step
-            )
-        if controls:
-            controls.settle(accepted=not record["skipped"])
-        state.history.append(record | self.evaluate(state.weights))
-        self.folder.save(state)
-        if controls:
-            controls.clean_up()
+            state.weights = self._step(strategy, aggregate.result())
+            strategy.end_round()
+        state.save(record | self.evaluate(state.weights))
         return state.history[-1]
+
+    def _step(self, strategy: Strategy, combined: Weights) -> Weights:
+        """Buffers just take the combined value: momentum could make a variance negative."""
+        stepped = {}
+        for name, old in self.state.weights.items():
+            new = combined[name]
+            if name in self.state.parameters:
+                new = old + strategy.change(name, new - old)
+            stepped[name] = np.asarray(new if old.dtype.kind == "f" else np.rint(new), old.dtype)
+        return stepped
 
     def _draw(self, number: int) -> tuple[list[int], list[int]]:
         """The sites to ask, and those that simulated dropout takes."""
-        settings, sites = self.settings, len(self.site_rows)
+        settings, sites = self.settings, len(self.state.site_rows)
         rng = np.random.default_rng([settings.seed, number])
         if settings.epsilon:
             chosen = np.flatnonzero(secret_uniform((sites,)) < settings.fraction)
@@ -116,7 +152,7 @@ class Engine:
         self, replies: Iterator[Reply], start: Weights, record: dict[str, Any]
     ) -> Iterator[Update | Mean]:
         """Pass on the sound replies, and enter all in the round's record."""
-        names, number = list(self.site_rows), record["round"]
+        names, number = list(self.state.site_rows), record["round"]
         for reply in replies:
             senders = [names[s] for s in (reply.sites if isinstance(reply, Mean) else [reply.site])]
             if isinstance(reply, Failure):

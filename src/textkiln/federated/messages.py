@@ -11,7 +11,7 @@ class Order:
     site: int
     seed: int
     weights: Weights
-    correction: Weights | None = None  # SCAFFOLD's, added to every gradient
+    correction: Weights | None = None  # whatever else the strategy sends
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,26 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal, get_args
+from pkgutil import resolve_name
+from typing import Any
 
 from textkiln.errors import require
 
-Strategy = Literal["fedavg", "fedprox", "fedavgm", "fedadam", "scaffold", "median", "trimmed-mean"]
-# These need nothing but the sum of the sites' updates.
-SUMMING = ("fedavg", "fedprox", "fedavgm", "fedadam")
+# Each strategy's file in `strategies`, and its class. Listing them for --help imports nothing.
+STRATEGIES = {
+    "fedavg": "base:Strategy",
+    "fedprox": "fedprox:FedProx",
+    "fedavgm": "fedavgm:FedAvgM",
+    "fedadam": "fedadam:FedAdam",
+    "scaffold": "scaffold:Scaffold",
+    "median": "median:Median",
+    "trimmed-mean": "trimmed_mean:TrimmedMean",
+}
 
 
 @dataclass(frozen=True)
 class Privacy:
-    """What the sites' data is protected by; see docs/privacy.md.
+    """What the sites' data is protected by.
 
     Parameters
     ----------
@@ -52,9 +60,9 @@ class Privacy:
 
 @dataclass(frozen=True)
 class Rounds:
-    """How the rounds go; docs/federated.md describes each setting."""
+    """How the rounds go. `simulate` describes each setting."""
 
-    strategy: Strategy = "fedavg"
+    strategy: str = "fedavg"
     rounds: int = 10
     fraction: float = 1.0
     epochs: float = 1.0
@@ -73,8 +81,7 @@ class Rounds:
     clip: float = Privacy.clip
 
     def __post_init__(self) -> None:
-        names = get_args(Strategy)
-        require(self.strategy in names, f"strategy must be one of {', '.join(names)}.")
+        require(self.strategy in STRATEGIES, f"strategy must be one of {', '.join(STRATEGIES)}.")
         for name, lowest in (("rounds", 1), ("batch_size", 1), ("quorum", 1), ("seed", 0)):
             value = getattr(self, name)
             require(
@@ -89,8 +96,8 @@ class Rounds:
             require(0 <= getattr(self, name) < limit, f"{name} must be in [0, {limit}).")
         require(0 < self.fraction <= 1, "fraction must be above 0 and at most 1.")
         require(
-            self.strategy != "scaffold" or not self.momentum,
-            "scaffold's corrections assume plain SGD. Leave out momentum.",
+            not (self.momentum and self.new_strategy().needs_plain_sgd),
+            f"{self.strategy}'s corrections assume plain SGD. Leave out momentum.",
         )
         if Privacy(self.epsilon, self.delta, self.clip).epsilon:
             self.require_sums("Differential privacy")
@@ -99,11 +106,16 @@ class Rounds:
                 "With epsilon and a fraction, any number of sites may be drawn. Leave out quorum.",
             )
 
+    def new_strategy(self) -> Any:
+        """A `strategies.base.Strategy` with these settings."""
+        return _strategy_class(self.strategy)(self)
+
     def require_sums(self, feature: str) -> None:
+        summing = [name for name in STRATEGIES if _strategy_class(name).works_from_sums]
         require(
-            self.strategy in SUMMING,
+            self.strategy in summing,
             f"{feature} hides single updates, which {self.strategy} needs. "
-            f"Use one of {', '.join(SUMMING)}.",
+            f"Use one of {', '.join(summing)}.",
         )
 
     def sites_per_round(self, sites: int) -> int:
@@ -119,3 +131,7 @@ class Rounds:
 
     def steps(self, batches_per_epoch: int) -> int:
         return max(1, round(self.epochs * batches_per_epoch))
+
+
+def _strategy_class(name: str) -> Any:
+    return resolve_name(f"textkiln.federated.strategies.{STRATEGIES[name]}")

@@ -9,13 +9,7 @@ from torch import Tensor, nn
 
 from textkiln.federated.messages import Order, Update
 from textkiln.federated.settings import Rounds
-from textkiln.federated.weights import (
-    as_tensor,
-    read_weights,
-    trainable,
-    travelling,
-    write_weights,
-)
+from textkiln.federated.weights import read_weights, trainable, travelling, write_weights
 from textkiln.training.adversaries import Adversary
 from textkiln.training.step import train_step
 
@@ -66,18 +60,16 @@ class SiteTrainer:
         return Update(order.site, weights, task.rows(order.site), len(losses), loss)
 
     def _gradient_adjustment(self, order: Order) -> Callable[[], None] | None:
-        """FedProx pulls towards the round's start; SCAFFOLD adds a fixed correction."""
-        proximal = self._settings.strategy == "fedprox"
-        source = order.weights if proximal else order.correction
-        if source is None:
+        if not (strategy := self._settings.new_strategy()).adjusts_gradients:
             return None
-        pairs = [(p, as_tensor(source[name]).to(p)) for name, p in trainable(self._model).items()]
+        terms = [
+            (p, strategy.gradient_term(order, n, p)) for n, p in trainable(self._model).items()
+        ]
 
         @torch.no_grad()
         def adjust() -> None:
-            for parameter, other in pairs:
-                extra = self._settings.mu * (parameter - other) if proximal else other
-                parameter.grad = extra.clone() if parameter.grad is None else extra + parameter.grad
+            for parameter, term in terms:
+                parameter.grad = term() + (0 if parameter.grad is None else parameter.grad)
 
         return adjust
 

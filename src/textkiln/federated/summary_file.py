@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from textkiln.errors import InputError, first_line, require
 from textkiln.federated.summary import Summary
@@ -19,15 +18,15 @@ _ARRAYS = ("counts", "sums", "products")
 
 def save_summary(path: Path, summary: Summary, settings: dict[str, Any]) -> None:
     """`settings` say how the features were made; only equal settings can be merged."""
-    tensors = {name: torch.from_numpy(getattr(summary, name)) for name in _ARRAYS}
+    arrays = {name: getattr(summary, name) for name in _ARRAYS}
     header = {"labels": summary.labels, "settings": settings}
-    FORMAT.save_tensors(path, tensors, header | {"sha256": _checksum(summary, settings)})
+    FORMAT.save_arrays(path, arrays, header | {"sha256": _checksum(summary, settings)})
 
 
 def load_summary(path: Path) -> tuple[Summary, dict[str, Any]]:
-    tensors, header = FORMAT.load_tensors(path)
+    arrays, header = FORMAT.load_arrays(path)
     try:
-        summary = Summary(header["labels"], *(tensors[name].numpy() for name in _ARRAYS))
+        summary = Summary(header["labels"], *(arrays[name] for name in _ARRAYS))
         settings = dict(header["settings"])
         require(header["sha256"] == _checksum(summary, settings), "its checksum is wrong")
         check_summary(summary)

@@ -4,12 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from textkiln.training.checkpoint import trainable
+
 Weights = dict[str, np.ndarray]
-
-
-def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    """A tied parameter appears under its first name only."""
-    return {name: p for name, p in model.named_parameters() if p.requires_grad}
 
 
 def travelling(model: nn.Module) -> dict[str, Tensor]:

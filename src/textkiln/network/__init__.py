@@ -1,9 +1,5 @@
-"""Federation across machines. Flower carries the messages, and the round engine does the rest."""
+"""Any federated task across machines; it knows nothing of text.
 
-import logging
-import os
-
-# Flower reads these when it is imported, and would otherwise contact its makers' servers.
-os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
-# Its messages are about nodes and runs, which users never see; ours say the same of sites.
-logging.getLogger("flwr").disabled = True
+Start at `coordinator.run` or `site.client`. They exchange `messages`, which `flower` carries.
+`credentials` says who is let in.
+"""

@@ -10,9 +10,11 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from textkiln.errors import InputError, first_line, require
-from textkiln.network import keys
+from textkiln.errors import InputError, first_line, import_extra, require
 from textkiln.storage import Format, atomic_path, require_writable, write_json
+
+import_extra("cryptography", "flower")
+from textkiln.network import keys  # noqa: E402
 
 FEDERATION = Format("textkiln federation", 1)
 INVITATION = Format("textkiln invitation", 1)
@@ -108,7 +110,7 @@ class Federation:
             for site in sites:
                 require(
                     re.fullmatch(r"\w[\w.-]{0,59}", site),
-                    f"{site!r} cannot be a site's name. Use letters, digits, '.', '-' and '_', "
+                    f"{site!r} cannot be a site's name. Use requests, digits, '.', '-' and '_', "
                     "with spaces between the sites.",
                 )
                 require(

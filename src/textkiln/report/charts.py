@@ -39,9 +39,8 @@ def line_chart(
     def place(x: float, y: float) -> tuple[float, float]:
         across = (x - x_ticks[0]) / (x_ticks[-1] - x_ticks[0])
         up = (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0])
-        return round(_LEFT + across * (_RIGHT - _LEFT), 1), round(
-            _BOTTOM - up * (_BOTTOM - _TOP), 1
-        )
+        x, y = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
+        return round(x, 1), round(y, 1)
 
     parts = [f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="#fff"/>']
     for tick in y_ticks:

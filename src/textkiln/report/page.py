@@ -43,14 +43,16 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         # The charts escape their own text.
         calibration=Markup(_calibration(audits)),
         abstention=Markup(_abstention(audits)),
-        rounds=federation
-        and federation["accuracy"] is not None
-        and Markup(
-            charts.accuracy_by_round(federation["history"], federation.get("comparison", {}))
-        ),
+        rounds=Markup(_rounds(federation)),
     )
     with atomic_path(Path(path)) as draft:
         draft.write_text(page, "utf-8", errors="replace")
+
+
+def _rounds(federation: Mapping[str, Any] | None) -> str:
+    if not federation or federation["accuracy"] is None:
+        return ""
+    return charts.accuracy_by_round(federation["history"], federation.get("comparison", {}))
 
 
 def _calibration(audits: Mapping[str, Mapping[str, Any]]) -> str:

@@ -1,7 +1,7 @@
 """Read a table's texts and labels, and report what is wrong with them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,13 @@ class Labelled:
     labels: list[str] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     sites: list[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {"text_column": self.text_column, "label_column": self.label_column}
+
+    def take(self, rows: Collection[int]) -> tuple[list[str], list[str]]:
+        return [self.texts[row] for row in rows], [self.labels[row] for row in rows]
 
 
 def read_labelled(

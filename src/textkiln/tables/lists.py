@@ -1,5 +1,6 @@
 """Read one column of a further file, which may also have just one value a line."""
 
+from itertools import islice
 from pathlib import Path
 
 from textkiln.errors import InputError, require
@@ -24,6 +25,12 @@ def read_texts(path: Path, encoding: str | None, usual: str) -> list[str]:
         texts = [cells[column] for _, cells in table.rows()]
     require(any(text.strip() for text in texts), f"{table.name} has no texts.")
     return texts
+
+
+def first_texts(path: Path, options: TableOptions, limit: int) -> list[str]:
+    with open_table(path, options, lines_ok=True) as table:
+        column = text_column(table, options.text)
+        return [cells[column] for _, cells in islice(table.rows(), limit)]
 
 
 def read_labels(path: Path, encoding: str | None) -> list[str]:

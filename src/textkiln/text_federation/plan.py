@@ -1,45 +1,56 @@
-"""A run's settings. They go with every request, so a site that restarts has missed nothing."""
+"""A text run's settings, and the features and head that follow from them."""
 
-from dataclasses import asdict, dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from textkiln.classifier.recipe import AdversaryName, Recipe, SamplerName
+from textkiln.classifier.recipe import Recipe
+from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.errors import require
+from textkiln.federated.options import Training
+from textkiln.federated.plan import ONE_ROUND, Plan
 from textkiln.federated.privacy.rows import RowPrivacy
-from textkiln.federated.settings import Privacy, Rounds
+from textkiln.federated.settings import Rounds
+from textkiln.federated.summary import Ridge, Summary, solve
 from textkiln.federated.weights import Weights
-from textkiln.heads.head import Head, Waves
-from textkiln.network.messages import Letter
-from textkiln.text_federation import summaries as one_round
+from textkiln.heads.fit import class_targets
+from textkiln.heads.head import LINEAR_SHARE, Head, Waves
+from textkiln.text_federation.summaries import no_waves, sharpness_for, summarize, waves_at
+from textkiln.training.names import AdversaryName, SamplerName
+
+_TEMPERATURE = 0.55
+_PRIVATE_TEMPERATURE = 0.65
 
 
 @dataclass(frozen=True)
-class Plan:
-    privacy: Privacy
-    seed: int
-    validation: float
-    max_length: int
-    sampler: SamplerName
-    adversary: AdversaryName
-    random_head: bool
-    max_site_rows: int | None
-    sharers: int  # the fewest sites in a secure sum
-    rounds: Rounds | None
-    # These are empty until the sites have said what they hold.
-    labels: list[str]
-    model: str | None
+class TextPlan(Plan):
+    max_length: int = Recipe.max_length
+    sampler: SamplerName = Recipe.sampler
+    adversary: AdversaryName = Recipe.adversary
+    random_head: bool = False
+    model: str | None = None
     digest: str = ""
     sharpness: float = 0.0
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        rounds = stored["rounds"] and Rounds(**stored["rounds"])
-        parts: dict[str, Any] = {"privacy": Privacy(**stored["privacy"]), "rounds": rounds}
-        return cls(**stored | parts)
+    def with_training(self, training: Training, sites: int, width: int) -> Self:
+        # Half the central rate, since a site's fresh optimiser has no warm-up.
+        defaults: dict[str, Any] = {"lr": self.recipe.lr_for(width) / 2}
+        if training.strategy not in (None, ONE_ROUND):
+            strategy = Rounds(training.strategy).new_strategy()
+            defaults |= {"lr": 0.01} if strategy.needs_plain_sgd else {}
+            defaults |= {"server_lr": 0.001} if strategy.adaptive else {}
+        defaults |= {"strategy": ONE_ROUND, "rounds": 3, "batch_size": 32}
+        plan = training.plan(self, sites, defaults)
+        require(
+            plan.rounds or not plan.random_head, "--random-head needs a multi-round --strategy."
+        )
+        return replace(plan, sampler=training.sampler, adversary=training.adversary)
 
-    def letter(self, kind: str, parts: dict[str, Weights] | None = None, **fields: Any) -> Letter:
-        return Letter(kind, {"plan": asdict(self), **fields}, parts or {})
+    def with_encoder(self, name: str | None, encoder: TransformerEncoder) -> Self:
+        return replace(self, model=name, digest=encoder.digest(), sharpness=sharpness_for(encoder))
 
     @property
     def recipe(self) -> Recipe:
@@ -47,22 +58,48 @@ class Plan:
         return replace(base, sampler=self.sampler, adversary=self.adversary)
 
     @property
-    def row_privacy(self) -> RowPrivacy | None:
-        return None if self.rounds else one_round.row_privacy(self.privacy, self.sharers)
+    def starts_at_random(self) -> bool:
+        """A closed-form start would show what the rounds' noise is there to hide."""
+        return self.random_head or bool(self.rounds and self.privacy.epsilon)
 
     def waves(self, width: int) -> Waves:
-        if self.privacy.epsilon:
-            return one_round.no_waves(width)
-        return one_round.waves_at(width, self.sharpness)
+        return no_waves(width) if self.privacy.epsilon else waves_at(width, self.sharpness)
 
-    def head(self, parts: dict[str, Weights], width: int) -> Head | None:
-        if "head" not in parts:
-            return None
-        return Head(
-            self.waves(width), parts["head"]["weights"], parts["head"]["temperature"].item()
+    def summarize(self, embeddings: np.ndarray, labels: Sequence[str]) -> Summary:
+        """A private summary has every label of the run: which ones a site has is not to show."""
+        waves = self.waves(embeddings.shape[1])
+        if not (privacy := self._row_privacy):
+            return summarize(waves, embeddings, labels)
+        summary = Summary.of([(privacy.clip(waves(embeddings)), labels)])
+        return privacy.protect(summary.over(self.labels))
+
+    def solve(self, total: Summary, sites: int) -> Ridge:
+        if privacy := self._row_privacy:
+            return privacy.solve(total, sites)
+        return solve(
+            total.over([x for x, n in zip(total.labels, total.counts, strict=True) if n > 0])
         )
 
+    def head_arrays(self, ridge: Ridge, balance: float) -> Weights:
+        """The closed-form head as it travels; `head` reads it back."""
+        weights = (ridge.weights * class_targets(ridge.counts, balance)).astype(np.float32)
+        # Sums cannot show which rows are misjudged. This rule follows the temperatures that
+        # held-out rows gave on several data sets.
+        scale = _TEMPERATURE * math.sqrt(ridge.error)
+        if self.protects_rows:
+            # The large penalty shrinks all scores, to about the share of the labels they explain.
+            scale = _PRIVATE_TEMPERATURE * (1 - ridge.error)
+        return {
+            "weights": weights,
+            "temperature": np.array(scale / math.log(len(ridge.labels) + 1)),
+        }
 
-def head_parts(head: Head) -> dict[str, Weights]:
-    """The closed-form head as it travels; `Plan.head` reads it back."""
-    return {"head": {"weights": head.weights, "temperature": np.array(head.temperature)}}
+    def head(self, arrays: Weights, width: int) -> Head:
+        return Head(self.waves(width), arrays["weights"], arrays["temperature"].item())
+
+    @property
+    def _row_privacy(self) -> RowPrivacy | None:
+        epsilon, delta = self.privacy.epsilon or 0, self.privacy.delta
+        return (
+            RowPrivacy(epsilon, delta, LINEAR_SHARE, self.sharers) if self.protects_rows else None
+        )

@@ -1,7 +1,8 @@
-"""The work that a site does on its own rows. Nothing here touches the network."""
+"""A federation of real sites, from a site's side: the work on its own rows."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,146 +11,119 @@ import numpy as np
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder
-from textkiln.encoders.defaults import default_encoder
+from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
-from textkiln.federated.aggregation import clipped_change
-from textkiln.federated.messages import Order
-from textkiln.federated.simulation.experiment import hold_out
+from textkiln.federated.simulation.partitions import hold_out
 from textkiln.federated.site import SiteTrainer
+from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, fault, read_weights, travelling, write_weights
-from textkiln.network.messages import Letter
-from textkiln.network.site.policy import Refusal
+from textkiln.folders import check_destination
+from textkiln.network.credentials import Invitation
+from textkiln.network.flower.connection import Connection
+from textkiln.network.messages import Message
+from textkiln.network.site.client import Client
+from textkiln.network.site.handlers import Handlers
+from textkiln.network.site.policy import Policy, Refusal
 from textkiln.progress import log
 from textkiln.scores import score_tally, tally
 from textkiln.tables.labelled import Labelled, count, some
-from textkiln.text_federation import summaries as one_round
-from textkiln.text_federation.plan import Plan
+from textkiln.text_federation.flow import frozen_model
+from textkiln.text_federation.plan import TextPlan
+from textkiln.text_federation.summaries import rows_to_share
 from textkiln.text_federation.task import TextTask
 
 _REVEALING_ROWS = 3
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What a site settles for itself."""
-
-    model: str | None = None
-    min_class_rows: int = 1
-    device: str = "auto"
-    threads: int = 1
+def join(
+    invitation: Invitation,
+    data: Labelled,
+    out: Path,
+    policy: Policy,
+    model: str | None = None,
+    device: str = "auto",
+    threads: int = 1,
+    wait: float = 900,
+) -> None:
+    """``textkiln federate join``: return once the run's model is in `out`."""
+    require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
+    check_destination(out)
+    site = partial(TextSite, data, out, model, policy.min_class_rows, device, threads, {})
+    sent_log = Path(f"{out.resolve()}.sent.jsonl")
+    Client(Connection(invitation, wait), policy, TextPlan, site, sent_log).run()
 
 
 @dataclass
-class Member:
-    """One site under one plan."""
-
+class TextSite(Handlers):
     data: Labelled
-    choices: Choices
-    plan: Plan
-    # By what they were made from; these outlive a plan.
-    encoders: dict[tuple[str, int], TransformerEncoder]
-    _summary: Weights | None = None
-    _held: np.ndarray = field(init=False)
-    _rows: np.ndarray = field(init=False)
+    out: Path
+    own_model: str | None
+    min_class_rows: int
+    device: str
+    threads: int
+    encoders: dict[tuple[str, int], TransformerEncoder]  # These outlive a plan.
+    plan: TextPlan
 
     def __post_init__(self) -> None:
-        everything = {"": np.arange(len(self.data.texts))}
-        training, held = hold_out(everything, self.plan.validation, self.plan.seed)
-        rows, self._held = training[""], held.get("", np.arange(0))
-        if known := set(self.plan.labels):
-            if others := Counter(label for label in self._labels(rows) if label not in known):
+        plan = self.plan
+        if not self.own_model and plan.model not in (None, ENGLISH_ENCODER, MULTILINGUAL_ENCODER):
+            raise Refusal(
+                f"The run uses the encoder {plan.model!r}. A site loads none but the default ones "
+                "on the coordinator's word: if you trust it, name it with --model."
+            )
+        self._local = replace(plan, model=self.own_model or plan.model)
+        training, held = hold_out({"": np.arange(len(self.data.texts))}, plan.validation, plan.seed)
+        rows, self._held = training[""], self.data.take(held.get("", []))
+        if known := set(plan.labels):
+            labels = self.data.take(rows)[1]
+            if others := Counter(label for label in labels if label not in known):
                 left, names = count(others.total(), "row"), some([repr(name) for name in others])
                 log.warning("Left out %s with labels that this run lacks: %s.", left, names)
-            rows = rows[[label in known for label in self._labels(rows)]]
+            rows = rows[[label in known for label in labels]]
             require(len(rows), "None of this site's labels is among the run's.")
-        smallest = self.choices.min_class_rows
-        self._rows = rows[one_round.rows_to_share(self._labels(rows), smallest, "This site")]
+        rows = rows[rows_to_share(self.data.take(rows)[1], self.min_class_rows, "This site")]
+        self.rows, (self._texts, self._labels) = len(rows), self.data.take(rows)
 
-    def introduction(self) -> dict[str, Any]:
+    def about(self) -> dict[str, Any]:
+        about = {} if self.plan.model else {"model": default_encoder(self._texts)}
+        return about if self.plan.labels else {**about, "labels": sorted(set(self._labels))}
+
+    def make_summary(self) -> Summary:
         privacy = self.plan.privacy
-        if privacy.epsilon:
-            return {}
-        about: dict[str, Any] = {}
-        if not self.plan.model:
-            about["model"] = default_encoder(self._texts(self._rows))
-        if not self.plan.labels:
-            about["labels"] = sorted(set(self._labels(self._rows)))
-        return about if privacy.secure_aggregation else about | {"rows": len(self._rows)}
-
-    def count(self, letter: Letter) -> Weights:
-        return {"rows": np.array(self._weight)}
-
-    def summarize(self, letter: Letter) -> Weights:
-        """Kept, so that being asked again reveals nothing new: fresh noise would average out."""
-        if self._summary is None:
-            privacy, labels, encoder = (
-                self.plan.row_privacy,
-                self._labels(self._rows),
-                self._encoder,
+        made = self.plan.summarize(self._encoder.embed(self._texts, "Embedding"), self._labels)
+        small = int((made.counts < _REVEALING_ROWS).sum())
+        if small and not (privacy.secure_aggregation or privacy.epsilon):
+            log.warning(
+                "Classes here with fewer than %d rows: %d. Their mean embeddings say much about "
+                "those rows; --min-class-rows leaves them out.",
+                *(_REVEALING_ROWS, small),
             )
-            embeddings = encoder.embed(self._texts(self._rows), "Embedding")
-            if privacy:
-                made = one_round.summarize_privately(privacy, embeddings, labels, self.plan.labels)
-            else:
-                made = one_round.summarize(self.plan.waves(encoder.width), embeddings, labels)
-                self._warn_of_small_classes(made.counts)
-                made = made.over(self.plan.labels)
-            counts = made.counts.astype(np.float64)
-            self._summary = {"counts": counts, "sums": made.sums, "products": made.products}
-        if self.plan.privacy.secure_aggregation and self._weight < len(self._rows):
-            return {name: a * (self._weight / len(self._rows)) for name, a in self._summary.items()}
-        return self._summary
+        return made.over(self.plan.labels)
 
-    def train(self, letter: Letter) -> Weights:
-        settings, start, privacy = self.plan.rounds, letter.parts["weights"], self.plan.privacy
-        assert settings
-        device = self._encoder.device
-        trainer = SiteTrainer(self._task(letter), settings, device, self.choices.threads)
-        log.info("Training on %s.", count(len(self._rows), "row"))
-        update = trainer(Order(0, letter.fields["seed"], start, letter.parts.get("correction")))
-        # Under differential privacy nothing leaves but the weights.
-        rows, steps, loss = (
-            (1, 1, 0) if privacy.epsilon else (self._weight, update.steps, update.loss)
+    def trainer(self, request: Message) -> SiteTrainer:
+        assert self.plan.rounds
+        return SiteTrainer(
+            self._task(request), self.plan.rounds, self._encoder.device, self.threads
         )
-        if not privacy.secure_aggregation:
-            return update.weights | {"": np.array([rows, steps, loss], np.float64)}
-        limit = privacy.clip if privacy.epsilon else np.inf
-        changes = clipped_change(update.weights, start, start, limit)
-        share = rows / letter.fields["rows"]
-        return {name: share * a for name, a in (changes | {"": np.array([1, 0, loss])}).items()}
 
-    def evaluate(self, letter: Letter) -> Weights:
-        """Labels that the model lacks count as one more class."""
-        names, model = self.plan.labels, self._model(letter)
-        numbers = {name: number for number, name in enumerate(names)}
-        classes = np.array([numbers.get(n, len(names)) for n in self._labels(self._held)], int)
-        guesses = model.probabilities(self._texts(self._held)).argmax(axis=1)
-        counts = tally(classes, guesses, len(names) + 1)
-        if len(classes):
+    def evaluate(self, request: Message) -> Weights:
+        texts, labels = self._held
+        counts = tally(labels, self._model(request).predict(texts), self.plan.labels)
+        if labels:
             accuracy = score_tally(counts)["accuracy"]
-            log.info("Accuracy on %s held out: %.1f%%.", count(len(classes), "row"), 100 * accuracy)
+            log.info("Accuracy on %s held out: %.1f%%.", count(len(labels), "row"), 100 * accuracy)
         return {"tally": counts}
 
-    def save(self, letter: Letter, folder: Path) -> None:
-        columns = {"text_column": self.data.text_column, "label_column": self.data.label_column}
-        provenance = letter.fields["provenance"] | columns
-        save_model(replace(self._model(letter), provenance=provenance), folder)
-
-    @property
-    def _weight(self) -> int:
-        return min(len(self._rows), self.plan.max_site_rows or len(self._rows))
-
-    @property
-    def _source(self) -> str:
-        return str(self.choices.model or self.plan.model)
+    def save(self, request: Message) -> None:
+        provenance = request.fields["provenance"] | self.data.columns
+        save_model(self._model(request).noting(provenance), self.out)
 
     @property
     def _encoder(self) -> TransformerEncoder:
         key = (self.plan.digest, self.plan.max_length)
         if key not in self.encoders:
-            recipe = replace(self.plan.recipe, model=self._source)
-            _, encoder = load_encoder(self._texts(self._rows), recipe, self.choices.device)
+            _, encoder = load_encoder(self._texts, self._local.recipe, self.device)
             if encoder.digest() != self.plan.digest:
                 raise Refusal(
                     f"This site's encoder is not the coordinator's {self.plan.model!r}. "
@@ -158,36 +132,17 @@ class Member:
             self.encoders[key] = encoder
         return self.encoders[key]
 
-    def _task(self, letter: Letter) -> TextTask:
-        numbers = {name: number for number, name in enumerate(self.plan.labels)}
-        classes = np.array([numbers[label] for label in self._labels(self._rows)])
-        head = self.plan.head(letter.parts, self._encoder.width)
-        recipe = replace(self.plan.recipe, model=self._source)
-        return TextTask(recipe, [self._texts(self._rows)], [classes], len(numbers), head)
+    def _task(self, request: Message) -> TextTask:
+        arrays, width = request.parts.get("head"), self._encoder.width
+        head = self.plan.head(arrays, width) if arrays else None
+        return TextTask(self._local, head, [(self._texts, self._labels)])
 
-    def _model(self, letter: Letter) -> Model:
-        task, encoder = self._task(letter), self._encoder
-        head = task.head
-        if "weights" in letter.parts:
-            objective = task.model(encoder.device)
-            cause = fault(letter.parts["weights"], read_weights(travelling(objective)))
-            require(not cause, f"The coordinator's weights do not fit: {cause}.")
-            write_weights(travelling(objective), letter.parts["weights"])
-            encoder, head = objective.encoder, task.current_head(objective)
-        assert head
-        return Model(encoder, head, self.plan.labels, task.recipe)
-
-    def _warn_of_small_classes(self, counts: np.ndarray) -> None:
-        small = int((counts < _REVEALING_ROWS).sum())
-        if small and not self.plan.privacy.secure_aggregation:
-            log.warning(
-                "Classes here with fewer than %d rows: %d. Their mean embeddings say much about "
-                "those rows; --min-class-rows leaves them out.",
-                *(_REVEALING_ROWS, small),
-            )
-
-    def _texts(self, rows: np.ndarray) -> list[str]:
-        return [self.data.texts[row] for row in rows]
-
-    def _labels(self, rows: np.ndarray) -> list[str]:
-        return [self.data.labels[row] for row in rows]
+    def _model(self, request: Message) -> Model:
+        if "weights" not in request.parts:
+            return frozen_model(self._local, request.parts["head"], self._encoder)
+        task = self._task(request)
+        objective = task.model(self._encoder.device)
+        cause = fault(request.parts["weights"], read_weights(travelling(objective)))
+        require(not cause, f"The coordinator's weights do not fit: {cause}.")
+        write_weights(travelling(objective), request.parts["weights"])
+        return task.classifier(objective)

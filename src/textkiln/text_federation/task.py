@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from textkiln.classifier.model import Model
 from textkiln.classifier.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
-from textkiln.classifier.recipe import Recipe
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import trainable
 from textkiln.heads.head import LINEAR_SHARE, Head, Waves
 from textkiln.perturb.augment import Augmenter
+from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import no_waves
 from textkiln.training.adversaries import Adversary
 from textkiln.training.batches import Batches
@@ -25,13 +26,6 @@ from textkiln.training.batches import Batches
 # The head was solved on the very rows that it now sees, so at its own temperature it would be
 # too sure of them to teach the encoder anything.
 _SOFTENING = 1.5
-
-
-def default_rounds(strategy: str, recipe: Recipe, width: int) -> dict[str, Any]:
-    # Half the central rate, since a site's fresh optimiser has no warm-up.
-    lr = 0.01 if strategy == "scaffold" else recipe.lr_for(width) / 2
-    server_lr = 0.001 if strategy == "fedadam" else None
-    return {"rounds": 3, "batch_size": 32, "lr": lr, "server_lr": server_lr}
 
 
 class FixedHead(nn.Module):
@@ -53,35 +47,35 @@ class FixedHead(nn.Module):
 
 @dataclass(frozen=True)
 class TextTask:
-    recipe: Recipe
-    texts: Sequence[Sequence[str]]  # for each site
-    classes: Sequence[np.ndarray]
-    class_count: int
+    plan: TextPlan
     head: Head | None  # without one, the sites also train a head that starts at random
-
-    @property
-    def max_grad_norm(self) -> float:
-        return MAX_GRAD_NORM
+    sites: Sequence[tuple[list[str], list[str]]] = ()  # texts and labels
+    max_grad_norm = MAX_GRAD_NORM
 
     def rows(self, site: int) -> int:
-        return len(self.texts[site])
+        return len(self.sites[site][0])
+
+    def classes(self, site: int) -> np.ndarray:
+        numbers = {name: number for number, name in enumerate(self.plan.labels)}
+        return np.array([numbers[label] for label in self.sites[site][1]])
 
     def model(self, device: torch.device) -> Objective:
-        encoder = TransformerEncoder.load(str(self.recipe.model), self.recipe.max_length, device)
+        plan = self.plan
+        encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device)
         if self.head is not None:
-            return Objective(encoder, FixedHead(self.head), self.recipe)
-        rng = np.random.default_rng(self.recipe.seed)
-        start = rng.normal(size=(self.class_count, encoder.width))
-        return Objective(encoder, Prototypes(start), self.recipe)
+            return Objective(encoder, FixedHead(self.head), plan.recipe)
+        start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))
+        return Objective(encoder, Prototypes(start), plan.recipe)
 
-    def current_head(self, model: Any) -> Head:
-        if self.head is not None:
-            return self.head
-        vectors = nn.functional.normalize(model.head.vectors.detach(), dim=1).cpu().numpy()
-        return Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
+    def classifier(self, objective: Any) -> Model:
+        """What the objective has learnt so far."""
+        if (head := self.head) is None:
+            vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
+            head = Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
+        return Model(objective.encoder, head, self.plan.labels, self.plan.recipe)
 
     def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
-        if settings.strategy == "scaffold":
+        if settings.new_strategy().needs_plain_sgd:
             return torch.optim.SGD(trainable(model).values(), settings.lr)
         model.recipe = replace(model.recipe, lr=settings.lr)
         return model.optimizer()
@@ -92,8 +86,8 @@ class TextTask:
     def losses(
         self, model: Any, site: int, settings: Rounds, seed: int
     ) -> Iterator[Callable[[], Tensor]]:
-        texts, classes = self.texts[site], self.classes[site]
-        augment, rng = Augmenter(self.recipe.augment), Random(seed)
-        batches = Batches(classes, settings.batch_size, seed, self.recipe.sampler)
+        texts, classes = self.sites[site][0], self.classes(site)
+        augment, rng = Augmenter(self.plan.recipe.augment), Random(seed)
+        batches = Batches(classes, settings.batch_size, seed, self.plan.sampler)
         for rows in islice(batches, settings.steps(batches.per_epoch)):
             yield partial(model, model.batch(augment([texts[r] for r in rows], rng), classes[rows]))

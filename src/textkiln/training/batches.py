@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
+from textkiln.training.names import SamplerName
 from textkiln.training.sampler import PKSampler
 
 
@@ -17,7 +17,7 @@ class Batches:
     classes: np.ndarray
     batch_size: int
     seed: int
-    sampler: Literal["pk", "random"] = "random"
+    sampler: SamplerName = "random"
     samples_per_class: int = 2
     class_weighting: float = 0.0
 

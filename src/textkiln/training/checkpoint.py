@@ -7,9 +7,8 @@ from typing import Self
 import torch
 from torch import nn
 
-from textkiln.errors import require
 from textkiln.progress import log
-from textkiln.storage import Format
+from textkiln.storage import Format, require_same_run
 
 FORMAT = Format("textkiln training checkpoint", 1)
 
@@ -28,10 +27,11 @@ class Checkpoint:
         return cls(Path(f"{output.resolve()}.textkiln-checkpoint"), resume, seconds)
 
     def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        tensors = {f"model/{name}": p.detach() for name, p in _trainable(model).items()}
+        tensors = {f"model/{name}": p.detach() for name, p in trainable(model).items()}
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
-        FORMAT.save_tensors(self.path, tensors, {"step": step, "fingerprint": self.fingerprint})
+        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        FORMAT.save_arrays(self.path, arrays, {"step": step, "fingerprint": self.fingerprint})
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
         """Load the saved state if resuming, and return the number of steps already done."""
@@ -40,22 +40,19 @@ class Checkpoint:
         if not self.path.exists():
             log.warning("There is no checkpoint at %s; training from the start.", self.path)
             return 0
-        tensors, header = FORMAT.load_tensors(self.path)
-        require(
-            header["fingerprint"] == self.fingerprint,
-            f"{self.path} is from a run with other data or settings. "
-            "Repeat that run's command, or leave out --resume to start again.",
-        )
-        for name, parameter in _trainable(model).items():
-            parameter.detach().copy_(tensors.pop(f"model/{name}"))
+        arrays, header = FORMAT.load_arrays(self.path)
+        require_same_run(header["fingerprint"], self.fingerprint, self.path)
+        for name, parameter in trainable(model).items():
+            parameter.detach().copy_(torch.from_numpy(arrays.pop(f"model/{name}")))
         saved = optimizer.state_dict()
-        for key, value in tensors.items():
+        for key, value in arrays.items():
             _, index, name = key.split("/")
-            saved["state"].setdefault(int(index), {})[name] = value.clone()
+            saved["state"].setdefault(int(index), {})[name] = torch.tensor(value)
         optimizer.load_state_dict(saved)
         log.info("Resuming after step %d.", header["step"])
         return header["step"]
 
 
-def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    """A tied parameter appears under its first name only."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad}

@@ -9,6 +9,8 @@ from torch.utils.data import Subset
 
 from textkiln.errors import InputError, require
 
+MAX_CLASSES = 5000
+
 
 def class_numbers(labels: Any) -> np.ndarray:
     """Number the classes by first appearance, so that the container and type do not matter."""

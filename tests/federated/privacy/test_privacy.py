@@ -9,10 +9,10 @@ from hypothesis.extra.numpy import arrays
 from scipy.stats import norm
 
 from textkiln.federated import simulate
-from textkiln.federated.aggregation import PrivateMean
 from textkiln.federated.privacy import rows as private_summary
 from textkiln.federated.privacy.noise import noise_multiplier, with_noise
 from textkiln.federated.privacy.rows import RowPrivacy
+from textkiln.federated.privacy.updates import PrivateMean
 from textkiln.federated.settings import Rounds
 from textkiln.federated.summary import Summary
 

@@ -1,0 +1,1 @@
+"""Differential privacy. Start at `noise`; `rows` protects summaries and `updates` the rounds."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,21 @@ from textkiln.devices import choose_device
 from textkiln.errors import require
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.module_task import ModuleTask, Rows, predict_classes
-from textkiln.federated.simulation.simulator import Execution, round_scores, run_simulation
+from textkiln.federated.simulation.simulator import Execution, run_simulation
 from textkiln.progress import reporting
+from textkiln.scores import score_round
 from textkiln.training.adversaries import Adversary
 
 
 @dataclass(frozen=True)
 class Simulation:
+    """What `simulate` returns.
+
+    Attributes:
+        model: The trained model, in evaluation mode.
+        history: Each round's record: its sites, loss, bytes sent and scores.
+    """
+
     model: nn.Module
     history: list[dict[str, Any]]
 
@@ -39,7 +47,23 @@ def simulate(
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = False,
     verbose: bool = False,
-    **settings: Any,
+    strategy: str = Rounds.strategy,
+    rounds: int = Rounds.rounds,
+    fraction: float = Rounds.fraction,
+    epochs: float = Rounds.epochs,
+    batch_size: int = Rounds.batch_size,
+    lr: float = Rounds.lr,
+    momentum: float = Rounds.momentum,
+    seed: int = Rounds.seed,
+    server_lr: float | None = Rounds.server_lr,
+    server_momentum: float = Rounds.server_momentum,
+    mu: float = Rounds.mu,
+    trim: float = Rounds.trim,
+    dropout: float = Rounds.dropout,
+    quorum: int = Rounds.quorum,
+    epsilon: float | None = Rounds.epsilon,
+    delta: float = Rounds.delta,
+    clip: float = Rounds.clip,
 ) -> Simulation:
     """Train a copy of `model` over simulated sites, and return it with each round's record.
 
@@ -59,38 +83,61 @@ def simulate(
         checkpoint: A folder for each round's checkpoint and for ``history.jsonl``.
         resume: Go on from that checkpoint.
         verbose: Show progress on standard error.
-        **settings: strategy, rounds, fraction, epochs, batch_size, lr, seed and the others in
-            docs/federated.md.
+        strategy: fedavg, fedprox, fedavgm, fedadam, scaffold, median or trimmed-mean.
+        rounds: How many.
+        fraction: The share of the sites asked in each round.
+        epochs: A site's passes over its rows in each round.
+        batch_size: Of a site's steps.
+        lr: The learning rate of the sites' SGD.
+        momentum: Of the sites' SGD.
+        seed: Of the draw of sites, the batches and dropout.
+        server_lr: The server's learning rate; by default 1, and 0.01 for fedadam.
+        server_momentum: For fedavgm and fedadam.
+        mu: FedProx's pull towards the global model.
+        trim: The share that trimmed-mean cuts from each end.
+        dropout: The chance that a site misses a round.
+        quorum: The updates that a round needs in order to count.
+        epsilon: Differential privacy for each site, over the whole run.
+        delta: The chance that this bound fails.
+        clip: With `epsilon`, the largest norm of a site's update.
+
+    Example:
+        >>> import torch
+        >>> sites = [(torch.randn(20, 4), torch.randint(2, (20,))) for _ in range(3)]
+        >>> result = simulate(torch.nn.Linear(4, 2), sites, rounds=2, workers=1)
+        >>> result.history[-1]["sites"]
+        ['0', '1', '2']
     """
-    rounds = Rounds(**settings)
-    training, held_out = _named(sites), _named(validation)
+    given = locals()
+    settings = Rounds(**{field.name: given[field.name] for field in fields(Rounds)})
+    training, folder = _named(sites), Path(checkpoint) if checkpoint else None
     require(training, "There are no sites.")
     task = ModuleTask(model, list(training.values()), loss, adversary)
-    scores = module_scorer(None if test is None else Rows(test), held_out)
-
-    def record(current: nn.Module) -> dict[str, Any]:
-        return scores(current) | (evaluate(current.eval()) if evaluate else {})
-
-    folder = Path(checkpoint) if checkpoint else None
     execution = Execution(workers, ray, device, batched, folder, resume)
-    digest = "".join(rows.digest() for rows in task.sites) if folder else ""
-    trained = task.model(choose_device(device))
+    scoring = (None if test is None else Rows(test), _named(validation), evaluate)
     with reporting(verbose):
-        history = run_simulation(task, trained, list(training), rounds, execution, record, digest)
-    return Simulation(trained.eval(), history)
+        return train_module(task, list(training), settings, execution, *scoring)
 
 
-def module_scorer(
-    test: Rows | None, validation: Mapping[str, Rows]
-) -> Callable[[nn.Module], dict[str, Any]]:
-    def scores(model: nn.Module) -> dict[str, Any]:
-        def pairs(rows: Rows) -> list[tuple[int, int]]:
-            return list(zip(*predict_classes(model, rows), strict=True))
+def train_module(
+    task: ModuleTask,
+    names: list[str],
+    settings: Rounds,
+    execution: Execution,
+    test: Rows | None,
+    validation: Mapping[str, Rows],
+    evaluate: Callable[[nn.Module], dict[str, Any]] | None = None,
+) -> Simulation:
+    model = task.model(choose_device(execution.device))
 
-        by_site = {name: pairs(rows) for name, rows in validation.items()}
-        return round_scores(pairs(test) if test else None, by_site)
+    def record() -> dict[str, Any]:
+        by_site = {name: predict_classes(model, rows) for name, rows in validation.items()}
+        scores = score_round(predict_classes(model, test) if test else None, by_site)
+        return scores | (evaluate(model.eval()) if evaluate else {})
 
-    return scores
+    digest = "".join(rows.digest() for rows in task.sites) if execution.folder else ""
+    history = run_simulation(task, model, names, settings, execution, record, digest)
+    return Simulation(model.eval(), history)
 
 
 def _named(sites: Sequence[Any] | Mapping[str, Any]) -> dict[str, Rows]:

@@ -36,7 +36,7 @@ def can_batch(task: ModuleTask, settings: Rounds) -> bool:
         and task.loss is nn.functional.cross_entropy
         and task.make_adversary is None
         and not settings.momentum
-        and settings.strategy not in ("fedprox", "scaffold")
+        and not settings.new_strategy().adjusts_gradients
         and all(_fits(rows.arrays, flattens, parameters) for rows in task.sites)
     )
 

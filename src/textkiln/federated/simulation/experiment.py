@@ -1,8 +1,9 @@
 """Split one data set over sites, federate, and compare with each site alone and with pooling."""
 
+import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from typing import Any, Protocol
@@ -10,87 +11,101 @@ from typing import Any, Protocol
 import numpy as np
 
 from textkiln.errors import require
-from textkiln.federated.settings import Rounds
+from textkiln.federated.checkpoint import run_folder
+from textkiln.federated.engine import History
+from textkiln.federated.options import Split, Training
+from textkiln.federated.plan import Plan
+from textkiln.federated.results import result_files, results
+from textkiln.federated.settings import Privacy, Rounds
+from textkiln.federated.simulation.partitions import SiteRows, group_rows, hold_out, partition
 from textkiln.federated.simulation.simulator import Execution
-from textkiln.progress import progress
+from textkiln.folders import check_destination
+from textkiln.progress import log, progress
+from textkiln.report.charts import accuracy_by_round
+from textkiln.training.labels import sorted_classes
 
-SiteRows = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    history: list[dict[str, Any]]
-    save: Callable[[Path, Mapping[str, str]], None]
+# The history, and a function that writes the model folder with some further files.
+Outcome = tuple[History, Callable[[Path, Mapping[str, str]], None]]
 
 
-class Subject(Protocol):
+class Experiment(Protocol):
     """A data set and a kind of model."""
 
     labels: Sequence[str]
+    site_names: Sequence[str]  # for each row, if the data says
+    test: Any
 
-    def default_settings(self, strategy: str) -> dict[str, Any]: ...
+    def plan(self, training: Training, privacy: Privacy, sites: int) -> Plan: ...
 
-    def federate(
-        self, sites: SiteRows, validation: SiteRows, settings: Rounds | None, execution: Execution
-    ) -> Outcome:
-        """Without settings, there is only the one round of summaries."""
-
-
-def hold_out(sites: SiteRows, share: float, seed: int) -> tuple[SiteRows, SiteRows]:
-    """Set validation rows aside. They do not depend on the partition, unless it empties a site."""
-    require(0 <= share < 1, "--validation must be at least 0 and below 1.")
-    total = sum(map(len, sites.values()))
-    held = np.random.default_rng([seed, 1]).permutation(total) < np.ceil(share * total)
-    for rows in sites.values():
-        held[rows[0]] &= not held[rows].all()
-    training = {name: rows[~held[rows]] for name, rows in sites.items()}
-    return training, {name: rows[held[rows]] for name, rows in sites.items() if held[rows].any()}
+    def federate(self, plan: Any, sites: SiteRows, held: SiteRows, where: Execution) -> Outcome: ...
 
 
-def label_mix(sites: SiteRows, labels: Sequence[str]) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": name,
-            "rows": len(rows),
-            "labels": dict(Counter(labels[r] for r in rows).most_common()),
-        }
-        for name, rows in sites.items()
-    ]
-
-
-def results(history: list[dict[str, Any]]) -> dict[str, Any]:
-    """A run over the network may have nothing to score on."""
-    last = history[-1]
-    return {
-        "rounds": last["round"],
-        "accuracy": last.get("accuracy"),
-        "macro_f1": last.get("macro_f1"),
-        "bytes_sent": sum(record["bytes_up"] + record["bytes_down"] for record in history),
-    }
-
-
-def compare(
-    subject: Subject,
-    sites: SiteRows,
-    validation: SiteRows,
-    settings: Rounds | None,
+def run_experiment(
+    experiment: Experiment,
+    out: Path,
+    split: Split,
+    training: Training,
+    privacy: Privacy,
     execution: Execution,
+    compare: bool = False,
+    on_split: Callable[[list[dict[str, Any]]], None] | None = None,
+) -> dict[str, Any]:
+    """``textkiln federate simulate``: write the model to `out`, and return the results."""
+    check_destination(out)
+    share = split.validation if split.validation is not None else 0 if experiment.test else 0.1
+    sites, held = hold_out(_deal(experiment, split, training.seed), share, training.seed)
+    require(experiment.test or held, "Nothing to score on. Give --test, or raise --validation.")
+    if held:
+        log.info("The sites hold out %d rows for validation.", sum(map(len, held.values())))
+    plan = experiment.plan(training, privacy, len(sites))
+    plan.promise()
+    labels = {name: Counter(experiment.labels[r] for r in rows) for name, rows in sites.items()}
+    mix = [
+        {"name": n, "rows": c.total(), "labels": dict(c.most_common())} for n, c in labels.items()
+    ]
+    if on_split:
+        on_split(mix)
+    history, save = experiment.federate(
+        plan, sites, held, replace(execution, folder=run_folder(out))
+    )
+    result, plot = results(plan, history, mix), {}
+    if compare:
+        result["comparison"] = _compare(experiment, plan, sites, held, execution)
+        plot["accuracy.svg"] = accuracy_by_round(history, result["comparison"])
+    save(out, result_files(result) | plot)
+    shutil.rmtree(run_folder(out), ignore_errors=True)
+    return result
+
+
+def _deal(experiment: Experiment, split: Split, seed: int) -> SiteRows:
+    if split.site_column:
+        require(experiment.site_names, "This data has no columns. Use --sites and --partition.")
+        names, numbers = sorted_classes(experiment.site_names)
+        return dict(zip(names, group_rows(numbers), strict=True))
+    count = 10 if split.sites is None else split.sites
+    options: dict[str, Any] = {"alpha": split.alpha, "shards_per_site": split.shards_per_site}
+    shares = partition(experiment.labels, count, split.partition or "iid", seed=seed, **options)
+    return {str(site): rows for site, rows in enumerate(shares, start=1)}
+
+
+def _compare(
+    experiment: Experiment, plan: Plan, sites: SiteRows, held: SiteRows, execution: Execution
 ) -> dict[str, Any]:
     """Train each site alone and all rows pooled, for as many passes as a federated site makes."""
-    if settings is not None:
-        share = settings.sites_per_round(len(sites)) / len(sites)
-        passes = settings.rounds * settings.epochs * share
-        strategy = "scaffold" if settings.strategy == "scaffold" else "fedavg"
-        local = {name: getattr(settings, name) for name in ("batch_size", "lr", "momentum", "seed")}
-        settings = Rounds(strategy, rounds=1, epochs=passes, **local)  # type: ignore[arg-type]
-    quiet = replace(execution, ray=None, folder=None, resume=False, title=None)
+    if rounds := plan.rounds:
+        passes = rounds.rounds * rounds.epochs * (rounds.sites_per_round(len(sites)) / len(sites))
+        strategy = rounds.strategy if rounds.new_strategy().needs_plain_sgd else Rounds.strategy
+        local = {name: getattr(rounds, name) for name in ("batch_size", "lr", "momentum", "seed")}
+        rounds = Rounds(strategy, rounds=1, epochs=passes, **local)
+    plain = replace(plan, rounds=rounds, privacy=Privacy())
+    quiet = replace(execution, ray=None, resume=False, title=None)
 
     with progress("Comparing", len(sites) + 1) as advance:
 
         def scores(name: str, rows: np.ndarray) -> dict[str, float]:
-            last = subject.federate({name: rows}, validation, settings, quiet).history[-1]
+            history, _ = experiment.federate(plain, {name: rows}, held, quiet)
             advance()
-            return {"accuracy": last["accuracy"], "macro_f1": last["macro_f1"]}
+            return {score: history[-1][score] for score in ("accuracy", "macro_f1")}
 
         alone = {name: scores(name, rows) for name, rows in sites.items()}
         pooled = scores("pooled", np.sort(np.concatenate(list(sites.values()))))

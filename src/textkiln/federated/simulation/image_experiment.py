@@ -1,68 +1,61 @@
-"""A folder of IDX images as the subject of a study."""
+"""A folder of IDX images as a federated experiment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.torch import save_file
-from torch import nn
 
-from textkiln.devices import choose_device
-from textkiln.errors import InputError, require
-from textkiln.federated.settings import Rounds
-from textkiln.federated.simulation.api import module_scorer
-from textkiln.federated.simulation.experiment import Outcome, SiteRows
+from textkiln.errors import require
+from textkiln.federated.options import Training
+from textkiln.federated.plan import Plan
+from textkiln.federated.settings import Privacy, Rounds
+from textkiln.federated.simulation.api import train_module
+from textkiln.federated.simulation.experiment import Outcome
 from textkiln.federated.simulation.images import idx_files, image_model, read_idx
 from textkiln.federated.simulation.module_task import ModuleTask, Rows
-from textkiln.federated.simulation.simulator import Execution, run_simulation
+from textkiln.federated.simulation.partitions import SiteRows
+from textkiln.federated.simulation.simulator import Execution
 from textkiln.folders import model_folder
 from textkiln.storage import Format
 
 FORMAT = Format("textkiln image model", 1)
 
 
-class ImageSubject:
+class ImageExperiment:
+    site_names: Sequence[str] = ()
+
     def __init__(self, folder: Path, test: Path | None, architecture: str) -> None:
         self._images, self._classes = read_idx(folder)
-        self._architecture = architecture
-        self.labels = [str(label) for label in self._classes.tolist()]
+        shape, classes = tuple(self._images.shape[1:]), int(self._classes.max()) + 1
+        self._build: dict[str, Any] = {"name": architecture, "shape": shape, "classes": classes}
+        self.labels: Sequence[str] = [str(label) for label in self._classes.tolist()]
         self.test = None
         require(test is None or test.is_dir(), "For images, --test is a folder of IDX files.")
         if test or any(idx_files(folder, "test")):
             self.test = Rows(read_idx(test or folder, "test"))
-            same_size = self.test.arrays[0].shape[1:] == self._images.shape[1:]
+            same_size = self.test.arrays[0].shape[1:] == shape
             require(same_size, "The test images are not of the training images' size.")
 
-    def default_settings(self, strategy: str) -> dict[str, Any]:
-        return {}
+    def plan(self, training: Training, privacy: Privacy, sites: int) -> Plan:
+        plan = training.plan(Plan(privacy), sites, {"strategy": Rounds.strategy})
+        require(plan.rounds, "one-round is for text. For images, use --strategy fedavg or another.")
+        return plan
 
-    def federate(
-        self, sites: SiteRows, validation: SiteRows, settings: Rounds | None, execution: Execution
-    ) -> Outcome:
-        if settings is None:
-            raise InputError("one-round is for text. For images, use --strategy fedavg or another.")
-        build: dict[str, Any] = {
-            "name": self._architecture,
-            "shape": tuple(self._images.shape[1:]),
-            "classes": int(self._classes.max()) + 1,
-        }
-        template = image_model(**build, seed=settings.seed)
-        task = ModuleTask(
-            template, list(map(self._rows, sites.values())), nn.functional.cross_entropy
-        )
-        model = task.model(choose_device(execution.device))
-        scores = module_scorer(self.test, {name: self._rows(r) for name, r in validation.items()})
-        digest = "".join(rows.digest() for rows in task.sites)
-        history = run_simulation(task, model, list(sites), settings, execution, scores, digest)
+    def federate(self, plan: Any, sites: SiteRows, held: SiteRows, where: Execution) -> Outcome:
+        template = image_model(**self._build, seed=plan.seed)
+        task = ModuleTask(template, list(map(self._rows, sites.values())))
+        validation = {name: self._rows(rows) for name, rows in held.items()}
+        done = train_module(task, list(sites), plan.rounds, where, self.test, validation)
 
         def save(folder: Path, extras: Mapping[str, str]) -> None:
-            manifest = {"architecture": build, "settings": asdict(settings)}
+            manifest = {"architecture": self._build, "settings": asdict(plan.rounds)}
             with model_folder(folder, FORMAT, manifest, extras) as draft:
-                save_file(model.state_dict(), draft / "model.safetensors")
+                save_file(done.model.state_dict(), draft / "model.safetensors")
 
-        return Outcome(history, save)
+        return done.history, save
 
     def _rows(self, rows: np.ndarray) -> Rows:
         return Rows((self._images[rows], self._classes[rows]))

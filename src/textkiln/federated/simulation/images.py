@@ -29,9 +29,7 @@ def read_idx(folder: str | Path, part: str = "train") -> tuple[Tensor, Tensor]:
         len(images) == len(labels) > 0,
         f"{folder} has {len(images):,} {part} images but {len(labels):,} labels.",
     )
-    return torch.from_numpy(images[:, None] / np.float32(255)), torch.from_numpy(
-        labels.astype(np.int64)
-    )
+    return torch.from_numpy(images[:, None] / np.float32(255)), torch.tensor(labels).long()
 
 
 def idx_files(folder: Path, part: str) -> list[Path | None]:
@@ -73,9 +71,6 @@ def image_model(
         return nn.Sequential(
             *(nn.Conv2d(channels, 32, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
             *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
-            *(
-                nn.Linear(64 * (height // 4) * (width // 4), 512),
-                nn.ReLU(),
-                nn.Linear(512, classes),
-            ),
+            *(nn.Linear(64 * (height // 4) * (width // 4), 512), nn.ReLU()),
+            nn.Linear(512, classes),
         )

@@ -60,12 +60,9 @@ class Rows:
 class ModuleTask:
     template: nn.Module
     sites: Sequence[Rows]
-    loss: Callable[[Any, Tensor], Tensor]
+    loss: Callable[[Any, Tensor], Tensor] = nn.functional.cross_entropy
     make_adversary: Callable[[nn.Module], Adversary] | None = None
-
-    @property
-    def max_grad_norm(self) -> None:
-        return None
+    max_grad_norm = None
 
     def rows(self, site: int) -> int:
         return len(self.sites[site])

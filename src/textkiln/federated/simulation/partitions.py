@@ -8,6 +8,7 @@ from textkiln.errors import InputError, require
 from textkiln.training.labels import class_numbers
 
 Method = Literal["iid", "shards", "dirichlet", "uneven"]
+SiteRows = dict[str, np.ndarray]  # row numbers, by site
 
 
 def partition(
@@ -80,3 +81,14 @@ def _dirichlet(
     spare = np.setdiff1d(np.arange(len(by_label)), np.unique(site_of_row, return_index=True)[1])
     site_of_row[rng.choice(spare, len(empty), replace=False)] = empty
     return [by_label[places] for places in group_rows(site_of_row)]
+
+
+def hold_out(sites: SiteRows, share: float, seed: int) -> tuple[SiteRows, SiteRows]:
+    """Set validation rows aside. They do not depend on the partition, unless it empties a site."""
+    require(0 <= share < 1, "--validation must be at least 0 and below 1.")
+    total = sum(map(len, sites.values()))
+    held = np.random.default_rng([seed, 1]).permutation(total) < np.ceil(share * total)
+    for rows in sites.values():
+        held[rows[0]] &= not held[rows].all()
+    training = {name: rows[~held[rows]] for name, rows in sites.items()}
+    return training, {name: rows[held[rows]] for name, rows in sites.items() if held[rows].any()}

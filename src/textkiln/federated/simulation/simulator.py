@@ -1,8 +1,7 @@
 """Run the round engine with every site played on this machine or on a Ray cluster."""
 
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +13,13 @@ from torch import nn
 
 from textkiln.devices import choose_device, gpu_count, worker_device
 from textkiln.errors import require
-from textkiln.federated.checkpoint import RunFolder, fingerprint
-from textkiln.federated.engine import Engine
+from textkiln.federated.engine import History, train_in_rounds
 from textkiln.federated.messages import Failure, Order, Transport, Update
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.batched_mlp import BatchedTransport, can_batch
 from textkiln.federated.simulation.module_task import ModuleTask
 from textkiln.federated.site import SiteTrainer, Task
-from textkiln.federated.weights import Weights, read_weights, trainable, travelling, write_weights
-from textkiln.scores import score_counts
+from textkiln.federated.weights import trainable
 from textkiln.workers.pool import Lost, Pool
 
 
@@ -45,50 +42,20 @@ def run_simulation(
     names: Sequence[str],
     settings: Rounds,
     execution: Execution,
-    evaluate: Callable[[nn.Module], dict[str, Any]],
+    evaluate: Callable[[], dict[str, Any]],
     data_digest: str = "",
-) -> list[dict[str, Any]]:
+) -> History:
     """Train `model` in place, and return the history."""
     require(trainable(model), "The model has no trainable parameters.")
     require(execution.folder or not execution.resume, "resume needs the checkpoint's folder.")
     site_rows = {name: task.rows(site) for site, name in enumerate(names)}
     for name, rows in site_rows.items():
         require(rows, f"Site {name} has no rows to train on.")
-    tensors = travelling(model)
-    start = read_weights(tensors)
-
-    def evaluate_weights(weights: Weights) -> dict[str, Any]:
-        write_weights(tensors, weights)
-        return evaluate(model)
-
     with ExitStack() as stack:
-        path = execution.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder = RunFolder(path, fingerprint(start, settings, site_rows, data_digest))
+        folder = execution.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         transport = _transport(task, settings, execution, len(names), stack)
-        engine = Engine(
-            settings, site_rows, set(trainable(model)), transport, folder, evaluate_weights
-        )
-        state = engine.run(start, execution.resume, execution.title)
-    write_weights(tensors, state.weights)
-    return state.history
-
-
-def round_scores(
-    test: Iterable[tuple[Any, Any]] | None, by_site: Mapping[str, Iterable[tuple[Any, Any]]]
-) -> dict[str, Any]:
-    """Score (right, predicted) pairs. Without a test set, the sites' rows together are one."""
-    sites = {name: counts for name, pairs in by_site.items() if (counts := Counter(pairs))}
-    overall = Counter(test or ())
-    if not overall:
-        for counts in sites.values():
-            overall.update(counts)
-    if not overall:
-        return {}
-    scores = score_counts(overall)
-    record = {"accuracy": scores["accuracy"], "macro_f1": scores["macro_f1"]}
-    if sites:
-        record["site_accuracy"] = {n: score_counts(c)["accuracy"] for n, c in sites.items()}
-    return record
+        storage = (folder, data_digest, execution.resume, execution.title)
+        return train_in_rounds(model, settings, site_rows, transport, evaluate, *storage)
 
 
 def _transport(

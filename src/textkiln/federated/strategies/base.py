@@ -1,52 +1,51 @@
-"""The server optimiser: from a round's combined update to the next global weights."""
+"""What a strategy does at a site and at the server. Unchanged, it is FedAvg."""
 
-from collections.abc import Collection
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
+from textkiln.federated.aggregation import Aggregate, WeightedMean
+from textkiln.federated.checkpoint import RunState
+from textkiln.federated.messages import Order, Update
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights
 
-# Flower's FedAdam has these too.
-_SECOND_MOMENT_DECAY = 0.99
-_ADAPTIVITY = 1e-3
-_ADAM_LR = 0.01
 
+@dataclass
+class Strategy:
+    """The server's object lasts one round: keep what must outlast it in the `RunState`."""
 
-def server_step(
-    weights: Weights,
-    combined: Weights,
-    parameters: Collection[str],
-    memory: Weights,
-    settings: Rounds,
-    number: int,
-) -> Weights:
-    """Return the new weights, and update `memory`. `number` counts the steps, from 1.
+    settings: Rounds
+    works_from_sums = True  # which secure aggregation and differential privacy need
+    needs_plain_sgd = False
+    adaptive = False  # whether the server's rate, not the update, sets the size of a step
 
-    Buffers, such as BatchNorm's statistics, just take the combined value: momentum could make a
-    variance negative.
-    """
-    stepped = {}
-    for name, old in weights.items():
-        new = combined[name]
-        if name in parameters:
-            new = old + _change(name, new - old, memory, settings, number)
-        stepped[name] = np.asarray(new if old.dtype.kind == "f" else np.rint(new), old.dtype)
-    return stepped
+    def gradient_term(self, order: Order, name: str, parameter: Tensor) -> Callable[[], Tensor]:
+        """At a site: a function for what to add to this parameter's gradient at each step."""
+        raise NotImplementedError
 
+    @property
+    def adjusts_gradients(self) -> bool:
+        return type(self).gradient_term is not Strategy.gradient_term
 
-def _change(
-    name: str, delta: np.ndarray, memory: Weights, settings: Rounds, number: int
-) -> np.ndarray:
-    decay, first, second = settings.server_momentum, f"first/{name}", f"second/{name}"
-    if settings.strategy == "fedavgm":
-        delta = memory[first] = decay * memory.get(first, 0.0) + delta
-    elif settings.strategy == "fedadam":
-        slow = _SECOND_MOMENT_DECAY
-        memory[first] = decay * memory.get(first, 0.0) + (1 - decay) * delta
-        memory[second] = slow * memory.get(second, 0.0) + (1 - slow) * delta**2
-        # Flower corrects the bias as of one step later than Adam does; results should match it.
-        unbias = np.sqrt(1 - slow ** (number + 1)) / (1 - decay ** (number + 1))
-        rate = (settings.server_lr or _ADAM_LR) * unbias
-        return rate * memory[first] / (np.sqrt(memory[second]) + _ADAPTIVITY)
-    return delta if settings.server_lr is None else settings.server_lr * delta
+    def start_round(self, state: RunState) -> None:
+        self.state = state
+
+    def correction(self, site: int) -> Weights | None:
+        """What to send to a site besides the weights."""
+
+    def aggregate(self) -> Aggregate:
+        """Combines the round's updates."""
+        return WeightedMean()
+
+    def observe(self, update: Update) -> None:
+        """See one site's update, unless only sums arrive."""
+
+    def change(self, name: str, delta: np.ndarray) -> np.ndarray:
+        """The server's step for one parameter, from the sites' combined change to it."""
+        return delta if self.settings.server_lr is None else self.settings.server_lr * delta
+
+    def end_round(self) -> None:
+        """The round has met its quorum, and the weights have been stepped."""

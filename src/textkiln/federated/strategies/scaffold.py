@@ -1,62 +1,46 @@
 """SCAFFOLD's control variates (Karimireddy et al. 2020, option II).
 
-A site's control follows from its update, so the server keeps them all, on disk, and sites keep
-no state.
+A site's control follows from its update, so the server keeps them all, and sites keep no state.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable
 
 import numpy as np
+from torch import Tensor
 
-from textkiln.federated.checkpoint import RunFolder, RunState
-from textkiln.federated.messages import Update
-from textkiln.federated.weights import Weights
+from textkiln.federated.checkpoint import RunState
+from textkiln.federated.messages import Order, Update
+from textkiln.federated.strategies.base import Strategy
+from textkiln.federated.weights import Weights, as_tensor
 
 
-class Controls:
-    """The controls' changes during one round."""
+class Scaffold(Strategy):
+    works_from_sums, needs_plain_sgd = False, True
 
-    def __init__(
-        self, state: RunState, folder: RunFolder, parameters: Collection[str], all_rows: int
-    ) -> None:
-        self._state, self._folder, self._all_rows = state, folder, all_rows
-        self._number = len(state.history) + 1
-        zeros = {name: np.zeros_like(state.weights[name]) for name in parameters}
-        self._zeros = zeros
-        self._server = {name: state.memory.get(f"control/{name}", zeros[name]) for name in zeros}
-        self._next_server = dict(self._server)
-        self._sites: list[int] = []
-        self._outdated: list[tuple[int, int]] = []
+    def gradient_term(self, order: Order, name: str, parameter: Tensor) -> Callable[[], Tensor]:
+        assert order.correction
+        correction = as_tensor(order.correction[name]).to(parameter)
+        return lambda: correction
+
+    def start_round(self, state: RunState) -> None:
+        super().start_round(state)
+        self._zeros = {name: np.zeros_like(state.weights[name]) for name in state.parameters}
+        self._server = {n: state.memory.get(f"control/{n}", z) for n, z in self._zeros.items()}
+        self._next = dict(self._server)
 
     def correction(self, site: int) -> Weights:
-        own = self._own(site)
+        own = self.state.site_memory(site) or self._zeros
         return {name: server - own[name] for name, server in self._server.items()}
 
-    def add(self, update: Update, lr: float) -> None:
-        control = self._own(update.site)
+    def observe(self, update: Update) -> None:
+        own, control = self.state.site_memory(update.site) or self._zeros, {}
+        share = update.rows / sum(self.state.site_rows.values())
         for name, server in self._server.items():
-            drift = (self._state.weights[name] - update.weights[name]) / (update.steps * lr)
-            control[name] = control[name] + drift - server
-            share = update.rows / self._all_rows
-            self._next_server[name] = self._next_server[name] + share * (drift - server)
-        self._folder.save_control(update.site, self._number, control)
-        self._sites.append(update.site)
+            moved = self.state.weights[name] - update.weights[name]
+            drift = moved / (update.steps * self.settings.lr)
+            control[name] = own[name] + drift - server
+            self._next[name] = self._next[name] + share * (drift - server)
+        self.state.remember(update.site, control)
 
-    def settle(self, accepted: bool) -> None:
-        """Adopt the round's changes, or discard them."""
-        rounds = self._state.control_rounds
-        if not accepted:
-            self._outdated = [(site, self._number) for site in self._sites]
-            return
-        self._outdated = [(site, rounds[str(site)]) for site in self._sites if str(site) in rounds]
-        rounds |= {str(site): self._number for site in self._sites}
-        self._state.memory |= {f"control/{name}": c for name, c in self._next_server.items()}
-
-    def clean_up(self) -> None:
-        """Call once the checkpoint no longer needs the earlier files."""
-        for site, number in self._outdated:
-            self._folder.control_path(site, number).unlink(missing_ok=True)
-
-    def _own(self, site: int) -> Weights:
-        number = self._state.control_rounds.get(str(site))
-        return self._folder.load_control(site, number) if number else dict(self._zeros)
+    def end_round(self) -> None:
+        self.state.memory |= {f"control/{name}": value for name, value in self._next.items()}

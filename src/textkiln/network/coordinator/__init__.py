@@ -1,0 +1,1 @@
+"""The coordinator's side. Start at `run`; `replies` checks what `sites` collects."""

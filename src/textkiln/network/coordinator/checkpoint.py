@@ -1,41 +1,32 @@
-"""What a run has settled before its rounds, kept so that a restarted coordinator need not ask."""
+"""A run's `Setup` on disk, so that a restarted coordinator need not ask for it again."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import torch
-
-from textkiln.federated.weights import Weights
-from textkiln.storage import Format
-from textkiln.text_federation.plan import Plan
+from textkiln.federated.plan import AnyPlan, Setup
+from textkiln.storage import Format, require_same_run
 
 FORMAT = Format("textkiln coordinator checkpoint", 1)
 FILE = "opening.safetensors"
 
 
 @dataclass
-class Opening:
-    asked_for: str  # a fingerprint of the command's settings
-    plan: Plan
-    site_rows: dict[str, int]  # in the order of the sites' numbers; 0 where they are not known
-    total_rows: int
-    head: dict[str, Weights] = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
+class Checkpoint:
+    folder: Path
+    fingerprint: str  # of the command's settings
     served: list[str] = field(default_factory=list)  # the sites that have the final model
 
-    def save(self, folder: Path) -> None:
-        header = {name: value for name, value in vars(self).items() if name != "head"}
-        tensors = {
-            name: torch.tensor(a).contiguous() for name, a in self.head.get("head", {}).items()
+    def save(self, setup: Setup) -> None:
+        header: dict[str, Any] = asdict(setup) | {
+            "asked_for": self.fingerprint,
+            "served": self.served,
         }
-        FORMAT.save_tensors(
-            folder / FILE, tensors, {"opening": header | {"plan": asdict(self.plan)}}
-        )
+        FORMAT.save_arrays(self.folder / FILE, header.pop("head"), {"opening": header})
 
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        tensors, header = FORMAT.load_tensors(folder / FILE)
-        head = {"head": {name: t.numpy() for name, t in tensors.items()}} if tensors else {}
-        stored = header["opening"]
-        return cls(**stored | {"plan": Plan.from_json(stored["plan"]), "head": head})
+    def load(self, kind: type[AnyPlan]) -> Setup[AnyPlan]:
+        arrays, header = FORMAT.load_arrays(self.folder / FILE)
+        stored = header["opening"] | {"head": arrays}
+        require_same_run(stored.pop("asked_for"), self.fingerprint, self.folder)
+        self.served = stored.pop("served")
+        return Setup(kind.from_json(stored.pop("plan")), **stored)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.preparation import MAX_CLASSES
 from textkiln.errors import TrainingError
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Update
+from textkiln.federated.plan import Plan
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, fault, size_in_bytes
 from textkiln.network.coordinator.sites import Causes, Sites
 from textkiln.network.flower.secure_sum import WHOLE_NUMBERS
-from textkiln.network.messages import Letter
+from textkiln.network.messages import Message, request
 from textkiln.progress import log
-from textkiln.scores import score_tally
-from textkiln.text_federation.plan import Plan
+from textkiln.scores import score_sites, score_tally
+from textkiln.training.labels import MAX_CLASSES
 
 _MAX_ROWS = 10**9
 _LARGEST_CHANGE = 32.0  # of one weight in a round, and of the loss
@@ -25,14 +25,14 @@ _LARGEST_PRODUCT = 1.1  # of two rows' features
 
 
 @dataclass(frozen=True)
-class Gathering:
+class Replies:
     sites: Sites
     plan: Plan
     names: list[str]
     quorum: int
 
     def introductions(self) -> dict[str, dict[str, Any]]:
-        answers, causes = self.sites.ask(self._to_all(self.plan.letter("introduce")))
+        answers, causes = self.sites.ask(self._to_all(request(self.plan, "introduce")))
         for site, answer in answers.items():
             labels, rows = answer.fields.get("labels", []), answer.fields.get("rows", 1)
             named = isinstance(labels, list) and all(isinstance(name, str) for name in labels)
@@ -46,13 +46,13 @@ class Gathering:
         if self.plan.privacy.epsilon:
             return 1
         like = {"rows": np.array(0)}
-        total, causes = self._add_up(self.plan.letter("count"), like, WHOLE_NUMBERS)
+        total, causes = self._add_up(request(self.plan, "count"), like, WHOLE_NUMBERS)
         self._enough(causes, "answered")
         return max(1, round(total["rows"].item())) if total else 1
 
     def summary(self, features: int, total_rows: int) -> tuple[Summary, list[str]]:
         """The total over the plan's labels, and the sites that are in it."""
-        letter, labels = self.plan.letter("summarize"), self.plan.labels
+        message, labels = request(self.plan, "summarize"), self.plan.labels
         like: Weights = {
             "counts": np.empty(len(labels)),
             "sums": np.empty((len(labels), features), np.float32),
@@ -60,17 +60,17 @@ class Gathering:
         }
         if self.plan.privacy.secure_aggregation:
             bound = _PRIVATE_BOUND if self.plan.privacy.epsilon else _LARGEST_PRODUCT * total_rows
-            total, causes = self._add_up(letter, like, bound)
+            total, causes = self._add_up(message, like, bound)
             senders = self._enough(causes, "sent a summary")
             assert total
             # Rounding to the grid must not give rows to a label that no site has.
             counts = np.where(np.abs(total["counts"]) < 1e-7 * bound, 0, total["counts"])
             return Summary(labels, counts, total["sums"], total["products"]), senders
-        answers, causes = self._each(letter, like)
+        answers, causes = self._each(message, like)
         if not self.plan.privacy.epsilon:
             causes |= {s: "its summary is impossible" for s in answers if not _possible(answers[s])}
         senders = self._enough(causes, "sent a summary")
-        summaries = (Summary(labels, **self._capped(answers.pop(site))) for site in senders)
+        summaries = (Summary(labels, **self.plan.capped(answers.pop(site))) for site in senders)
         return Summary.total(summaries).over(labels), senders
 
     def updates(
@@ -81,47 +81,47 @@ class Gathering:
         if not by_name:
             return
         self.sites.wait_for(self.names, max(self.quorum, self.plan.sharers))
-        letters = {}
+        requests = {}
         for name, order in by_name.items():
             parts = head | {"weights": order.weights}
             parts |= {"correction": order.correction} if order.correction else {}
-            letters[name] = self.plan.letter("train", parts, seed=order.seed, rows=rows)
+            requests[name] = request(self.plan, "train", parts, seed=order.seed, rows=rows)
         start = next(iter(by_name.values())).weights
         like = start | {"": np.empty(3)}
         if self.plan.privacy.secure_aggregation:
-            total, causes = self.sites.add_up(letters, like, _LARGEST_CHANGE, self.plan.sharers)
+            total, causes = self.sites.add_up(requests, like, _LARGEST_CHANGE, self.plan.sharers)
             if total:
                 senders = [order.site for name, order in by_name.items() if name not in causes]
                 yield _mean(senders, start, total, rows)
         else:
-            answers, causes = self.sites.ask(letters, size_in_bytes(like))
+            answers, causes = self.sites.ask(requests, size_in_bytes(like))
             for name, answer in answers.items():
                 yield self._update(by_name[name].site, answer.parts.get("arrays", {}))
         yield from (Failure(by_name[name].site, cause) for name, cause in causes.items())
 
     def scores(self, model: dict[str, Weights]) -> dict[str, Any]:
         """On the rows that the sites hold out. A site that is away is left out of them."""
-        letter = self.plan.letter("evaluate", model)
+        message = request(self.plan, "evaluate", model)
         like = {"tally": np.empty((3, len(self.plan.labels) + 1), np.int64)}
         if self.plan.privacy.secure_aggregation:
-            total, _ = self._add_up(letter, like, WHOLE_NUMBERS)
+            total, _ = self._add_up(message, like, WHOLE_NUMBERS)
             counts = total["tally"].round() if total else None
             return score_tally(counts) if counts is not None and _is_tally(counts) else {}
-        answers, _ = self._each(letter, like)
-        tallies = {site: a["tally"] for site, a in answers.items() if _is_tally(a["tally"])}
-        if not tallies:
-            return {}
-        by_site = {site: score_tally(counts)["accuracy"] for site, counts in tallies.items()}
-        return score_tally(np.sum(list(tallies.values()), axis=0)) | {"site_accuracy": by_site}
+        answers, _ = self._each(message, like)
+        return score_sites(
+            {site: a["tally"] for site, a in answers.items() if _is_tally(a["tally"])}
+        )
 
-    def _to_all(self, letter: Letter) -> dict[str, Letter]:
-        return dict.fromkeys(self.names, letter)
+    def _to_all(self, message: Message) -> dict[str, Message]:
+        return dict.fromkeys(self.names, message)
 
-    def _add_up(self, letter: Letter, like: Weights, bound: float) -> tuple[Weights | None, Causes]:
-        return self.sites.add_up(self._to_all(letter), like, bound, self.plan.sharers)
+    def _add_up(
+        self, message: Message, like: Weights, bound: float
+    ) -> tuple[Weights | None, Causes]:
+        return self.sites.add_up(self._to_all(message), like, bound, self.plan.sharers)
 
-    def _each(self, letter: Letter, like: Weights) -> tuple[dict[str, Weights], Causes]:
-        answers, causes = self.sites.ask(self._to_all(letter), size_in_bytes(like))
+    def _each(self, message: Message, like: Weights) -> tuple[dict[str, Weights], Causes]:
+        answers, causes = self.sites.ask(self._to_all(message), size_in_bytes(like))
         arrays = {site: answer.parts.get("arrays", {}) for site, answer in answers.items()}
         causes |= {site: cause for site in arrays if (cause := fault(arrays[site], like))}
         return {site: sound for site, sound in arrays.items() if site not in causes}, causes
@@ -140,19 +140,11 @@ class Gathering:
             log.warning("Going on without site %s.", reason)
         return present
 
-    def _capped(self, summary: Weights) -> Weights:
-        rows, cap = summary["counts"].sum(), self.plan.max_site_rows
-        return (
-            {name: a * (cap / rows) for name, a in summary.items()}
-            if cap and rows > cap
-            else summary
-        )
-
     def _update(self, site: int, arrays: Weights) -> Update | Failure:
         about = arrays.pop("", np.empty(0)).astype(np.float64)
         if about.shape != (3,) or not ((about[:2] >= 1) & (about[:2] <= _MAX_ROWS)).all():
             return Failure(site, "its number of rows or steps is impossible")
-        rows = min(int(about[0]), self.plan.max_site_rows or _MAX_ROWS)
+        rows = self.plan.weight(int(about[0]))
         return Update(site, arrays, rows, int(about[1]), float(about[2]))
 
 

@@ -3,16 +3,15 @@
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from flwr.app import RecordDict
 
 from textkiln.errors import InputError
 from textkiln.federated.weights import Weights
+from textkiln.network.flower import records
 from textkiln.network.flower.secure_sum import SecureSum
 from textkiln.network.flower.superlink import SuperLink
-from textkiln.network.messages import Letter
+from textkiln.network.messages import Message
 from textkiln.progress import log
 from textkiln.tables.labelled import some
 
@@ -42,34 +41,31 @@ class Sites:
             time.sleep(0.05)
 
     def ask(
-        self, letters: Mapping[str, Letter], size: int = 0, timeout: float | None = None
-    ) -> tuple[dict[str, Letter], Causes]:
+        self, requests: Mapping[str, Message], size: int = 0, timeout: float | None = None
+    ) -> tuple[dict[str, Message], Causes]:
         answers, causes = {}, {}
-        replies = self.link.exchange(_packed(letters), timeout or self.timeout, size)
-        for site in letters:
+        replies = self.link.exchange(records.pack(requests), timeout or self.timeout, size)
+        for site in requests:
             reply = replies.pop(site)
             if isinstance(reply, str):
                 causes[site] = reply
                 continue
             try:
-                answers[site] = Letter.unpack(reply.content)
+                answers[site] = records.unpack(reply)
             except InputError as error:
                 causes[site] = str(error)
         return answers, causes
 
     def add_up(
-        self, letters: Mapping[str, Letter], like: Weights, bound: float, threshold: int
+        self, requests: Mapping[str, Message], like: Weights, bound: float, threshold: int
     ) -> tuple[Weights | None, Causes]:
         """The sum of the sites' arrays, which are shaped `like` these and within `bound`."""
         names = sorted(like)
         ends = np.cumsum([like[name].size for name in names])
-        job = SecureSum(self.link, _packed(letters), int(ends[-1]), bound, threshold, self.timeout)
+        job = SecureSum(
+            self.link, records.pack(requests), int(ends[-1]), bound, threshold, self.timeout
+        )
         if (total := job.run()) is None:
             return None, job.missing
         pieces = zip(names, np.split(total, ends[:-1]), strict=True)
         return {name: piece.reshape(like[name].shape) for name, piece in pieces}, job.missing
-
-
-def _packed(letters: Mapping[str, Letter]) -> dict[str, RecordDict]:
-    shared: dict[int, Any] = {}
-    return {site: letter.pack(shared) for site, letter in letters.items()}

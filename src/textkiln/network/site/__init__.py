@@ -1,0 +1,1 @@
+"""A site's side. Start at `client`, which checks its `policy` and calls its `handlers`."""

@@ -1,10 +1,10 @@
 """What a site insists on, whatever the coordinator asks."""
 
+import math
 from dataclasses import dataclass
 
-from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from textkiln.errors import InputError
-from textkiln.text_federation.plan import Plan
+from textkiln.federated.plan import Plan
 
 _LARGEST_DELTA = 1e-5
 
@@ -14,40 +14,43 @@ class Refusal(InputError):
 
 
 @dataclass(frozen=True)
-class Terms:
-    secure_aggregation: bool = False
+class Policy:
+    """What a site insists on.
+
+    Parameters
+    ----------
+    require_secure_aggregation
+        Refuse a run in which the coordinator would see this site's own numbers.
+    max_epsilon
+        Refuse any run but a one-round one that protects each row at least this well.
+    min_class_rows
+        Leave out classes with fewer rows, since their mean says much about each row.
+    """
+
+    require_secure_aggregation: bool = False
     max_epsilon: float | None = None
-    own_model: bool = False
-    leaves_classes_out: bool = False
+    min_class_rows: int = 1
 
     def check(self, plan: Plan) -> None:
         privacy = plan.privacy
-        if self.secure_aggregation and not privacy.secure_aggregation:
+        if self.require_secure_aggregation and not privacy.secure_aggregation:
             raise Refusal("This site requires secure aggregation, and the run does not use it.")
         if privacy.secure_aggregation and plan.sharers < 2:
             raise Refusal("A secure sum of one site would hide nothing.")
         if not privacy.secure_aggregation and plan.sharers != 1:
             raise Refusal("Without secure aggregation a site cannot count on others' noise.")
-        if self.max_epsilon is not None and not (
-            plan.row_privacy and plan.row_privacy.epsilon <= self.max_epsilon
-        ):
-            # In rounds the coordinator adds the noise, which a site has no way to check.
-            raise Refusal(
-                f"This site requires one-round with --epsilon {self.max_epsilon} or less."
-            )
+        # In rounds the coordinator adds the noise, which a site has no way to check.
+        epsilon = privacy.epsilon if privacy.epsilon and not plan.rounds else math.inf
+        if self.max_epsilon is not None and not epsilon <= self.max_epsilon:
+            raise Refusal(f"This site needs one-round with --epsilon {self.max_epsilon} or less.")
         if self.max_epsilon is not None and privacy.delta > _LARGEST_DELTA:
             raise Refusal(f"This site requires --delta {_LARGEST_DELTA} or less.")
         if privacy.epsilon and (plan.validation or plan.max_site_rows or not plan.labels):
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
-        if plan.row_privacy and self.leaves_classes_out:
+        if plan.protects_rows and self.min_class_rows > 1:
             raise Refusal(
                 "With --min-class-rows one row could change the summary by several, which "
                 "--epsilon does not allow for. Leave it out."
-            )
-        if not self.own_model and plan.model not in (None, ENGLISH_ENCODER, MULTILINGUAL_ENCODER):
-            raise Refusal(
-                f"The run uses the encoder {plan.model!r}. A site loads none but the default ones "
-                "on the coordinator's word: if you trust it, name it with --model."
             )
 
     def check_request(self, plan: Plan, kind: str, threshold: int | None) -> None:
@@ -59,7 +62,7 @@ class Terms:
 
 
 def describe(plan: Plan) -> str:
-    privacy, strategy = plan.privacy, plan.rounds.strategy if plan.rounds else "one-round"
+    privacy, strategy = plan.privacy, plan.strategy
     sums = f"only sums over {plan.sharers} or more sites"
     sees = sums if privacy.secure_aggregation else "this site's own statistics or updates"
     noise = "There is no differential privacy."

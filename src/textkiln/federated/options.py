@@ -1,16 +1,13 @@
-"""The flags that describe a federation."""
+"""What a user asks of a federated run. The docstrings are the commands' help."""
 
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
-from cyclopts import Parameter
-
-from textkiln.classifier.recipe import AdversaryName, SamplerName
 from textkiln.errors import require
-from textkiln.federated.settings import Privacy, Rounds, Strategy
+from textkiln.federated.plan import ONE_ROUND, AnyPlan
+from textkiln.federated.settings import STRATEGIES, Rounds
 from textkiln.progress import log
-
-Protection = Annotated[Privacy, Parameter(name="*", group="Privacy")]
+from textkiln.training.names import AdversaryName, SamplerName
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class Training:
         For text: adversarial training on the word embeddings.
     """
 
-    strategy: Literal["one-round", Strategy] | None = None
+    strategy: Literal[ONE_ROUND, *STRATEGIES] | None = None  # type: ignore[valid-type]
     rounds: int | None = None
     fraction: float | None = None
     epochs: float | None = None
@@ -113,32 +110,26 @@ class Training:
         others = ("strategy", "seed", "sampler", "adversary")
         return {k: v for k, v in asdict(self).items() if v is not None and k not in others}
 
-    def settings(self, strategy: str, defaults: dict[str, Any], privacy: Privacy) -> Rounds | None:
-        """None for one-round, which has no rounds to set."""
-        if strategy == "one-round":
-            return None
-        values: dict[str, Any] = defaults | self.given() | {"strategy": strategy, "seed": self.seed}
+    def plan(self, draft: AnyPlan, sites: int, defaults: dict[str, Any]) -> AnyPlan:
+        """Fill in the draft's rounds. `defaults` are the task's, and include a strategy."""
+        privacy, rounds = draft.privacy, None
+        values: dict[str, Any] = defaults | self.given() | {"seed": self.seed}
+        values["strategy"] = self.strategy or defaults["strategy"]
         if privacy.epsilon:
             values |= {"epsilon": privacy.epsilon, "delta": privacy.delta, "clip": privacy.clip}
-        rounds = Rounds(**values)
-        if privacy.secure_aggregation:
+        if values["strategy"] != ONE_ROUND:
+            rounds = Rounds(**values)
+        elif unused := [f"--{name.replace('_', '-')}" for name in self.given() if name != "quorum"]:
+            advice = "Add --strategy fedavg to train in rounds."
+            log.warning("one-round does not use %s. %s", ", ".join(unused), advice)
+        if rounds and privacy.secure_aggregation:
             rounds.require_sums("Secure aggregation")
             require(
                 not privacy.epsilon or rounds.fraction == 1,
                 "With --epsilon and --fraction too few sites might be drawn for secure "
                 "aggregation. Leave out one of the three.",
             )
-        return rounds
-
-    def sharers(self, privacy: Privacy, sites: int) -> int:
-        share = 1 if self.strategy in (None, "one-round") else self.fraction or 1
-        rounds = Rounds(fraction=share, quorum=self.quorum or 1)
-        rounds.require_quorum(sites)
-        return privacy.sharers(rounds.sites_per_round(sites), rounds.quorum)
-
-    def warn_of_unused(self, settings: Rounds | None) -> None:
-        if settings is None and (unused := [name for name in self.given() if name != "quorum"]):
-            flags = ", ".join("--" + name.replace("_", "-") for name in unused)
-            log.warning(
-                "one-round does not use %s. Add --strategy fedavg to train in rounds.", flags
-            )
+        asking = rounds or Rounds(quorum=self.quorum or 1)
+        asking.require_quorum(sites)
+        sharers = privacy.sharers(asking.sites_per_round(sites), asking.quorum)
+        return replace(draft, seed=self.seed, rounds=rounds, sharers=sharers)

@@ -1,0 +1,36 @@
+"""Audit stored models on a table."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from textkiln.audit.robustness import audit
+from textkiln.classifier.folder import load_model
+from textkiln.classifier.tabular import warn_of_unknown_labels
+from textkiln.federated.results import stored_results
+from textkiln.tables.labelled import read_labelled
+from textkiln.tables.options import TableOptions
+
+
+def audit_models(
+    folders: Sequence[Path],
+    data: Path,
+    reading: TableOptions,
+    label: str | None,
+    repair: bool,
+    device: str,
+    options: dict[str, Any],
+) -> dict[str, dict[str, Any]]:
+    """``textkiln audit``: each folder's results. `options` are keywords of `audit`."""
+    models, audits = {str(folder): load_model(folder, device) for folder in folders}, {}
+    rows = read_labelled(data, reading, label, models[str(folders[0])].columns)
+    for name, model in models.items():
+        warn_of_unknown_labels(rows.labels, classes := [str(known) for known in model.labels])
+        own: dict[str, Any] = options | {"classes": classes, "trained_on": model.trained_on}
+        audits[name] = audit(
+            partial(model.probabilities, repair=repair), rows.texts, rows.labels, **own
+        )
+    if federation := stored_results(folders[0]):
+        audits[str(folders[0])]["federation"] = federation
+    return audits

@@ -1,0 +1,34 @@
+"""From a table's rows to a model folder, with checkpoints, alone or under `torchrun`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from textkiln.classifier.fit import fit_model
+from textkiln.classifier.folder import save_model
+from textkiln.classifier.model import Model
+from textkiln.classifier.recipe import Recipe
+from textkiln.devices import torchrun_group
+from textkiln.folders import check_destination
+from textkiln.perturb.resources import Resources
+from textkiln.tables.labelled import Labelled
+from textkiln.training.checkpoint import Checkpoint
+
+
+def train_to_folder(
+    rows: Labelled,
+    out: Path,
+    recipe: Recipe,
+    device: str,
+    checkpoint: Checkpoint,
+    resources: Resources,
+    pool: Sequence[str],
+) -> Model | None:
+    """``textkiln train``. Only the first rank writes the model and returns it."""
+    check_destination(out)
+    with torchrun_group(device) as rank:
+        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources, pool)
+    if rank:
+        return None
+    save_model(model.noting(rows.columns), out)
+    checkpoint.path.unlink(missing_ok=True)
+    return model

@@ -1,0 +1,73 @@
+"""A site's answer to each kind of request. Nothing here touches the network."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from textkiln.federated.messages import Order
+from textkiln.federated.plan import Plan
+from textkiln.federated.privacy.updates import clipped_change
+from textkiln.federated.site import SiteTrainer
+from textkiln.federated.summary import Summary
+from textkiln.federated.weights import Weights
+from textkiln.network.messages import Message
+from textkiln.progress import log
+from textkiln.tables.labelled import count
+
+
+class Handlers(ABC):
+    """One site under one plan. A task supplies the work, and this class decides what leaves."""
+
+    plan: Plan
+    rows: int
+
+    @abstractmethod
+    def about(self) -> dict[str, Any]:
+        """What the coordinator needs in order to settle the plan, such as the labels."""
+
+    @abstractmethod
+    def make_summary(self) -> Summary: ...
+
+    @abstractmethod
+    def trainer(self, request: Message) -> SiteTrainer: ...
+
+    @abstractmethod
+    def evaluate(self, request: Message) -> Weights: ...
+
+    @abstractmethod
+    def save(self, request: Message) -> None: ...
+
+    def introduce(self) -> dict[str, Any]:
+        privacy = self.plan.privacy
+        rows = {} if privacy.secure_aggregation else {"rows": self.rows}
+        return {} if privacy.epsilon else self.about() | rows
+
+    def count(self, request: Message) -> Weights:
+        return {"rows": np.array(self.plan.weight(self.rows))}
+
+    def summarize(self, request: Message) -> Weights:
+        """Under secure aggregation the coordinator cannot cap a site, so the site does."""
+        secure = self.plan.privacy.secure_aggregation
+        return self.plan.capped(self._summary) if secure else self._summary
+
+    def train(self, request: Message) -> Weights:
+        start, privacy, trainer = request.parts["weights"], self.plan.privacy, self.trainer(request)
+        log.info("Training on %s.", count(self.rows, "row"))
+        update = trainer(Order(0, request.fields["seed"], start, request.parts.get("correction")))
+        about = (self.plan.weight(self.rows), update.steps, update.loss)
+        # Under differential privacy nothing leaves but the weights.
+        rows, steps, loss = (1, 1, 0) if privacy.epsilon else about
+        if not privacy.secure_aggregation:
+            return update.weights | {"": np.array([rows, steps, loss], np.float64)}
+        limit = privacy.clip if privacy.epsilon else np.inf
+        changes = clipped_change(update.weights, start, start, limit)
+        share = rows / request.fields["rows"]
+        return {name: share * a for name, a in (changes | {"": np.array([1, 0, loss])}).items()}
+
+    @cached_property
+    def _summary(self) -> Weights:
+        """Kept, so that being asked again reveals nothing new: fresh noise would average out."""
+        made = self.make_summary()
+        return {"counts": made.counts.astype(float), "sums": made.sums, "products": made.products}

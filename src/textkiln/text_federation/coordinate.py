@@ -1,0 +1,143 @@
+"""A federation of real sites, from the coordinator's side."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from textkiln.classifier.folder import save_model
+from textkiln.classifier.model import Model
+from textkiln.classifier.objective import Objective
+from textkiln.classifier.tabular import warn_of_unknown_labels
+from textkiln.devices import choose_device
+from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
+from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.errors import require
+from textkiln.federated.engine import History, train_in_rounds
+from textkiln.federated.options import Training
+from textkiln.federated.results import result_files, results
+from textkiln.federated.summary import Ridge
+from textkiln.federated.weights import Weights, read_weights, travelling
+from textkiln.folders import check_destination
+from textkiln.network.coordinator.run import Coordinator
+from textkiln.network.credentials import Federation
+from textkiln.network.messages import request
+from textkiln.progress import log
+from textkiln.scores import score_round
+from textkiln.tables.labelled import Labelled
+from textkiln.text_federation import flow
+from textkiln.text_federation.plan import TextPlan
+from textkiln.text_federation.task import TextTask
+from textkiln.training.labels import MAX_CLASSES
+
+
+def coordinate(
+    federation: Federation,
+    out: Path,
+    draft: TextPlan,
+    training: Training,
+    test: Labelled | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    listen: str | None = None,
+    timeout: float = 3600,
+    wait: float = 900,
+) -> dict[str, Any]:
+    """``textkiln federate coordinate``: write the model to `out`, and return the results."""
+    check_destination(out)
+    count = len(federation.members()[0])
+    require(
+        count, f"{federation.folder} has no sites left. Add some with textkiln federate invite."
+    )
+    load = cache(
+        partial(TransformerEncoder.load, max_length=draft.max_length, device=choose_device(device))
+    )
+    draft = draft.with_training(training, count, width=1)
+    draft = replace(draft, random_head=draft.starts_at_random)
+    run = Coordinator(federation, out, draft, training, timeout, wait)
+
+    def with_rounds(plan: TextPlan) -> TextPlan:
+        """The default learning rate follows from the encoder, which the sites may decide."""
+        sized = draft.rounds and draft.with_training(training, count, load(plan.model).width).rounds
+        return replace(plan, rounds=sized)
+
+    with run.open(listen):
+        if resume and (setup := run.resume(TextPlan)):
+            sites = _Remote(setup, load(setup.plan.model), run, [], test, resume=True)
+            same = sites.encoder.digest() == setup.plan.digest
+            require(same, f"{setup.plan.model} has changed since this run began. Start again.")
+            if (plan := with_rounds(setup.plan)) != setup.plan:
+                setup.plan, run.checkpoint.served = plan, []
+            run.sites.wait_for(run.unserved())
+        else:
+            if draft.model:
+                load(draft.model)  # A mistyped name should not have to wait for the sites.
+            about = run.meet(draft)
+            setup = run.set_up(with_rounds(_settle(draft, list(about.values()), load)), about)
+            # A latecomer may have labels that the plan lacks, so it waits for the rounds.
+            flow.solve_head(sites := _Remote(setup, load(setup.plan.model), run, list(about), test))
+            shutil.rmtree(run.checkpoint.folder, ignore_errors=True)
+            run.checkpoint.save(setup)
+        warn_of_unknown_labels(test.labels if test else (), setup.plan.labels)
+        model, history = flow.finish(sites)
+        sizes = [{"name": name, "rows": rows or None} for name, rows in setup.site_rows.items()]
+        result = results(draft, history, sizes)
+        save_model(model, out, result_files(result))
+        run.hand_out(
+            setup, request(setup.plan, "finish", sites.parts(), provenance=model.provenance)
+        )
+    return result
+
+
+def _settle(draft: TextPlan, about: list[dict[str, Any]], load: Callable[[str], Any]) -> TextPlan:
+    labels = draft.labels or sorted({name for site in about for name in site.get("labels", [])})
+    require(labels, "The sites named no labels.")
+    require(len(labels) <= MAX_CLASSES, f"The sites have more than {MAX_CLASSES:,} labels.")
+    flow.check_labels(labels)
+    foreign = any(site.get("model") == MULTILINGUAL_ENCODER for site in about)
+    name = draft.model or (MULTILINGUAL_ENCODER if foreign else ENGLISH_ENCODER)
+    log.info("There are %d labels, and the encoder is %s.", len(labels), name)
+    return replace(draft, labels=labels).with_encoder(name, load(name))
+
+
+@dataclass
+class _Remote(flow.Transport):
+    run: Coordinator
+    introduced: list[str]
+    test: Labelled | None
+    resume: bool = False
+    _tuned: Objective | None = None
+
+    def solve(self) -> tuple[Ridge, flow.Record]:
+        plan, width = self.setup.plan, self.encoder.width
+        log.info("The sites are summarising their rows.")
+        replies, features = (
+            self.run.replies(plan, self.introduced),
+            2 * len(plan.waves(width).vectors) + width,
+        )
+        total, senders = replies.summary(features, self.setup.total_rows)
+        ridge = plan.solve(total, len(senders))
+        flow.require_two_classes(ridge.labels)
+        return ridge, {"sites": senders}
+
+    def train(self, task: TextTask, model: Objective, evaluate: Callable[[], Any]) -> History:
+        plan, rows = self.setup.plan, self.setup.site_rows
+        assert plan.rounds
+        updates = self.run.replies(plan, list(rows)).updates
+        transport = partial(updates, head=self.parts(), rows=self.setup.total_rows)
+        self._tuned, storage = model, (self.run.checkpoint.folder, plan.digest, self.resume)
+        return train_in_rounds(model, plan.rounds, rows, transport, evaluate, *storage)
+
+    def scores(self, model: Model) -> flow.Record:
+        plan, names = self.setup.plan, list(self.setup.site_rows)
+        record = self.run.replies(plan, names).scores(self.parts()) if plan.validation else {}
+        if self.test:
+            record |= score_round((self.test.labels, model.predict(self.test.texts)), {})
+        return record | self.run.traffic()
+
+    def parts(self) -> dict[str, Weights]:
+        """The model as it now is, in the form that travels."""
+        parts = {"head": self.setup.head} if self.setup.head else {}
+        return parts | {"weights": read_weights(travelling(self._tuned))} if self._tuned else parts
