@@ -13,12 +13,15 @@ from textkiln.errors import InputError, first_line
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """Under `torchrun` each rank gets a GPU of its own, unless one was named by number."""
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device(
+            "cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+        )
     if name == "auto":
-        if torch.cuda.is_available():
-            return torch.device(
-                "cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
-            )
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        # MPS has none of the operations that ranks exchange gradients with.
+        alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+        return torch.device("mps" if alone and torch.backends.mps.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
@@ -29,7 +32,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bf16 on CUDA devices that have it, and full precision everywhere else."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)
 
 

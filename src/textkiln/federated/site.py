@@ -78,7 +78,8 @@ class SiteTrainer:
 def _reproducible(seed: int, device: torch.device, threads: int) -> Iterator[None]:
     """Fix dropout's draws and the order of sums, whichever process runs the site."""
     before = torch.get_num_threads()
-    accelerators = [] if device.type == "cpu" else [device]
+    # Seeding reaches every GPU, so every GPU's state must be put back.
+    accelerators = range(torch.get_device_module(device).device_count() * (device.type != "cpu"))
     with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
         (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
         torch.set_num_threads(threads)

@@ -46,7 +46,7 @@ def _pairs(embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     with torch.autocast(embeddings.device.type, enabled=False):
         unit = functional.normalize(embeddings.to(dtype), dim=1)
         similarity = unit @ unit.T
-    same = labels[:, None] == labels[None, :]
+    same = (labels[:, None] == labels[None, :]).to(embeddings.device)
     itself = torch.eye(len(labels), dtype=torch.bool, device=same.device)
     return similarity, same & ~itself, ~same
 

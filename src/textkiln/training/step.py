@@ -27,6 +27,6 @@ def train_step(
     if adjust_gradients is not None:
         adjust_gradients()
     if max_grad_norm is not None:
-        torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
+        torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm)
     optimizer.step()
     return loss.detach()

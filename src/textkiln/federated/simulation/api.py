@@ -113,6 +113,8 @@ def simulate(
     training, folder = _named(sites), Path(checkpoint) if checkpoint else None
     require(training, "There are no sites.")
     task = ModuleTask(model, list(training.values()), loss, adversary)
+    if device == "auto" and task.uses_float64 and choose_device().type == "mps":
+        device = "cpu"  # MPS has no float64.
     execution = Execution(workers, ray, device, batched, folder, resume)
     scoring = (None if test is None else Rows(test), _named(validation), evaluate)
     with reporting(verbose):

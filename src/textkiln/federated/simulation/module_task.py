@@ -64,6 +64,13 @@ class ModuleTask:
     make_adversary: Callable[[nn.Module], Adversary] | None = None
     max_grad_norm = None
 
+    @property
+    def uses_float64(self) -> bool:
+        kinds = [array.dtype.name for rows in self.sites for array in rows.arrays]
+        return "float64" in kinds or any(
+            p.dtype == torch.float64 for p in self.template.parameters()
+        )
+
     def rows(self, site: int) -> int:
         return len(self.sites[site])
 
