@@ -1,8 +1,10 @@
 """Run the manual's commands and programs, in order, with a tiny encoder as the default."""
 
+import doctest
 import re
 import shlex
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,8 @@ PAGES = [
     "README.md",
     *(f"docs/{name}.md" for name in ("training", "audit", "deployment", "federated", "privacy")),
 ]
+PUBLIC = ["textkiln", "textkiln.federated", "textkiln.audit", "textkiln.report"]
+PUBLIC += ["textkiln.integrations.lightning", "textkiln.integrations.trainer"]
 
 
 def blocks(page, language):
@@ -103,3 +107,12 @@ def test_the_loops_page():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_every_public_name_has_an_example_that_runs(package):
+    module, runner = import_module(package), doctest.DocTestRunner()
+    for name in set(module.__all__) - {"TextkilnError"}:
+        found = doctest.DocTestFinder(recurse=False).find(getattr(module, name))
+        assert found[0].examples, name
+        assert not runner.run(found[0]).failed, name

@@ -1,4 +1,7 @@
-"""Small, robust text classifiers from scarce, skewed or federated data."""
+"""Small, robust text classifiers from scarce, skewed or federated data.
+
+Start at `TextClassifier`; `FGM`, `PKSampler`, `federated` and `annotate` also work alone.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,1 +1,1 @@
-"""Corpus annotation: engines, shards, the runner and the output formats."""
+"""Corpus annotation. Start at `annotator` for texts, or at `runner` for files and workers."""

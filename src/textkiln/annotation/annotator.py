@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from textkiln.annotation.alignment import align
 from textkiln.annotation.cutting import pieces, token_budget
@@ -64,15 +63,37 @@ def annotate(
     engine: EngineName | None = None,
     model: str | os.PathLike[str] | None = None,
     device: str = "auto",
-    **settings: Any,
+    lang: str = "en",
+    parse: bool = False,
+    dependencies: bool = False,
+    entities: bool = False,
+    max_tokens: int | None = None,
+    tokenizer: str | None = None,
 ) -> Iterator[Record]:
     """Yield a `Record` for each text, in order, reading the texts only as needed.
 
-    The other settings are the command's: lang, parse, dependencies, entities, max_tokens and
-    tokenizer. A text that fails comes back with its `error` set.
+    A text that fails comes back with its `error` set.
+
+    Args:
+        texts: Any iterable of strings.
+        engine: By default Stanza if it is installed, unless the model is one of spaCy's.
+        model: A Stanza package, an installed spaCy pipeline, or a folder of either.
+        device: auto, cpu, cuda or mps.
+        lang: The language's code.
+        parse: Add constituency trees (Stanza only).
+        dependencies: Add each word's head and relation.
+        entities: Add named entities.
+        max_tokens: Cut longer texts into pieces of at most this many tokens.
+        tokenizer: The Hugging Face tokenizer that counts those; by default words are counted.
+
+    Example:
+        >>> [record] = annotate(["Dogs bark."], engine="spacy")  # doctest: +SKIP
+        >>> [word.lemma for word in record.sentences[0].words]  # doctest: +SKIP
+        ['dog', 'bark', '.']
     """
     require(not isinstance(texts, str), "Pass a list of texts; for one text, [text].")
-    chosen = Settings(engine, os.fspath(model) if model else None, **settings)
+    source = os.fspath(model) if model else None
+    chosen = Settings(engine, source, lang, parse, dependencies, entities, max_tokens, tokenizer)
     annotator = Annotator(chosen.resolved(), device)
 
     def size(item: tuple[int, str]) -> int:

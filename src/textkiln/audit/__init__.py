@@ -1,4 +1,4 @@
-"""Score any function from texts to probabilities under perturbation."""
+"""Score any function from texts to probabilities under perturbation. Start at `robustness`."""
 
 from textkiln.audit.robustness import audit
 

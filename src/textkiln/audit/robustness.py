@@ -48,6 +48,12 @@ def audit(
         annotator: The spaCy pipeline, Stanza package or folder that tags the texts.
         synonyms: A list of synonyms, or WordNet's folder.
         verbose: Show progress on standard error.
+
+    Example:
+        >>> def model(texts):
+        ...     return [[0.1, 0.9] if "refund" in text else [0.9, 0.1] for text in texts]
+        >>> audit(model, ["a refund please", "hello there"], [1, 0], perturbations="typos")["clean"]
+        1.0
     """
     texts = list(texts)
     require(all(isinstance(text, str) for text in texts), "Every text must be a string.")
@@ -69,10 +75,8 @@ def audit(
             clean = judge.by_row(dict(enumerate(texts)), advance)
             results = {}
             for name, rows in changed.items():
-                results[name] = summarise(
-                    texts, clean, judge.by_row(rows, advance), range(len(texts))
-                )
-                results[name]["trained_on"] = name in marked
+                found = summarise(texts, clean, judge.by_row(rows, advance), range(len(texts)))
+                results[name] = found | {"trained_on": name in marked}
         worst = None
         if budget and families:
             worst = _worst_case(judge, texts, clean, list(families.values()), budget, seed)

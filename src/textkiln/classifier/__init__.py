@@ -1,1 +1,1 @@
-"""The text classifier: encoder, head, spelling repair, recipes and the model folder."""
+"""The text classifier. Start at `model` for what predicts, and at `fit` for how it is made."""

@@ -22,8 +22,37 @@ from textkiln.storage import native
 class TextClassifier(ClassifierMixin, BaseEstimator):
     """A fine-tuned sentence encoder with a calibrated head.
 
-    The settings are those of ``textkiln train``, and are listed in docs/training.md.
-    `verbose` shows messages and progress on standard error.
+    Args:
+        preset: "fast" keeps the encoder frozen, "standard" fine-tunes it, and "thorough" does so
+            for longer.
+        model: A Hugging Face encoder's name or folder. By default one that suits the texts.
+        sampler: "pk" for class-balanced batches, or "random".
+        adversary: "fgm", "pgd", "freelb" or "none".
+        epochs: Passes over the data. By default the preset chooses them from the number of rows.
+        seed: The same seed gives the same model on one CPU.
+        batch_size: Rows in a batch.
+        lr: The encoder's peak learning rate. By default it follows from the encoder's width.
+        epsilon: The norm of the adversary's change to each text.
+        metric_loss: "triplet" or "supcon", added to cross-entropy; or "none".
+        augment: Perturbations to train on, separated by commas; or "none".
+        repair: Correct misspelt words before predicting.
+        balance: How much to favour classes with few rows; 0 does not.
+        max_length: Tokens of each text that the encoder reads.
+        threshold: The confidence below which `predict` gives None.
+        annotator: The spaCy pipeline or Stanza package for perturbations that change words.
+        synonyms: A list of synonyms, or WordNet's folder, for those too.
+        device: auto, cpu, cuda or mps.
+        verbose: Show messages and progress on standard error.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`'s columns.
+        trained_on_: The perturbations that the encoder was fine-tuned on.
+
+    Example:
+        >>> texts = ["I was charged twice", "My bill is wrong", "I cannot log in", "Lost password"]
+        >>> classifier = TextClassifier("fast").fit(texts, ["billing", "billing", "login", "login"])
+        >>> classifier.predict(["I was charged twice today"]).tolist()
+        ['billing']
     """
 
     def __init__(

@@ -79,9 +79,7 @@ class SpellingRepair:
         """Two training words run together."""
         pairs = ((word[:at], word[at:]) for at in range(1, len(word)))
         known = [(a, b) for a, b in pairs if a in self.counts and b in self.counts]
-        best = max(
-            known, key=lambda pair: self.counts[pair[0]] * self.counts[pair[1]], default=None
-        )
+        best = max(known, key=lambda ab: self.counts[ab[0]] * self.counts[ab[1]], default=None)
         return " ".join(best) if best else None
 
     @cached_property

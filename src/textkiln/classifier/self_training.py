@@ -17,10 +17,8 @@ _SOFTNESS = 0.2
 def choose_pool(unlabelled: Sequence[str], labelled: Sequence[str], seed: int) -> list[str]:
     known = set(labelled)
     pool = [text for text in dict.fromkeys(unlabelled) if text.strip() and text not in known]
-    if repeats := len(unlabelled) - len(pool):
-        log.info(
-            "Left out %s unlabelled texts that are empty, repeated or labelled.", f"{repeats:,}"
-        )
+    if extra := len(unlabelled) - len(pool):
+        log.info("Left out %s unlabelled texts that are empty, repeated or labelled.", f"{extra:,}")
     if len(pool) > MAX_TEXTS:
         log.info("Using a random %s of %s unlabelled texts.", f"{MAX_TEXTS:,}", f"{len(pool):,}")
         drawn = np.random.default_rng([seed, 2]).permutation(len(pool))[:MAX_TEXTS]

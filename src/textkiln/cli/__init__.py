@@ -1,1 +1,4 @@
-"""One thin file for each command. Heavy imports wait until a command runs."""
+"""A file for each command, which parses, calls one function and prints. Start at `app`.
+
+Heavy imports wait until a command runs.
+"""

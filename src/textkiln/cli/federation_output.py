@@ -32,9 +32,8 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
         return [name, scores["accuracy"], scores["macro_f1"], sent]
 
     rounds = "" if result["strategy"] == "one-round" else f", round {result['rounds']}"
-    rows = [
-        row(f"Federated ({result['strategy']}{rounds})", result, megabytes(result["bytes_sent"]))
-    ]
+    name = f"Federated ({result['strategy']}{rounds})"
+    rows = [row(name, result, megabytes(result["bytes_sent"]))]
     if comparison := result.get("comparison"):
         alone = islice(comparison["alone"]["sites"].items(), _SITES_SHOWN)
         rows = [
@@ -45,11 +44,8 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
         ]
     print_table(("", "Accuracy", "Macro-F1", "Sent"), rows)
     if "epsilon" in (promise := result["privacy"]):
-        print(
-            "\nThe model is differentially private for each {unit}, at epsilon {epsilon:g} and "
-            "delta {delta:g}.\nThat does not cover history.jsonl and federation.json.".format(
-                **promise
-            )
-        )
+        bound = "{unit}, at epsilon {epsilon:g} and delta {delta:g}".format(**promise)
+        print(f"\nThe model is differentially private for each {bound}.")
+        print("That does not cover history.jsonl and federation.json.")
     plot = f", and the plot in {folder / 'accuracy.svg'}" if comparison else ""
     print(f"\nThe model is in {folder}{plot}.")

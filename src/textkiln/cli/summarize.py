@@ -24,7 +24,7 @@ def summarize(
     Parameters
     ----------
     out
-        The file to write. It holds no text, but does reveal what docs/federated.md lists.
+        The file to write. It holds no text, but shows each class's size and mean embedding.
     model
         The encoder, which must be the same at every site. By default one for the language.
     min_class_rows

@@ -1,4 +1,4 @@
-"""Federated learning for any `nn.Module`. Knows nothing of text."""
+"""Federated learning for any `nn.Module`; it knows nothing of text. Start at `engine`."""
 
 from typing import TYPE_CHECKING
 

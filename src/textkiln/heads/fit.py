@@ -29,15 +29,11 @@ class Examples:
     classes: np.ndarray
 
     def __add__(self, other: "Examples") -> "Examples":
-        embeddings = np.vstack([self.embeddings, other.embeddings])
-        return Examples(
-            self.texts + other.texts, embeddings, np.append(self.classes, other.classes)
-        )
+        vectors = np.vstack([self.embeddings, other.embeddings])
+        return Examples(self.texts + other.texts, vectors, np.append(self.classes, other.classes))
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":
-        return Examples(
-            [self.texts[row] for row in rows], self.embeddings[rows], self.classes[rows]
-        )
+        return Examples([self.texts[r] for r in rows], self.embeddings[rows], self.classes[rows])
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Adapters for other frameworks, each behind an extra."""
+"""The sampler and the adversary in other frameworks. Start at `lightning` or `trainer`."""

@@ -31,6 +31,11 @@ class AdversarialModule(LightningModule):
         accumulate_grad_batches: Batches for each optimiser step.
         max_grad_norm: Clip the gradients to this norm.
         plateau_metric: The logged value that a ``ReduceLROnPlateau`` scheduler follows.
+
+    Example:
+        >>> class Classifier(AdversarialModule):
+        ...     def compute_loss(self, batch):
+        ...         return self.model(**batch).loss
     """
 
     def __init__(
@@ -109,8 +114,14 @@ class AdversarialModule(LightningModule):
 class PKDataLoader(DataLoader):
     """A DataLoader over a `PKSampler` that Lightning can shuffle each epoch and resume mid-epoch.
 
-    Make the sampler in ``train_dataloader``, where it can see the ranks. Other keywords go to
-    the DataLoader.
+    Args:
+        dataset: The training rows.
+        pk_sampler: Make it in ``train_dataloader``, where it can see the ranks.
+        **options: Keywords of torch's DataLoader, such as ``collate_fn``.
+
+    Example:
+        >>> len(PKDataLoader(range(8), PKSampler([0, 1] * 4, batch_size=4, samples_per_class=2)))
+        2
     """
 
     def __init__(self, dataset: Dataset, pk_sampler: PKSampler, **options: Any) -> None:

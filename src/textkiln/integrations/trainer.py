@@ -24,6 +24,9 @@ class AdversarialTrainer(Trainer):
         samples_per_class: K, or None for Trainer's own batches.
         labels: One for each training row. By default the dataset's ``labels`` or ``label``.
         class_weighting: As for `PKSampler`.
+
+    Example:
+        >>> AdversarialTrainer(model=model, args=args, train_dataset=rows).train()  # doctest: +SKIP
     """
 
     def __init__(

@@ -1,1 +1,1 @@
-"""Seeded changes to a text that keep its meaning; shared by training and the audit."""
+"""Seeded changes to a text that keep its meaning, for training and audits. Start at `families`."""

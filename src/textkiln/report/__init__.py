@@ -1,4 +1,4 @@
-"""Charts and pages made from results."""
+"""Charts and pages made from results. Start at `page`."""
 
 from textkiln.report.page import write_report
 

@@ -18,7 +18,15 @@ _SHOWN_CHARACTERS = 300
 
 
 def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str, Any]]) -> None:
-    """Write one or more audits side by side, by name. The first is shown in detail."""
+    """Write one or more audits side by side, by name. The first is shown in detail.
+
+    Args:
+        path: The HTML file to write.
+        audits: Results of `textkiln.audit.audit`, by the name to show.
+
+    Example:
+        >>> write_report("report.html", {"new": audit(model, texts, labels)})  # doctest: +SKIP
+    """
     require(
         audits and all(isinstance(a, Mapping) and "clean" in a for a in audits.values()),
         'Pass audits by name, as in {"my model": audit(...)}.',

@@ -1,1 +1,1 @@
-"""Reading and writing tables, choosing their columns, and checking their rows."""
+"""Reading and writing tables. Start at `reader`, or at `labelled` for texts with labels."""

@@ -1,1 +1,1 @@
-"""Sampler, adversaries, metric losses, the step and the loop. Knows nothing of text."""
+"""Sampler, adversaries, metric losses and the loop, for any model. Start at `step`."""

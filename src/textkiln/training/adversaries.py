@@ -88,6 +88,18 @@ class FGM(Adversary):
         epsilon: The L2 norm of each example's perturbation.
         module: The layer whose output to perturb, batch first. By default the model's
             ``get_input_embeddings()``.
+
+    Attributes:
+        epsilon: May be changed between batches.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
+        >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
+        >>> adversary = FGM(model, epsilon=0.3, module=model[0])
+        >>> loss = adversary.backward(lambda: torch.nn.functional.cross_entropy(model(ids), labels))
+        >>> model[1].weight.grad.shape
+        torch.Size([2, 8])
     """
 
     def __init__(
@@ -156,8 +168,22 @@ class _MultiStep(Adversary):
 class PGD(_MultiStep):
     """Projected gradient ascent (Madry et al. 2018): clean plus final adversarial gradients.
 
-    Takes `steps` steps of `step_size` within `epsilon` of each example, in `steps` + 1 passes.
-    The other arguments are `FGM`'s.
+    Args:
+        model: The model as it is trained; pass the DDP wrapper if there is one.
+        epsilon: The largest L2 norm of each example's perturbation.
+        steps: Steps uphill, which take one pass more than this.
+        step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
+        module: The layer whose output to perturb, batch first. By default the model's
+            ``get_input_embeddings()``.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
+        >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
+        >>> adversary = PGD(model, steps=3, module=model[0])
+        >>> loss = adversary.backward(lambda: torch.nn.functional.cross_entropy(model(ids), labels))
+        >>> model[1].weight.grad.shape
+        torch.Size([2, 8])
     """
 
     def _pass_weights(self) -> list[float]:
@@ -165,9 +191,24 @@ class PGD(_MultiStep):
 
 
 class FreeLB(_MultiStep):
-    """FreeLB (Zhu et al. 2020): the mean gradient of `steps` passes on the way uphill.
+    """FreeLB (Zhu et al. 2020): the mean gradient of several passes on the way uphill.
 
-    The first pass is the clean one. The arguments are `PGD`'s.
+    Args:
+        model: The model as it is trained; pass the DDP wrapper if there is one.
+        epsilon: The largest L2 norm of each example's perturbation.
+        steps: Passes, of which the first is the clean one.
+        step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
+        module: The layer whose output to perturb, batch first. By default the model's
+            ``get_input_embeddings()``.
+
+    Example:
+        >>> import torch
+        >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
+        >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
+        >>> adversary = FreeLB(model, steps=3, module=model[0])
+        >>> loss = adversary.backward(lambda: torch.nn.functional.cross_entropy(model(ids), labels))
+        >>> model[1].weight.grad.shape
+        torch.Size([2, 8])
     """
 
     def _pass_weights(self) -> list[float]:

@@ -11,6 +11,16 @@ def batch_hard_triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 
     """Mean hinge between each row's farthest positive and nearest negative (Hermans et al. 2017).
 
     Distances are Euclidean between unit vectors. Rows that lack either partner are left out.
+
+    Args:
+        embeddings: One row for each example.
+        labels: One class number for each row.
+        margin: How much nearer than every negative each positive should be.
+
+    Example:
+        >>> apart = torch.tensor([[1.0, 0], [1, 0], [0, 1], [0, 1]])
+        >>> round(batch_hard_triplet_loss(apart, torch.tensor([0, 0, 1, 1])).item(), 3)
+        0.0
     """
     similarity, positive, negative = _pairs(embeddings, labels)
     # The floor keeps the root's gradient finite where two rows coincide.
@@ -25,7 +35,18 @@ def batch_hard_triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 
 def supervised_contrastive_loss(
     embeddings: Tensor, labels: Tensor, temperature: float = 0.1
 ) -> Tensor:
-    """Khosla et al. 2020, on cosine similarity. Rows with no positive are left out."""
+    """Khosla et al. 2020, on cosine similarity. Rows with no positive are left out.
+
+    Args:
+        embeddings: One row for each example.
+        labels: One class number for each row.
+        temperature: Divides the similarities; lower puts more weight on hard pairs.
+
+    Example:
+        >>> apart = torch.tensor([[1.0, 0], [1, 0], [0, 1], [0, 1]])
+        >>> round(supervised_contrastive_loss(apart, torch.tensor([0, 0, 1, 1])).item(), 3)
+        0.0
+    """
     similarity, positive, negative = _pairs(embeddings, labels)
     logits = similarity / temperature
     logits = logits.masked_fill(~(positive | negative), torch.finfo(logits.dtype).min)

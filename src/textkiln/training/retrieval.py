@@ -25,6 +25,17 @@ def retrieval_scores(
 
     Each row searches the gallery, or all the other rows if there is none. recall@k is the share
     of rows with a match among their first k results. Rows with no match to find are left out.
+
+    Args:
+        embeddings: The queries, as an array or tensor with one row each.
+        labels: One for each query.
+        ks: The ranks to give recall at.
+        gallery: Other rows to search in.
+        gallery_labels: One for each of those.
+
+    Example:
+        >>> retrieval_scores([[1, 0], [1, 0.1], [0, 1], [0.1, 1]], ["a", "a", "b", "b"], ks=[1])
+        {'recall@1': 1.0, 'map': 1.0}
     """
     require((gallery is None) == (gallery_labels is None), "Pass gallery with gallery_labels.")
     require(all(k > 0 for k in ks), "Each k must be 1 or more.")

@@ -35,6 +35,15 @@ class PKSampler(Sampler[list[int]]):
         drop_last: Round the number of batches down rather than up. Batches are always full.
         class_weighting: How often a class is drawn: ``"uniform"``, by ``"size"``, or by its
             size to a power between 0 and 1.
+
+    Attributes:
+        epoch: The epoch that the next iteration yields.
+
+    Example:
+        >>> labels = ["a"] * 90 + ["b"] * 10
+        >>> batch = next(iter(PKSampler(labels, batch_size=4, samples_per_class=2)))
+        >>> sorted(labels[row] for row in batch)
+        ['a', 'a', 'b', 'b']
     """
 
     def __init__(

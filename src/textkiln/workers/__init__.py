@@ -1,1 +1,1 @@
-"""The one executor: long-lived workers in local processes or on a Ray cluster."""
+"""The one executor: long-lived workers in local processes or on Ray. Start at `pool`."""

@@ -17,7 +17,15 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 def read_idx(folder: str | Path, part: str = "train") -> tuple[Tensor, Tensor]:
-    """Read the "train" or "test" part as (rows, 1, height, width) in [0, 1], and class numbers."""
+    """Read images as (rows, 1, height, width) in [0, 1], and their class numbers.
+
+    Args:
+        folder: Holds IDX files as MNIST names them, gzipped or not.
+        part: "train" or "test".
+
+    Example:
+        >>> images, classes = read_idx("mnist", "test")  # doctest: +SKIP
+    """
     paths = idx_files(Path(folder), part)
     require(
         None not in paths,
@@ -57,7 +65,18 @@ def _array(path: Path, rank: int) -> np.ndarray:
 def image_model(
     name: str, shape: tuple[int, ...] = (1, 28, 28), classes: int = 10, seed: int = 0
 ) -> nn.Module:
-    """Build "2nn" (199,210 parameters on MNIST) or "cnn" (1,663,370)."""
+    """Build one of the two image models of McMahan et al. 2017.
+
+    Args:
+        name: "2nn" or "cnn".
+        shape: An image's channels, height and width.
+        classes: How many outputs.
+        seed: Of the starting weights. The global random state is left alone.
+
+    Example:
+        >>> sum(p.numel() for p in image_model("2nn").parameters())
+        199210
+    """
     require(name in IMAGE_MODELS, f"For images the model is 2nn or cnn, not {name!r}.")
     channels, height, width = shape
     with torch.random.fork_rng([]):

@@ -31,6 +31,10 @@ def partition(
         seed: Of the split.
         alpha: The Dirichlet concentration; lower is more skewed.
         shards_per_site: For ``"shards"``.
+
+    Example:
+        >>> [len(rows) for rows in partition([0, 1] * 6, sites=3)]
+        [4, 4, 4]
     """
     classes = class_numbers(labels)
     require(
