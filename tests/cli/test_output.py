@@ -7,4 +7,6 @@ def test_a_table_shows_users_text_whole_and_as_typed(capsys):
     header, first, second = capsys.readouterr().out.splitlines()
     assert header.split() == ["[b]Class", "Rows"]
     assert first.split() == ["[/red]", ":smile:", "\\x1b[2J", "1,200"]
+    print_table(("Rows", "Class"), [[1, "a"]])
+    assert capsys.readouterr().out == "Rows  Class\n   1  a\n"
     assert second == f"{long}      -"

@@ -11,7 +11,8 @@ import pytest
 
 from support.tiny import ROOT
 
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests")}
+_PATH = os.pathsep.join(str(ROOT / name) for name in ("src", "tests"))
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": _PATH}
 
 
 def start(*arguments, **options):

@@ -57,7 +57,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         table.add_row(*map(_cell, row))
     # Cells hold users' text, which is neither markup nor to be cut to the terminal's width.
     console = Console(width=1_000_000, markup=False, emoji=False)
-    print("".join(piece.text for piece in console.render(table)), end="")
+    for line in console.render_lines(table, pad=False):
+        print("".join(piece.text for piece in line).rstrip())
 
 
 def megabytes(size: int) -> str:
