@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import stat
 from dataclasses import replace
@@ -163,3 +164,33 @@ def test_init_keeps_keys_private_and_never_replaces_them(cli, tmp_path):
 def test_bad_addresses(address):
     with pytest.raises(InputError):
         split_address(address)
+
+
+@isolated
+def test_a_site_spends_its_privacy_budget_once(tmp_path, encoder):
+    def die_before_handing_out():
+        from textkiln.network.coordinator.run import Coordinator
+
+        Coordinator.hand_out = lambda *_: os._exit(9)
+
+    federation, flags = Federation(encoder), ("--labels", "labels.txt", "--epsilon")
+    sites = [federation.join(site) for site in federation.sites]
+    federation.coordinate(*flags, 4, prepare=die_before_handing_out).ends(9)
+    federation.coordinate(*flags, 5).ends(2)
+    assert all("spend the budget again" in site.ends(2).err for site in sites)
+    assert [entry["epsilon"] for entry in sent("oslo") if "arrays" in entry] == [4]
+
+
+@isolated
+def test_a_site_gives_no_shares_that_would_unmask_another(tmp_path):
+    from flwr.app import ConfigRecord, Message, RecordDict
+    from flwr.common.secure_aggregation import secaggplus_constants as names
+    from flwr.supercore.task_identity import TaskIdentity
+
+    from textkiln.network.flower.secure_sum import Masker
+
+    TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
+    both = {names.Key.ACTIVE_NODE_ID_LIST: [1, 2], names.Key.DEAD_NODE_ID_LIST: [2]}
+    settings = ConfigRecord({names.Key.STAGE: names.Stage.UNMASK, **both})
+    with pytest.raises(InputError, match="would unmask"):
+        Masker().answer(Message(RecordDict({names.RECORD_KEY_CONFIGS: settings}), 2, "train"), None)
