@@ -98,7 +98,13 @@ def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
     careful = federation.join("oslo", "--require-secure-aggregation")
     unlike = Command("lisbon", "join", "keys/lisbon.invitation", "lisbon.csv", "--model", other)
     trusting = Command("toronto", "join", "keys/toronto.invitation", "toronto.csv")
-    coordinator = federation.coordinate().ends(2)
+
+    def look_only_after_they_have_left():
+        from textkiln.network.flower import superlink
+
+        superlink._POLL_SECONDS = 2
+
+    coordinator = federation.coordinate(prepare=look_only_after_they_have_left).ends(2)
     for site, cause in (
         (careful, "requires secure aggregation"),
         (unlike, "encoder is not the coordinator's"),

@@ -67,17 +67,14 @@ class SuperLink:
         self._gate.expect(size + size // 100 + _OVERHEAD_BYTES)
         with self._run() as run:
             waiting = {s: self._post(s, c, timeout) for s, c in contents.items() if s in before}
-            arriving: dict[str, str] = {}
+            # Flower's own lookup hides the reply of a site that has since left.
+            replies = self._state.message_ins_id_to_message_res_id  # type: ignore[attr-defined]
             while waiting:
                 # Looked at first: a site that replies and leaves has still replied.
                 now, late = self.online(), time.monotonic() > deadline
                 self._state.acknowledge_task_heartbeat(run.primary_task_id)
                 for site in list(waiting):
-                    if site not in arriving:
-                        for reply in self._state.get_message_res({waiting[site]}, run.run_id):
-                            if reply.metadata.src_node_id == self.nodes[site]:
-                                arriving[site] = reply.metadata.message_id
-                    result = self._arrived(site, arriving.get(site))
+                    result = self._arrived(site, replies.get(waiting[site]))
                     result = result or self._trouble(site, now.get(site) == before[site], late)
                     if result:
                         results[site] = result
