@@ -56,3 +56,31 @@ def test_every_generated_typo_is_repaired(seed):
     typo = mistype("transfer", Random(seed))
     assert typo != "transfer"
     assert repair(typo) == "transfer"
+
+
+@pytest.mark.parametrize(
+    ("training", "text"),
+    [
+        ("a notable film", "not able"),
+        ("maybe nothing helps", "may be no thing"),
+        ("cannot", "can not"),
+        ("a band", "a bland and dour film"),
+        ("your turn", "dour"),
+        ("febrile patients", "afebrile"),
+        ("some thing", "something"),
+        ("must", "mustnt"),
+    ],
+)
+def test_correct_words_and_negations_stay(training, text):
+    assert SpellingRepair(count_words([training]), lambda _: False)(text) == text
+
+
+def test_a_misspelling_on_the_general_list_is_still_repaired():
+    assert SpellingRepair(count_words(["my account"]), lambda _: False)("acount") == "account"
+
+
+def test_words_are_weighed_in_the_models_language():
+    counts = count_words(["die rechnung ist falsch"])
+    german, english = (SpellingRepair(counts, lambda _: False, code) for code in ("de", "en"))
+    assert german("falsche rechnnug") == "falsche rechnung"
+    assert english("falsche") == "falsch"

@@ -11,6 +11,7 @@ from textkiln.classifier.recipe import Recipe, check_threshold
 from textkiln.classifier.repair import SpellingRepair
 from textkiln.encoders.base import Encoder
 from textkiln.heads.head import Head
+from textkiln.language import main_language
 from textkiln.progress import progress
 
 TEXTS_PER_CHUNK = 2048
@@ -80,4 +81,6 @@ class Model:
 
     @cached_property
     def _repair(self) -> SpellingRepair:
-        return SpellingRepair(self.word_counts, self.encoder.tokens.is_whole_word)
+        # Models of format version 1 did not note their language.
+        language = self.provenance.get("language") or main_language([" ".join(self.word_counts)])
+        return SpellingRepair(self.word_counts, self.encoder.tokens.is_whole_word, language)

@@ -1,5 +1,10 @@
-"""Turn misspelt words into the training words that they most likely are."""
+"""Turn misspelt words into the training words that they most likely are.
 
+Frequencies are on the Zipf scale, log10 of the uses in a billion words: "the" is near 8, a rare
+word near 2, and the general list ends at 1.
+"""
+
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
@@ -15,9 +20,14 @@ _SHORTEST_FOR_TWO_EDITS = 5
 _WORDS_FOR_TWO_EDITS = 5000
 _LONGEST = 24
 _VOCABULARY = 50_000
-# Far more than any encoder or the n-grams read.
+# Further text is read by neither the encoder nor the n-grams.
 _CHARACTERS = 20_000
 _TO_LATIN = str.maketrans({other: latin for latin, other in LOOKALIKES.items()})
+# The general list holds common misspellings too, so being on it proves little. A word this common
+# is taken as meant; a rarer one gives way only to a word that is commoner by this much an edit.
+_SURELY_MEANT = 2.5
+_EDIT_COST = 2.0
+_JOIN_COST = 3.0
 
 
 def count_words(texts: Iterable[str]) -> dict[str, int]:
@@ -29,17 +39,16 @@ def count_words(texts: Iterable[str]) -> dict[str, int]:
 class SpellingRepair:
     """Changes only lower-case words that the training data lacks. `counts` is commonest first."""
 
-    def __init__(self, counts: Mapping[str, int], is_word: Callable[[str], bool]) -> None:
-        self.counts = counts
+    def __init__(
+        self, counts: Mapping[str, int], is_word: Callable[[str], bool], language: str = "en"
+    ) -> None:
+        self.counts, self._language, self._total = counts, language, sum(counts.values())
         self._is_word = is_word
         self._repaired = lru_cache(maxsize=50_000)(self._repair)
 
     def __call__(self, text: str) -> str:
         text = text[:_CHARACTERS]
         return replace_spans(text, self._edits(text))
-
-    def __reduce__(self) -> tuple:
-        return type(self), (self.counts, self._is_word)  # A cache cannot be copied.
 
     def _edits(self, text: str) -> Iterator[Edit]:
         spans = [(a, b) for a, b in ordinary_words(text) if text[a].islower() and b - a <= _LONGEST]
@@ -49,11 +58,17 @@ class SpellingRepair:
             word = text[start:end]
             if spans and text[end : spans[-1][0]] == " ":
                 rest = text[slice(*spans[-1])]
-                if word + rest in self.counts and not (word in self.counts and rest in self.counts):
+                if word + rest in self.counts and self._is_split(word, rest):
                     yield start, spans.pop()[1], word + rest
                     continue
             if word not in self.counts:
                 yield start, end, self._repaired(word)
+
+    def _is_split(self, first: str, second: str) -> bool:
+        if {first, second} & PROTECTED or (first in self.counts and second in self.counts):
+            return False
+        apart = self._general(first) + self._general(second) - 9
+        return self._general(first + second) - _JOIN_COST > apart
 
     def _repair(self, word: str) -> str:
         latin = word.translate(_TO_LATIN)
@@ -62,6 +77,8 @@ class SpellingRepair:
             if latin in self.counts or len(word) > 1:
                 return latin
         if len(word) < _SHORTEST or word in PROTECTED or self._is_word(word):
+            return word
+        if self._general(word) >= _SURELY_MEANT:
             return word
         return self._nearest(word, 1) or self._split(word) or self._nearest(word, 2) or word
 
@@ -72,15 +89,39 @@ class SpellingRepair:
         near = {known for key in _shortenings(word, edits) for known in index.get(key, ())}
         # Another start is more often another word than a slip: "deactivate", "unblocked".
         near = {k for k in near if k[0] == word[0] or (edits == 1 and k[1:] != word[1:])}
+        # So is a word with a letter before it: "afebrile".
+        near -= {word[1:]} if word[0] != word[1] else set()
         near = {k for k in near if DamerauLevenshtein.distance(word, k) <= edits}
+        near = {k for k in near if self._outweighs(self._here(k), word, edits)}
         return max(near, key=lambda k: (k[0] == word[0], self.counts[k], k), default=None)
 
     def _split(self, word: str) -> str | None:
         """Two training words run together."""
         pairs = ((word[:at], word[at:]) for at in range(1, len(word)))
         known = [(a, b) for a, b in pairs if a in self.counts and b in self.counts]
+        known = [
+            (a, b) for a, b in known if self._outweighs(self._here(a) + self._here(b) - 9, word, 1)
+        ]
         best = max(known, key=lambda ab: self.counts[ab[0]] * self.counts[ab[1]], default=None)
         return " ".join(best) if best else None
+
+    def _outweighs(self, frequency: float, word: str, edits: int) -> bool:
+        return frequency - edits * _EDIT_COST > self._general(word)
+
+    def _here(self, word: str) -> float:
+        """A training word's frequency. A few texts make every word of theirs look common."""
+        return max(self._general(word), 9 + math.log10(self.counts[word] / max(self._total, 1e5)))
+
+    def _general(self, word: str) -> float:
+        return 9 + math.log10(max(words.get(word.casefold(), 1e-9) for words in self._word_lists))
+
+    @cached_property
+    def _word_lists(self) -> list[dict[str, float]]:
+        """English words turn up in every language."""
+        import wordfreq
+
+        known = {"en", self._language} & wordfreq.available_languages().keys()
+        return [wordfreq.get_frequency_dict(language) for language in known]
 
     @cached_property
     def _one_edit_index(self) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ _WORD = re.compile(r"""[("'“‘«¿¡\[]*([^\W\d_]+)[)"'”’»\].,;:!?…]*"
 _SENTENCE_ENDS = (".", "!", "?", "…")
 PROTECTED = frozenset(
     "no not never none nor neither nobody nothing nowhere without cannot cant dont doesnt didnt "
-    "wouldnt couldnt shouldnt hadnt werent "
+    "wouldnt couldnt shouldnt hadnt werent mustnt neednt shant aint "
     "isnt wasnt arent wont hasnt havent nicht kein keine nie ohne ne pas jamais sans nunca sin "
     "não sem non mai senza niet geen не нет без "
     "zero one two three four five six seven eight nine ten eleven twelve twenty thirty forty "
