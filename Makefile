@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS := accuracy training_speed sampler_speed federated_accuracy federated_speed \
+BENCHMARKS := suite accuracy training_speed sampler_speed federated_accuracy federated_speed \
 	network privacy annotation_speed robustness prediction_speed scale
 
 .PHONY: demo test bench

@@ -11,6 +11,7 @@ from common import WORK, columns, in_own_process, peak_megabytes
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
@@ -29,14 +30,18 @@ SEEDLESS = ("tfidf-svm", "frozen-logistic")
 
 
 class TfidfSvm:
-    def fit(self, texts, labels):
+    def __init__(self, one_against_rest=False):
         features = make_union(
             TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
             TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), sublinear_tf=True),
         )
         svm = LinearSVC(class_weight="balanced", random_state=0)
-        self.pipeline = make_pipeline(features, svm).fit(texts, labels)
-        self.classes_ = svm.classes_
+        self.pipeline = make_pipeline(
+            features, OneVsRestClassifier(svm) if one_against_rest else svm
+        )
+
+    def fit(self, texts, labels):
+        self.classes_ = self.pipeline.fit(texts, labels).classes_
         return self
 
     def predict_proba(self, texts):

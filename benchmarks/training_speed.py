@@ -34,10 +34,12 @@ def our_steps(epochs, adversary):
     from textkiln.classifier.finetune import fine_tune
     from textkiln.classifier.objective import Objective, Prototypes
     from textkiln.classifier.recipe import Recipe
+    from textkiln.classifier.targets import Targets
     from textkiln.encoders.transformer import TransformerEncoder
     from textkiln.perturb.augment import Augmenter
 
     texts, classes = banking()
+    classes = Targets.of(classes.tolist())
     encoder = TransformerEncoder.load(ENGLISH, 128, torch.device("cpu"))
     prototypes = np.random.default_rng(0).normal(size=(77, 384))
     objective = Objective(encoder, Prototypes(prototypes), Recipe(adversary=adversary))

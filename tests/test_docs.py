@@ -39,6 +39,7 @@ def in_a_clone(encoder, tmp_path, monkeypatch):
     for module in ("encoders.defaults", "text_federation.coordinate", "text_federation.site"):
         monkeypatch.setattr(f"textkiln.{module}.ENGLISH_ENCODER", encoder)
     monkeypatch.setattr("textkiln.federated.simulation.simulator.cpu_count", lambda: 1)
+    monkeypatch.setattr("textkiln.encoders.defaults.OTHER_ENGLISH_ENCODERS", ())
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 

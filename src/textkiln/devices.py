@@ -30,10 +30,12 @@ def choose_device(name: str = "auto") -> torch.device:
         ) from error
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bf16 on CUDA devices that have it, and full precision everywhere else."""
+def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocast:
+    """bf16 on CUDA devices that have it, and with `on_cpu` on processors that have it too."""
     native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.autocast("cuda" if native else "cpu", torch.bfloat16, enabled=native)
+    if on_cpu and device.type == "cpu":
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(device.type if native else "cpu", torch.bfloat16, enabled=native)
 
 
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -45,21 +46,68 @@ def score_round(test: Guesses | None, sites: Mapping[str, Guesses]) -> dict[str,
 
 
 def score_predictions(
-    labels: Sequence[Any], guesses: Sequence[Any], confidences: np.ndarray
+    labels: Sequence[Any], guesses: Sequence[Any], confidences: np.ndarray, threshold: float = 0
 ) -> dict[str, Any]:
+    """`threshold` is one more to show the abstentions at."""
     classes, pairs = sorted({*labels, *guesses}), list(zip(labels, guesses, strict=True))
     counts, right = tally(labels, guesses, classes), np.array([a == b for a, b in pairs])
-    mistakes = sorted((-rows, pair) for pair, rows in Counter(pairs).items() if pair[0] != pair[1])
+    levels = sorted({0.5, 0.7, 0.9, threshold} - {0})
+    return _score_rows(classes, counts, right, confidences, [p for p in pairs if p[0] != p[1]]) | {
+        "abstention": [abstention(right, confidences, level) for level in levels]
+    }
+
+
+def score_label_sets(
+    labels: Sequence[Sequence[Any]], guesses: Sequence[Sequence[Any]], confidences: np.ndarray
+) -> dict[str, Any]:
+    """For several labels a row. A row is accurate if its whole set is right.
+
+    A confusion is a label that was missed, with one that was wrongly given in the same row.
+    """
+    classes = sorted({label for row in (*labels, *guesses) for label in row})
+    wanted, given = label_matrix(labels, classes), label_matrix(guesses, classes)
+    counts = np.stack([part.sum(axis=0) for part in (wanted, given, wanted & given)])
+    pairs = zip(map(set, labels), map(set, guesses), strict=True)
+    mistakes = [pair for a, b in pairs for pair in product(a - b, b - a)]
+    scores = _score_rows(classes, counts, (wanted == given).all(axis=1), confidences, mistakes)
+    micro_f1 = 2 * counts[2].sum() / counts[:2].sum() if classes else 1
+    return scores | {"micro_f1": float(micro_f1), "abstention": []}
+
+
+def label_matrix(rows: Sequence[Sequence[Any]], classes: Sequence[Any]) -> np.ndarray:
+    present, numbers = (
+        np.zeros((len(rows), len(classes)), bool),
+        {c: n for n, c in enumerate(classes)},
+    )
+    for row, labels in zip(present, rows, strict=True):
+        row[[numbers[label] for label in labels if label in numbers]] = True
+    return present
+
+
+def chance_of_all(probabilities: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """That a row has just these labels, if each is independent of the others."""
+    return np.where(present, probabilities, 1 - probabilities).prod(axis=-1)
+
+
+def _score_rows(
+    classes: list[Any],
+    counts: np.ndarray,
+    right: np.ndarray,
+    confidences: np.ndarray,
+    mistakes: list[Any],
+) -> dict[str, Any]:
+    each = {name: _score_class(*counts[:, n].tolist()) for n, name in enumerate(classes)}
+    commonest = sorted((-rows, pair) for pair, rows in Counter(mistakes).items())[:10]
     bins = np.minimum((confidences * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     return {
-        "rows": len(labels),
-        **score_tally(counts),
-        "classes": {name: _score_class(*counts[:, n].tolist()) for n, name in enumerate(classes)},
-        "confusions": [{"label": a, "predicted": b, "rows": -n} for n, (a, b) in mistakes[:10]],
+        "rows": len(right),
+        "accuracy": float(right.mean()),
+        "macro_f1": float(np.mean([scores["f1"] for scores in each.values()] or 1)),
+        "classes": each,
+        "confusions": [{"label": a, "predicted": b, "rows": -n} for n, (a, b) in commonest],
         "calibration_error": float(
             np.abs(np.bincount(bins, confidences - right)).sum() / len(right)
         ),
-        "abstention": [abstention(right, confidences, level) for level in (0.5, 0.7, 0.9)],
     }
 
 

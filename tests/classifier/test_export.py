@@ -50,5 +50,6 @@ def test_an_export_that_disagrees_is_not_written(cli, model, tmp_path, monkeypat
 
 
 def test_sentence_transformers_loads_the_folder(model):
-    expected = TextClassifier.load(model).set_params(repair=False).embed(TEXTS)
-    np.testing.assert_allclose(SentenceTransformer(str(model)).encode(TEXTS), expected, atol=1e-5)
+    short = [text for text in TEXTS if len(text) < 200]  # It reads only the first window.
+    expected = TextClassifier.load(model).set_params(repair=False).embed(short)
+    np.testing.assert_allclose(SentenceTransformer(str(model)).encode(short), expected, atol=1e-5)

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from support.tiny import TICKETS, tickets
 from textkiln import TextClassifier
 from textkiln.classifier import self_training
 from textkiln.heads import fit as head_fit
-from textkiln.heads.fit import Examples, Guesses, solve_head
+from textkiln.heads.examples import Examples, Guesses
+from textkiln.heads.fit import Settings, Solver
 
 
 def two_clusters(rng, rows):
@@ -22,13 +24,13 @@ def test_guesses_find_clusters_that_a_few_labels_only_hint_at(exact_rows, monkey
     monkeypatch.setattr(head_fit, "LANDMARKS", 200)
     rng = np.random.default_rng(0)
     few, pool, (points, classes) = (two_clusters(rng, rows) for rows in (4, 600, 1000))
-    examples = Examples(["x"] * 4, *few)
+    solve = partial(Solver(2, 1000), Examples(["x"] * 4, *few), Settings(0.05))
 
     def accuracy(guesses):
-        head, _ = solve_head(examples, 0.05, guesses=guesses)
+        head, _ = solve(guesses=guesses)
         return (head.scores(["x"] * 1000, points).argmax(axis=1) == classes).mean()
 
-    guesses = self_training.guess(examples, ["x"] * 600, pool[0], 0.05, 1)
+    guesses = self_training.guess(solve, ["x"] * 600, pool[0])
     assert 1 - accuracy(guesses) < (1 - accuracy(None)) / 2
 
 

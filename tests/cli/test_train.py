@@ -14,7 +14,7 @@ def weights(folder):
 
 
 def test_it_says_what_it_found(cli, encoder, tmp_path):
-    options = ("--model", encoder, "--preset", "fast", "--max-length", 8)
+    options = ("--model", encoder, "--preset", "fast", "--max-length", 8, "--windows", 1)
     (tmp_path / "data.csv").write_text("Body,Topic\n" + "my " * 7 + ",x\n" + "my " * 6 + ",y\n,y\n")
     result = cli("train", tmp_path / "data.csv", "--out", tmp_path / "model", *options)
     assert result.status == 0

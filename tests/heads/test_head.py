@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.kernel_ridge import KernelRidge
 from support import tiny
 
-from textkiln.heads.calibration import fit_temperature
+from textkiln.heads.calibration import fit_sigmoid, fit_temperature
+from textkiln.heads.examples import Examples
+from textkiln.heads.fit import Settings, Solver
 from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly, solve_with_landmarks
 
@@ -16,7 +18,7 @@ def problem():
     points = np.random.default_rng(0).normal(size=(len(texts), 20)).astype(np.float32)
     points[:, :7] += 2 * targets
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    return Problem(points, Ngrams.fit(texts, 10**6)(texts), targets, 2.0, 0.1)
+    return Problem(points, Ngrams.fit(texts, 10**6, 1000)(texts), targets, 2.0, 0.1)
 
 
 def fitted(solution, problem):
@@ -46,7 +48,7 @@ def test_the_iterative_solver_approaches_the_exact_one(problem):
 
 
 def test_ngrams_of_a_text_do_not_depend_on_its_neighbours():
-    ngrams = Ngrams.fit(["ab", "长文本"], 100)
+    ngrams = Ngrams.fit(["ab", "长文本"], 100, 1000)
     assert len(ngrams.buckets) == (3 + 3 + 2 + 1) + (3 + 4 + 3 + 2)
     together = ngrams(["AB", "", "长文本"]).toarray()
     np.testing.assert_array_equal(together[[0, 2]], ngrams(["ab", "长文本"]).toarray())
@@ -64,3 +66,30 @@ def test_a_few_right_rows_do_not_prove_certainty():
     scores = np.eye(2)[[0, 1, 0, 1]]
     temperature, _ = fit_temperature(scores, np.array([0, 1, 0, 1]))
     assert softmax(scores[0] / temperature)[0] < 0.95
+
+
+def test_duplicates_are_left_out_together(problem):
+    asked, rest = np.array([5, 9, 20]), ~np.isin(np.arange(len(problem.targets)), [5, 20])
+    found = solve_exactly(problem, asked, groups=np.array([0, 1, 0])).unseen_scores
+    without = Problem(
+        problem.embeddings[rest], problem.ngrams[rest], problem.targets[rest], 2.0, 0.1
+    )
+    expected = fitted(solve_exactly(without, asked[:0]), problem)
+    np.testing.assert_allclose(found[[0, 2]], expected[[5, 20]], atol=1e-4)
+
+
+def test_the_sigmoid_recovers_its_temperature_and_centre():
+    rng = np.random.default_rng(0)
+    scores = rng.random((2000, 6))
+    present = rng.random(scores.shape) < expit((scores - 0.7) / 0.1)
+    assert fit_sigmoid(scores, present)[:2] == pytest.approx((0.1, 0.7), rel=0.05)
+
+
+def test_names_alone_can_tell_classes_apart():
+    names = Examples(["x"] * 2, np.eye(2, 3, dtype=np.float32), np.arange(2))
+    points = np.array([[0.1, 0, 1], [0, 0.1, 1]], np.float32)
+    rows = Examples(["x"] * 2, points, np.arange(2))
+    plain, named = (Solver(2, 1000)(rows, Settings(name_share=s), names)[0] for s in (0, 0.3))
+    # Opposite to the first name, and near no row: only the linear term reaches so far.
+    far = [head.scores(["x"], -np.eye(1, 3, dtype=np.float32))[0] for head in (plain, named)]
+    assert far[1][1] - far[1][0] > 10 * abs(far[0][1] - far[0][0])

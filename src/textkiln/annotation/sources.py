@@ -72,7 +72,9 @@ def shards(path: Path, reading: Reading) -> Iterator[Shard]:
 
 def _records(path: Path, reading: Reading) -> Iterator[Numbered]:
     if reading.text is not None:
-        with open_table(path, TableOptions(reading.text, reading.sheet, reading.encoding)) as table:
+        with open_table(
+            path, TableOptions((reading.text,), reading.sheet, reading.encoding)
+        ) as table:
             column = named_column(table, reading.text, "--text")
             yield from ((number, cells[column]) for number, cells in table.rows())
         return

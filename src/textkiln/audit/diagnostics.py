@@ -1,12 +1,13 @@
 """What the clean rows show beyond accuracy."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from textkiln.audit.verdicts import Verdict
-from textkiln.scores import abstention, score_predictions
+from textkiln.audit.verdicts import LabelSet, Verdict
+from textkiln.scores import abstention, score_label_sets, score_predictions
 
 _EXAMPLES_PER_CONFUSION = 2
 _CURVE_POINTS = 10
@@ -19,14 +20,15 @@ def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     confidences = np.array([verdict.confidence for verdict in verdicts])
     right = np.array([verdict.right for verdict in verdicts])
     labels, guesses = [v.label for v in verdicts], [v.prediction for v in verdicts]
-    scores = score_predictions(labels, guesses, confidences)
+    several = isinstance(labels[0], LabelSet)
+    scores = (score_label_sets if several else score_predictions)(labels, guesses, confidences)
     wrong = sorted((v for v in verdicts if not v.right), key=lambda v: -v.confidence)
     for confusion in scores["confusions"]:
         pair = (confusion["label"], confusion["predicted"])
-        texts = [v.text for v in wrong if (v.label, v.prediction) == pair]
+        texts = [v.text for v in wrong if pair in _confused(v)]
         confusion["examples"] = texts[:_EXAMPLES_PER_CONFUSION]
     return {
-        **{n: scores[n] for n in ("macro_f1", "classes", "confusions", "calibration_error")},
+        **{n: value for n, value in scores.items() if n not in ("rows", "accuracy")},
         "calibration": _calibration_curve(right, confidences),
         "abstention": [abstention(right, confidences, step / 20) for step in range(20)],
         "likely_mislabelled": [
@@ -35,6 +37,13 @@ def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
             if v.confidence >= _SUSPECT_CONFIDENCE
         ],
     }
+
+
+def _confused(verdict: Verdict) -> list[tuple[Any, Any]]:
+    if not isinstance(verdict.label, LabelSet):
+        return [(verdict.label, verdict.prediction)]
+    wanted, given = set(verdict.label), set(verdict.prediction)
+    return list(product(wanted - given, given - wanted))
 
 
 def _calibration_curve(right: np.ndarray, confidences: np.ndarray) -> list[dict[str, float]]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from textkiln.audit.robustness import audit
 from textkiln.classifier.folder import load_model
-from textkiln.classifier.tabular import warn_of_unknown_labels
+from textkiln.classifier.tabular import read_test_rows, warn_of_unknown_labels
+from textkiln.errors import require
 from textkiln.federated.results import stored_results
-from textkiln.tables.labelled import read_labelled
 from textkiln.tables.options import TableOptions
 
 
@@ -18,16 +18,20 @@ def audit_models(
     data: Path,
     reading: TableOptions,
     label: str | None,
+    separator: str | None,
     repair: bool,
     device: str,
     options: dict[str, Any],
 ) -> dict[str, dict[str, Any]]:
     """``textkiln audit``: each folder's results. `options` are keywords of `audit`."""
     models, audits = {str(folder): load_model(folder, device) for folder in folders}, {}
-    rows = read_labelled(data, reading, label, models[str(folders[0])].columns)
+    rows = read_test_rows(models[str(folders[0])], data, reading, label, separator)
     for name, model in models.items():
+        alike = bool(model.separator) == bool(rows.separator)
+        require(alike, f"Only one of {folders[0]} and {name} gives several labels a row.")
         warn_of_unknown_labels(rows.labels, classes := [str(known) for known in model.labels])
         own: dict[str, Any] = options | {"classes": classes, "trained_on": model.trained_on}
+        own["threshold"] = model.own_threshold
         audits[name] = audit(
             partial(model.probabilities, repair=repair), rows.texts, rows.labels, **own
         )

@@ -30,6 +30,7 @@ def audit(
     trained_on: str | Iterable[str] = (),
     annotator: str | os.PathLike[str] | None = None,
     synonyms: str | os.PathLike[str] | None = None,
+    threshold: float | None = None,
     verbose: bool = False,
 ) -> dict[str, Any]:
     """Return what ``textkiln audit --json`` prints.
@@ -38,7 +39,7 @@ def audit(
         model: A function from a list of texts to (texts, classes) probabilities, or an object
             with such a ``predict_proba``.
         texts: Rows that the model was not trained on.
-        labels: Their right labels.
+        labels: Their right labels; or a list of them for each text, if it can have several.
         classes: The label of each column. By default the model's ``classes_`` or ``labels``, or
             else the sorted labels.
         perturbations: The families to run; all by default.
@@ -47,6 +48,8 @@ def audit(
         trained_on: The families that the model was trained on, which the report marks.
         annotator: The spaCy pipeline, Stanza package or folder that tags the texts.
         synonyms: A list of synonyms, or WordNet's folder.
+        threshold: With lists of labels, the probability from which one is given. By default the
+            model's ``threshold_``, or else a half.
         verbose: Show progress on standard error.
 
     Example:
@@ -58,7 +61,7 @@ def audit(
     texts = list(texts)
     require(all(isinstance(text, str) for text in texts), "Every text must be a string.")
     require(budget >= 0, "The budget must be 0 or more.")
-    judge = Judge(model, list(labels), classes)
+    judge = Judge(model, list(labels), classes, threshold)
     require(texts and len(texts) == len(judge.labels), "Give some texts, and one label for each.")
     names = list(RATES) if perturbations is None else parse_names(perturbations)
     marked = parse_names(trained_on or getattr(model, "trained_on_", ()))

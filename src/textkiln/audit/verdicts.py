@@ -2,17 +2,25 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from textkiln.errors import require
 from textkiln.progress import Advance
-from textkiln.scores import accuracy_interval
+from textkiln.scores import accuracy_interval, chance_of_all, label_matrix
 from textkiln.storage import native
 
 _TEXTS_PER_CALL = 1024
 _EXAMPLES = 5
+
+
+class LabelSet(list[Any]):
+    """A row's several labels: a list in JSON, and a phrase on a page."""
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self)) or "no label"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +29,9 @@ class Verdict:
     label: Any
     prediction: Any
     confidence: float
-    margin: float  # the right label's probability less its best rival's
+    margin: (
+        float  # the right label's probability less its best rival's, or the least from a threshold
+    )
 
     @property
     def right(self) -> bool:
@@ -32,18 +42,24 @@ Verdicts = dict[int, Verdict]  # by row
 
 
 class Judge:
-    def __init__(self, model: Any, labels: list[Any], classes: Iterable[Any] | None) -> None:
+    def __init__(
+        self, model: Any, labels: list[Any], classes: Iterable[Any] | None, threshold: float | None
+    ) -> None:
         self._predict = getattr(model, "predict_proba", model)
         require(callable(self._predict), "Pass a function, or a model with predict_proba.")
-        self.labels = [native(label) for label in labels]
+        owner = getattr(model, "__self__", model)  # A bound predict_proba knows its model.
+        self._threshold = threshold or getattr(owner, "threshold_", None) or 0.5
+        self.labels = named = [native(label) for label in labels]
+        if labels and all(isinstance(row, list | set | frozenset) for row in labels):
+            self.labels = [LabelSet(sorted(set(map(native, row)))) for row in labels]
+            named = [label for row in self.labels for label in row]
         if classes is None:
-            owner = getattr(model, "__self__", model)  # A bound predict_proba knows its model.
             known = (getattr(owner, name, None) for name in ("classes_", "labels"))
             classes = next((c for c in known if c is not None), None)
-        self._classes = sorted(set(self.labels)) if classes is None else list(map(native, classes))
+        self._classes = sorted(set(named)) if classes is None else list(map(native, classes))
         self._columns = {label: column for column, label in enumerate(self._classes)}
         require(
-            not self.labels or self._columns.keys() & set(self.labels),
+            not named or self._columns.keys() & set(named),
             f"None of the labels is among the model's classes, such as {self._classes[:3]}.",
         )
 
@@ -56,14 +72,24 @@ class Judge:
             chunk = rows[start : start + _TEXTS_PER_CALL]
             table = self._probabilities([text for _, text in chunk])
             for (row, text), values in zip(chunk, table, strict=True):
-                label, best = self.labels[row], int(values.argmax())
-                confidence, own = float(values[best]), 0.0
-                if (column := self._columns.get(label)) is not None:
-                    own, values[column] = values[column], 0
-                margin = float(own - values.max())
-                verdicts.append(Verdict(text, label, self._classes[best], confidence, margin))
+                label = self.labels[row]
+                judge = self._judge_set if isinstance(label, LabelSet) else self._judge_one
+                verdicts.append(Verdict(text, label, *judge(label, values)))
             advance(len(chunk))
         return verdicts
+
+    def _judge_one(self, label: Any, values: np.ndarray) -> tuple[Any, float, float]:
+        best = int(values.argmax())
+        confidence, own = float(values[best]), 0.0
+        if (column := self._columns.get(label)) is not None:
+            own, values[column] = values[column], 0
+        return self._classes[best], confidence, float(own - values.max())
+
+    def _judge_set(self, labels: Any, values: np.ndarray) -> tuple[Any, float, float]:
+        given, wanted = values >= self._threshold, label_matrix([labels], self._classes)[0]
+        margin = np.where(wanted, values - self._threshold, self._threshold - values).min()
+        found = LabelSet(sorted(compress(self._classes, given)))
+        return found, float(chance_of_all(values, given)), float(margin)
 
     def _probabilities(self, texts: list[str]) -> np.ndarray:
         output = self._predict(texts)

@@ -1,8 +1,8 @@
 """`TextClassifier`: the classifier under scikit-learn's conventions."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, fields, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,13 +10,17 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from textkiln.classifier.folder import load_model, save_model
+from textkiln.classifier.folder import from_bytes, load_model, save_model, to_bytes
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
+from textkiln.classifier.targets import read_labels
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
 from textkiln.progress import reporting
+from textkiln.scores import label_matrix
 from textkiln.storage import native
+
+Source = str | os.PathLike[str]
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -25,20 +29,24 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Args:
         preset: "fast" keeps the encoder frozen, "standard" fine-tunes it, and "thorough" does so
             for longer.
-        model: A Hugging Face encoder's name or folder. By default one that suits the texts.
+        model: A Hugging Face encoder's name or folder, or a list for the data to choose from. By
+            default it chooses among a few that suit the texts' language.
         sampler: "pk" for class-balanced batches, or "random".
         adversary: "fgm", "pgd", "freelb" or "none".
         epochs: Passes over the data. By default the preset chooses them from the number of rows.
         seed: The same seed gives the same model on one CPU.
         batch_size: Rows in a batch.
         lr: The encoder's peak learning rate. By default it follows from the encoder's width.
-        epsilon: The norm of the adversary's change to each text.
+        epsilon: The norm of the adversary's change to each text, relative to a word embedding's.
         metric_loss: "triplet" or "supcon", added to cross-entropy; or "none".
         augment: Perturbations to train on, separated by commas; or "none".
         repair: Correct misspelt words before predicting.
         balance: How much to favour classes with few rows; 0 does not.
-        max_length: Tokens of each text that the encoder reads.
-        threshold: The confidence below which `predict` gives None.
+        max_length: Tokens that the encoder reads at once.
+        threshold: The confidence below which `predict` gives None, or leaves a label out.
+        windows: The most stretches of `max_length` tokens to read of one text.
+        multi_label: Each text has a list of labels, which may be empty.
+        precision: Choose the threshold at which this share of the answers is right.
         annotator: The spaCy pipeline or Stanza package for perturbations that change words.
         synonyms: A list of synonyms, or WordNet's folder, for those too.
         device: auto, cpu, cuda or mps.
@@ -46,6 +54,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
+        estimate_: Scores on held-out training rows: accuracy, its interval, macro-F1 and more.
+        encoder_: The name of the encoder that was used.
+        threshold_: The threshold in use, whether given or chosen.
         trained_on_: The perturbations that the encoder was fine-tuned on.
 
     Example:
@@ -55,11 +66,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         ['billing']
     """
 
+    __module__ = "textkiln"  # so that a pickle names no module that may move
+
     def __init__(
         self,
         preset: Preset = Recipe.preset,
         *,
-        model: str | os.PathLike[str] | None = Recipe.model,
+        model: Source | Sequence[Source] | None = None,
         sampler: SamplerName = Recipe.sampler,
         adversary: AdversaryName = Recipe.adversary,
         epochs: float | None = Recipe.epochs,
@@ -73,6 +86,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         balance: float = Recipe.balance,
         max_length: int = Recipe.max_length,
         threshold: float = Recipe.threshold,
+        windows: int = Recipe.windows,
+        multi_label: bool = Recipe.multi_label,
+        precision: float | None = Recipe.precision,
         annotator: str | None = None,
         synonyms: str | None = None,
         device: str = "auto",
@@ -93,6 +109,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.balance = balance
         self.max_length = max_length
         self.threshold = threshold
+        self.windows = windows
+        self.multi_label = multi_label
+        self.precision = precision
         self.annotator = annotator
         self.synonyms = synonyms
         self.device = device
@@ -101,38 +120,49 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, texts: Iterable[str], labels: Iterable[Any], *, unlabelled: Iterable[str] = ()
     ) -> Self:
-        """Train on one label a text. Labels are all strings or all numbers.
+        """Train on labels that are all strings or all numbers.
+
+        With `multi_label` they are a list for each text, or a matrix of 0 and 1 with a column for
+        each label; `predict` answers in the same form.
 
         `unlabelled` are more texts of the same classes, to learn from by self-training.
         """
         from textkiln.classifier.fit import fit_model
 
         settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
-        settings["model"] = self.model and os.fspath(self.model)
+        sources = [self.model] if isinstance(self.model, str | os.PathLike) else self.model
+        settings["model"] = tuple(map(os.fspath, sources or ())) or None
         recipe = Recipe(**settings)
-        texts, labels = _text_list(texts), _label_list(labels)
+        texts, (labels, columns) = _text_list(texts), read_labels(labels, self.multi_label)
         require(texts, "There are no texts to train on.")
         require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
         with reporting(self.verbose):
             resources = Resources(self.annotator, self.synonyms)
             pool = _text_list(unlabelled)
-            return self._adopt(fit_model(texts, labels, recipe, self.device, None, resources, pool))
+            model = fit_model(texts, labels, recipe, self.device, None, resources, pool, columns)
+        return self._adopt(model.noting({"matrix_columns": columns}) if columns else model)
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        with reporting(self.verbose):
-            return self._fitted().probabilities(_text_list(texts), self.repair, "Predicting")
+        return self._probabilities(texts)[:, self._columns]
 
-    def predict(self, texts: Iterable[str]) -> np.ndarray:
-        """The likeliest labels, with None where the confidence is below `threshold`."""
-        labels = self._fitted().decide(self.predict_proba(texts), self.threshold)
-        return np.array(labels, object if self.threshold else self.classes_.dtype)
+    def predict(self, texts: Iterable[str]) -> Any:
+        """The likeliest labels, with None where the confidence is below the threshold."""
+        model, labels = self._fitted(), self._decide(texts)
+        if "matrix_columns" in model.provenance:
+            return label_matrix(labels, self.classes_.tolist()).astype(int)
+        if model.recipe.multi_label:
+            return labels
+        return np.array(labels, object if self.threshold_ else self.classes_.dtype)
 
     def score(
         self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Any = None
     ) -> float:
-        """Accuracy. An abstention counts as wrong."""
-        pairs = zip(self.predict(texts), _label_list(labels), strict=True)
+        """Accuracy, of whole sets if texts have several labels. An abstention counts as wrong."""
+        wanted, columns = read_labels(labels, self._fitted().recipe.multi_label)
+        if columns and not set(columns) & set(self.classes_):
+            wanted = [sorted(self.classes_[[columns.index(c) for c in row]]) for row in wanted]
+        pairs = zip(self._decide(texts), wanted, strict=True)
         return float(np.average([guess == label for guess, label in pairs], weights=sample_weight))
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
@@ -151,17 +181,44 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto") -> Self:
         model = load_model(Path(folder), device)
-        return cls(**asdict(model.recipe), device=device)._adopt(model)
+        return cls(**model.recipe.to_json(), device=device)._adopt(model)
+
+    @property
+    def threshold_(self) -> float:
+        return self.threshold or self._fitted().threshold
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model folder's files, which every later release can read."""
+        state = {name: value for name, value in vars(self).items() if name != "_model"}
+        return state | ({"files": to_bytes(self._model)} if hasattr(self, "_model") else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        TextClassifier.__init__(self)  # for settings that the pickle's release lacked
+        self.__dict__.update(state)
+        if files := self.__dict__.pop("files", None):
+            self._adopt(from_bytes(files, self.device))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.classifier_tags.multi_label = self.multi_label
         return tags
+
+    def _probabilities(self, texts: Iterable[str]) -> np.ndarray:
+        with reporting(self.verbose):
+            return self._fitted().probabilities(_text_list(texts), self.repair, "Predicting")
+
+    def _decide(self, texts: Iterable[str]) -> list[Any]:
+        return self._fitted().decide(self._probabilities(texts), self.threshold_)
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
-        self.trained_on_ = model.trained_on
-        self.classes_ = np.array(model.labels, object if isinstance(model.labels[0], str) else None)
+        self.trained_on_, self.encoder_ = model.trained_on, " + ".join(model.recipe.model or ())
+        self.estimate_ = model.provenance.get("estimate")
+        # A matrix's columns keep their order, where other labels are sorted.
+        names = model.provenance.get("matrix_columns", model.labels)
+        self._columns = np.searchsorted(model.labels, names).tolist()
+        self.classes_ = np.array(names, object if isinstance(model.labels[0], str) else None)
         return self
 
     def _fitted(self) -> Model:
@@ -181,13 +238,3 @@ def _text_list(texts: Iterable[str]) -> list[str]:
         )
     # Half of a surrogate pair, as JSON can deliver, would stop the tokenizer.
     return [text.encode(errors="replace").decode() for text in texts]
-
-
-def _label_list(labels: Iterable[Any]) -> list[Any]:
-    values = [native(label) for label in labels]
-    require(
-        all(isinstance(label, str) for label in values)
-        or all(isinstance(label, int | float) and label == label for label in values),
-        "Labels must be all strings or all numbers, one a text, with none missing.",
-    )
-    return values

@@ -1,6 +1,5 @@
 """Export a model to ONNX, and check the result against the source."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import eq
@@ -12,9 +11,10 @@ import numpy as np
 from textkiln.classifier.folder import load_model, save_model
 from textkiln.classifier.model import Model
 from textkiln.encoders.export import export_encoder
+from textkiln.encoders.pair import Pair, members_of
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.errors import InputError, TextkilnError, import_extra, require
+from textkiln.errors import TextkilnError, import_extra, require
 from textkiln.federated.results import stored_files
 from textkiln.folders import check_destination
 
@@ -37,22 +37,21 @@ def export_model(source: Path, out: Path, int8: bool, texts: Sequence[str] = ())
     require(out.resolve() != source.resolve(), "--out would replace the source. Choose another.")
     check_destination(out)
     model = load_model(source, "cpu")
-    if not isinstance(encoder := model.encoder, TransformerEncoder):
-        raise InputError(f"{source} is exported already. Export the model that it was made from.")
-    with tempfile.TemporaryDirectory() as name:
-        runner = export_encoder(encoder, Path(name), int8)
-        provenance = model.provenance | {"export": "int8" if int8 else "fp32"}
-        exported = replace(model, encoder=runner, provenance=provenance)
-        agreement = _compare(model, exported, texts or _made_up_texts(model))
-        close = (
-            agreement.mean_cosine >= _INT8_LOWEST_MEAN_COSINE
-            if int8
-            else agreement.largest_difference <= _FP32_TOLERANCE
-        )
-        if not close:
-            advice = "Leave out --int8." if int8 else "Use the source model."
-            raise TextkilnError(f"The export disagrees with its source ({agreement}). {advice}")
-        save_model(exported, out, stored_files(source))
+    members = [m for m in members_of(model.encoder) if isinstance(m, TransformerEncoder)]
+    require(members, f"{source} is exported already. Export the model that it was made from.")
+    graphs = [export_encoder(member, int8) for member in members]
+    encoder = Pair(graphs, model.encoder.scales) if isinstance(model.encoder, Pair) else graphs[0]
+    exported = replace(model, encoder=encoder).noting({"export": "int8" if int8 else "fp32"})
+    agreement = _compare(model, exported, texts or _made_up_texts(model))
+    close = (
+        agreement.mean_cosine >= _INT8_LOWEST_MEAN_COSINE
+        if int8
+        else agreement.largest_difference <= _FP32_TOLERANCE
+    )
+    if not close:
+        advice = "Leave out --int8." if int8 else "Use the source model."
+        raise TextkilnError(f"The export disagrees with its source ({agreement}). {advice}")
+    save_model(exported, out, stored_files(source))
     return agreement
 
 

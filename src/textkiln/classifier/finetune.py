@@ -1,9 +1,9 @@
-"""Fine-tune the encoder, and decide how much of the change to keep."""
+"""One run of fine-tuning, and the mixing of its changes to the weights."""
 
 import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -13,9 +13,9 @@ import torch
 from torch import nn
 
 from textkiln.classifier.objective import MAX_GRAD_NORM, Objective
+from textkiln.classifier.targets import Targets
 from textkiln.devices import rank_and_world_size
 from textkiln.perturb.augment import Augmenter
-from textkiln.storage import chosen
 from textkiln.training.batches import Batches
 from textkiln.training.checkpoint import Checkpoint
 from textkiln.training.loop import train
@@ -24,21 +24,23 @@ from textkiln.training.loop import train
 def fine_tune(
     objective: Objective,
     texts: list[str],
-    classes: np.ndarray,
+    targets: Targets,
     epochs: float,
     augment: Augmenter,
     checkpoint: Checkpoint | None,
 ) -> None:
-    recipe = objective.recipe
+    recipe, classes = objective.recipe, targets.classes
     if checkpoint is not None:
-        run = json.dumps([chosen(recipe), texts, classes.tolist(), rank_and_world_size()[1]])
+        run = json.dumps(
+            [recipe.for_fingerprint(), texts, classes.tolist(), rank_and_world_size()[1]]
+        )
         checkpoint = replace(checkpoint, fingerprint=hashlib.sha256(run.encode()).hexdigest())
 
     def collate(rows: np.ndarray, number: int) -> Any:
         rng = Random(f"{recipe.seed}/{number}")
         return objective.batch(augment([texts[row] for row in rows], rng), classes[rows])
 
-    batches = Batches(classes, recipe.batch_size, recipe.seed, recipe.sampler)
+    batches = Batches(targets.strata, recipe.batch_size, recipe.seed, recipe.sampler)
     train(
         objective,
         objective.optimizer(),
@@ -51,20 +53,23 @@ def fine_tune(
     )
 
 
-def weight_blender(model: nn.Module) -> Callable[[float], None]:
-    """Call before training. Afterwards `blend(share)` keeps that share of each weight's change.
+class Blender:
+    """Keeps a share of what the latest run of fine-tuning did to the weights.
 
     A point between the pretrained and the fine-tuned weights often beats both (Wortsman et al.
     2022), above all when there are few rows.
     """
-    parameters = [p for p in model.parameters() if p.requires_grad]
-    original = [p.detach().to("cpu", copy=True) for p in parameters]
-    tuned: list[torch.Tensor] = []
 
-    def blend(share: float) -> None:
-        if not tuned:
-            tuned.extend(p.detach().to("cpu", copy=True) for p in parameters)
-        for parameter, before, after in zip(parameters, original, tuned, strict=True):
-            parameter.detach().copy_(before.lerp(after, share))
+    def __init__(self, models: Sequence[nn.Module]) -> None:
+        self._parameters = [p for model in models for p in model.parameters() if p.requires_grad]
+        self._original = self._tuned = self._copies()
 
-    return blend
+    def end_run(self) -> None:
+        self._tuned = self._copies()
+
+    def keep(self, share: float) -> None:
+        for now, before, after in zip(self._parameters, self._original, self._tuned, strict=True):
+            now.detach().copy_(before.lerp(after, share))
+
+    def _copies(self) -> list[torch.Tensor]:
+        return [p.detach().to("cpu", copy=True) for p in self._parameters]

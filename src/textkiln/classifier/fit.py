@@ -1,35 +1,51 @@
-"""From texts and labels to a model: fine-tune the encoder, then fit and calibrate the head."""
+"""From texts and labels to a model: choose the encoder, fine-tune it, and fit the head.
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+Every choice, the calibration and the estimate rest on scores of rows that the scoring model never
+learnt from.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from textkiln.classifier import self_training
-from textkiln.classifier.finetune import fine_tune, weight_blender
+from textkiln.classifier.estimate import assess
+from textkiln.classifier.finetune import Blender, fine_tune
 from textkiln.classifier.model import Model
-from textkiln.classifier.objective import Objective, Prototypes
-from textkiln.classifier.preparation import load_encoder, number_labels
+from textkiln.classifier.objective import LabelDetectors, Objective, Prototypes
+from textkiln.classifier.preparation import load_encoder, report_fit
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
-from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.errors import TrainingError
-from textkiln.heads import fit as head_fit
+from textkiln.classifier.rows import Rows
+from textkiln.classifier.selection import choose_encoder
+from textkiln.classifier.sentences import usual_length
+from textkiln.classifier.targets import Targets
+from textkiln.devices import choose_device
+from textkiln.encoders.base import Encoder
+from textkiln.encoders.defaults import default_candidates
+from textkiln.encoders.pair import members_of
+from textkiln.errors import require
 from textkiln.heads.calibration import temperature_for
-from textkiln.heads.fit import Examples, Guesses, solve_head
-from textkiln.heads.head import Head
+from textkiln.heads.examples import Examples, Guesses
+from textkiln.heads.fit import Settings, Solver, calibrate, log_loss
+from textkiln.heads.tuning import tune
+from textkiln.language import main_language
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log
 from textkiln.training.checkpoint import Checkpoint
 from textkiln.training.labels import class_sums
 
-_CALIBRATION_ROWS = range(30, 1001)
-_ROWS_WORTH_A_NAME = 100
+# Up to this many rows, all are scored. Beyond, a tenth of them is enough.
+SAMPLE_ROWS = 3000
+# A tenth of so few rows would show too little, so each half is tried on the other first.
+_ROWS_TO_HALVE = range(20, 600)
 _BLENDS = (0.5, 1.0)
+_DOUBT = 4
 # Fine-tuning on this many more texts no longer overfits, so all of its change is kept.
 _POOL_TO_TRUST = 1000
 
@@ -42,171 +58,245 @@ def fit_model(
     checkpoint: Checkpoint | None = None,
     resources: Resources = Resources(),
     unlabelled: Sequence[str] = (),
+    known_labels: Sequence[Any] = (),
 ) -> Model:
-    names, classes = number_labels(labels)
+    targets = Targets.of(labels, recipe.multi_label, known_labels)
     pool = self_training.choose_pool(unlabelled, texts, recipe.seed)
-    augment = Augmenter(recipe.augment, texts + pool, resources)
-    recipe, encoder = load_encoder(texts + pool, recipe, device)
-    rng = np.random.default_rng(recipe.seed)
-    epochs = recipe.epochs_for(len(texts))
-    unseen = _calibration_rows(classes, rng, share=0.1 if epochs else 1.0)
-    if len(pool) >= _POOL_TO_TRUST:
-        unseen = unseen[:0]
-    # With fine-tuning to come, the frozen encoder need only show where the classes lie.
-    sample = _sample(classes, unseen, rng) if epochs else np.arange(len(texts))
-    work = _Fitting(encoder, recipe, texts, classes, _names_as_examples(names, classes), pool)
-    frozen = work.embedded(sample)
-    work.ngram_share, frozen_temperature = head_fit.tune(frozen, rng)
-    provenance = {"rows": len(texts), "epochs": epochs, "ngram_share": work.ngram_share}
-    if pool:
-        provenance["unlabelled"] = len(pool)
-        work.meet_pool(frozen, frozen_temperature)
-
-    examples = frozen
-    if epochs:
-        held = np.isin(sample, unseen)
-        provenance["epochs"], blend = work.fine_tune(frozen, held, unseen, augment, checkpoint)
-        provenance["blend"], tuned = work.best_blend(blend, sample, held)
-        rest = np.setdiff1d(np.arange(len(texts)), sample)
-        examples = (tuned + work.embedded(rest))[np.argsort(np.append(sample, rest))]
-        work.embed_pool()
-    head = work.head(examples, unseen, frozen_temperature)
+    require(not (pool and recipe.multi_label), "--unlabelled needs one label a row. Leave it out.")
+    augment, language = (
+        Augmenter(recipe.augment, texts + pool, resources),
+        main_language(texts + pool),
+    )
+    # A checkpoint of version 1 goes on as it began: in one run, of one encoder's first window.
+    old = bool(checkpoint and checkpoint.stored_version() == 1)
+    recipe = replace(recipe, windows=1) if old else recipe
+    solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else 20_000)
+    work = _Fitting(Rows(texts, targets, solver, recipe.seed), recipe, pool, old)
+    provenance = {"rows": len(texts), "language": language} | work.choose(language, device)
+    provenance |= {"unlabelled": len(pool)} if pool else {}
+    provenance |= (
+        work.fine_tune(augment, checkpoint) if recipe.epochs_for(len(texts)) else {"epochs": 0}
+    )
     words = count_words(texts + pool) if recipe.repair else {}
-    return Model(encoder, head, names, recipe, words, provenance)
+    span = usual_length(texts + pool) if recipe.windows > 1 else None
+    model = Model(
+        work.encoder, work.head(), targets.names, work.recipe, words, provenance, span=span
+    )
+    places = work.rows.distinct(work.asked)
+    rows = work.asked[places]
+    current = np.isin(rows, rows if work.tuned is None else work.tuned)
+    return assess(model, work.scores[places], targets.labels(rows), current, work.gain)
 
 
 @dataclass
 class _Fitting:
     """The steps of one fit. Each embeds with the encoder as it then is."""
 
-    encoder: TransformerEncoder
+    rows: Rows
     recipe: Recipe
-    texts: list[str]
-    classes: np.ndarray
-    names: tuple[list[str], np.ndarray]
     pool: list[str]
-    ngram_share: float = 0.0
-    _pool_embeddings: np.ndarray = field(init=False)
+    old: bool
+    gain: float = 0.0  # in held-out accuracy, from fine-tuning on half the rows
+    encoder: Encoder = field(init=False)
+    settings: Settings = field(init=False)
+    sample: np.ndarray = field(init=False)  # the rows that are embedded more than once
+    examples: Examples = field(init=False)  # of those
+    asked: np.ndarray = field(init=False)  # those of them that have held-out scores
+    scores: np.ndarray = field(init=False)
+    tuned: np.ndarray | None = None  # those whose scores are from a fine-tuned encoder
+    _pool_vectors: np.ndarray = field(init=False)
+    _held: np.ndarray = field(init=False)  # from a single run of fine-tuning
     _pool_confidence: float = field(init=False)
 
-    def embedded(self, rows: np.ndarray, title: str = "Embedding") -> Examples:
-        texts = [self.texts[row] for row in rows]
-        return Examples(texts, _embed(self.encoder, texts, title), self.classes[rows])
-
-    def embed_pool(self) -> None:
-        self._pool_embeddings = _embed(self.encoder, self.pool, "Embedding unlabelled texts")
-
-    def meet_pool(self, frozen: Examples, temperature: float) -> None:
-        """Note how sure of the pool an honest head is, before any has learnt from it."""
-        self.embed_pool()
-        head = replace(solve_head(frozen, self.ngram_share)[0], temperature=temperature)
-        self._pool_confidence = head.probabilities(self.pool, self._pool_embeddings).max(1).mean()
-
-    def fine_tune(
-        self,
-        frozen: Examples,
-        held: np.ndarray,
-        unseen: np.ndarray,
-        augment: Augmenter,
-        checkpoint: Checkpoint | None,
-    ) -> tuple[float, Callable[[float], None]]:
-        """Train on all but the `unseen` rows, which `held` marks in `frozen`.
-
-        Returns the epochs, and a `weight_blender`.
-        """
-        count = self.classes.max() + 1
-        sums = class_sums(frozen.embeddings[~held], frozen.classes[~held], count)
-        seen = np.setdiff1d(np.arange(len(self.texts)), unseen)
-        texts, classes = [self.texts[row] for row in seen], self.classes[seen]
-        epochs = self.recipe.epochs_for(len(self.texts))
+    def choose(self, language: str, device: str) -> dict[str, Any]:
+        """Settle the encoder and the head's settings, with nothing fine-tuned yet."""
+        rows, recipe, place = self.rows, self.recipe, choose_device(device)
+        self._draw_sample()
+        sources = list(dict.fromkeys(recipe.model or default_candidates(language)))
+        if self.old or (recipe.model and len(sources) == 1):
+            names, tried = tuple(sources[:1]), list[Any]()
+            self.encoder = load_encoder(sources[0], recipe, place, plain=self.old)
+            self.examples = rows.embedded(self.encoder, self.sample)
+        else:
+            best, done, tried = choose_encoder(rows, sources, recipe, place)
+            names, self.encoder = best.names, best.encoder
+            self.sample = np.union1d(self.sample, done)
+            self.examples = self._completed(done, rows.examples(done, best.vectors), self.sample)
+        self.recipe = replace(recipe, model=names)
+        report_fit(self._members[0], rows.texts + self.pool)
+        loss = partial(rows.loss, self.sample, self.examples)
+        if self.old:
+            self.settings = tune(partial(loss, None), {"ngram_share": (0.05, 0.8)})
+        else:
+            self.settings = tune(partial(loss, rows.names(self.encoder)))
+        self.scores = self._held_out_scores(self.examples, self.asked)
         if self.pool:
-            guesses = self._guess(self._with_names(frozen))
-            sums += guesses.shares.T @ guesses.embeddings
-            texts, classes = self_training.with_confident(texts, classes, guesses)
-            epochs = self.recipe.epochs_for(len(texts))
-        objective = Objective(self.encoder, Prototypes(sums), self.recipe)
-        # Only now is the word table frozen, and so spared being copied.
-        blend = weight_blender(self.encoder)
-        fine_tune(objective, texts, classes, epochs, augment, checkpoint)
-        return epochs, blend
+            head = self._calibrated(self._solver(self.examples)()[0])
+            vectors = self._pool_vectors = self.encoder.embed(
+                self.pool, "Embedding unlabelled texts"
+            )
+            self._pool_confidence = head.probabilities(self.pool, vectors).max(axis=1).mean()
+        return {"candidates": tried, "head": asdict(self.settings)}
 
-    def best_blend(
-        self, blend: Callable[[float], None], sample: np.ndarray, held: np.ndarray
-    ) -> tuple[float, Examples]:
-        """Keep as much of the weights' change as suits the held rows, and embed the sample."""
-        if not held.any():
-            share = _BLENDS[-1] if len(self.pool) >= _POOL_TO_TRUST else _BLENDS[0]
-            blend(share)
-            return share, self.embedded(sample, "Checking")
-        trials = []
-        for share in _BLENDS:
-            blend(share)
-            tried = self.embedded(sample, "Checking")
-            _, loss = solve_head(tried, self.ngram_share, unseen=np.flatnonzero(held))
-            trials.append((loss, share, tried))
-        _, share, tried = min(trials, key=lambda trial: trial[0])
-        blend(share)
-        return share, tried
+    def _draw_sample(self) -> None:
+        rows, rng, count = self.rows, np.random.default_rng(self.recipe.seed), len(self.rows.texts)
+        self._held = rows.spare(rng, 0.1, whole_groups=not self.old)
+        self.asked = np.arange(count) if count <= SAMPLE_ROWS else np.sort(self._held)
+        if len(self.pool) >= _POOL_TO_TRUST:
+            self._held = self._held[:0]
+        drawn = rng.permutation(count)[: SAMPLE_ROWS - len(self._held)]
+        firsts = np.unique(rows.targets.strata, return_index=True)[1]
+        self.sample = np.unique(np.concatenate([drawn, self.asked, firsts]))
+        if not len(self.asked):
+            self.asked = self.sample
 
-    def head(self, examples: Examples, unseen: np.ndarray, frozen_temperature: float) -> Head:
-        examples = self._with_names(examples)
-        solve = partial(solve_head, examples, self.ngram_share, self.recipe.balance)
-        if not self.pool:
-            head, _ = solve(unseen=unseen)
-            return head if len(unseen) else replace(head, temperature=frozen_temperature)
-        head, _ = solve(guesses=self._guess(examples))
-        # A labelled row lives on in its neighbours' guesses, so none is left to calibrate on.
-        scores = head.scores(self.pool, self._pool_embeddings)
-        return replace(head, temperature=temperature_for(scores, self._pool_confidence))
+    def fine_tune(self, augment: Augmenter, checkpoint: Checkpoint | None) -> dict[str, Any]:
+        """Keep as much of the change as suits the held-out rows, which may be none of it."""
+        rows, members, recipe = self.rows, self._members, self.recipe
+        distinct, careful = rows.groups.max() + 1, recipe.precision or recipe.preset == "thorough"
+        halved = distinct in _ROWS_TO_HALVE or (careful and distinct >= _ROWS_TO_HALVE.start)
+        halved = halved and len(rows.texts) <= SAMPLE_ROWS and not (self.pool or self.old)
+        folds = rows.halves() if halved else [self._held]
+        guesses = self._guess(self.examples) if self.pool else None
+        for member in members:
+            member.get_input_embeddings().requires_grad_(False)  # and so spared being copied
+            member.approximate = not self.old
+        blender, stages = Blender(members), count()
 
-    def _with_names(self, examples: Examples) -> Examples:
-        texts, classes = self.names
-        return examples + Examples(texts, self.encoder.embed(texts), classes)
+        def run(held: np.ndarray) -> float:
+            blender.keep(0)
+            for at, member in enumerate(members):
+                stage = checkpoint and checkpoint.stage(
+                    next(stages), len(members) * (3 if halved else 1)
+                )
+                epochs = self._run(at, member, held, guesses, augment, stage)
+            blender.end_run()
+            return epochs
+
+        trials = {share: self.scores.copy() for share in _BLENDS}
+        for number, held in enumerate(folds, start=1):
+            if halved:
+                log.info("Trying fine-tuning on half of the rows (%d of 2).", number)
+            epochs = run(held)
+            for share in _BLENDS if len(held) else ():
+                blender.keep(share)
+                checked = rows.embedded(self.encoder, self.sample, "Checking")
+                scores = self._held_out_scores(checked, np.sort(held))
+                trials[share][np.isin(self.asked, held)] = scores
+        share = _BLENDS[-1] if len(self.pool) >= _POOL_TO_TRUST else _BLENDS[0]
+        if len(held := np.concatenate(folds)):
+            share = self._best(trials, held, halved)
+        if share and halved:
+            log.info("That helped. Fine-tuning on all rows.")
+            epochs = run(held[:0])
+        blender.keep(share)
+        for member in members:
+            member.approximate = False
+        if not share:
+            log.info("Fine-tuning did worse on held-out rows, so the frozen encoder is kept.")
+            return {"epochs": 0, "blend": 0.0}
+        self.examples = rows.embedded(self.encoder, self.sample)
+        if self.pool:
+            self._pool_vectors = self.encoder.embed(self.pool, "Embedding unlabelled texts")
+        return {"epochs": epochs, "blend": share}
+
+    def _run(
+        self,
+        at: int,
+        member: Any,
+        held: np.ndarray,
+        guesses: Guesses | None,
+        augment: Augmenter,
+        stage: Checkpoint | None,
+    ) -> float:
+        """Fine-tune one encoder on all but the `held` rows, and return the epochs."""
+        rows, targets = self.rows, self.rows.targets
+        seen = np.setdiff1d(np.arange(len(rows.texts)), held)
+        texts, classes = [rows.texts[row] for row in seen], targets.classes[seen]
+        start, epochs = (
+            self.examples[np.flatnonzero(~np.isin(self.sample, held))],
+            self.recipe.epochs_for(len(rows.texts)),
+        )
+        own = slice(-member.width, None) if at else slice(member.width)
+        vectors = start.embeddings[:, own] / np.linalg.norm(
+            start.embeddings[:, own], axis=1, keepdims=True
+        )
+        head: Any
+        if self.recipe.multi_label:
+            head = LabelDetectors(vectors, start.classes)
+        else:
+            sums = class_sums(vectors, start.classes, len(targets.names))
+            if guesses:
+                sums += guesses.shares.T @ guesses.embeddings[:, own]
+                texts, classes = self_training.with_confident(texts, classes, guesses)
+                epochs = self.recipe.epochs_for(len(texts))
+            head = Prototypes(sums)
+        # Encoders' word embeddings differ in length severalfold, so epsilon is a share of it.
+        length = 1 if self.old else member.get_input_embeddings().weight.norm(dim=1).mean().item()
+        objective = Objective(member, head, self.recipe, length)
+        fine_tune(objective, texts, replace(targets, classes=classes), epochs, augment, stage)
+        return epochs
+
+    def _best(self, trials: dict[float, np.ndarray], held: np.ndarray, halved: bool) -> float:
+        """Also adopt the winner's scores as the ones to calibrate and estimate on."""
+        judged = np.flatnonzero(np.isin(self.asked, held))
+        judged = judged[self.rows.distinct(self.asked[judged])]
+        classes = self.rows.targets.classes[self.asked[judged]]
+        losses = {share: log_loss(scores[judged], classes) for share, scores in trials.items()}
+        if not self.old:
+            # Fine-tuning usually helps, and a few rows often say otherwise by chance.
+            losses[0.0] = log_loss(self.scores[judged], classes) * (1 + _DOUBT / len(judged))
+        share = min(losses, key=losses.__getitem__)
+        if share and not self.pool:
+            if halved and classes.ndim == 1:
+                old, new = (
+                    s[judged].argmax(axis=1) == classes for s in (self.scores, trials[share])
+                )
+                self.gain = max(float(new.mean() - old.mean()), 0.0)
+            self.scores, self.tuned = trials[share], self.asked[judged]
+        return share
+
+    def head(self) -> Any:
+        everything = np.arange(len(self.rows.texts))
+        examples = self._completed(self.sample, self.examples, everything)
+        if self.pool:
+            head, _ = self._solver(examples)(guesses=self._guess(examples))
+            # A labelled row lives on in its neighbours' guesses, so none is left to calibrate on.
+            scores = head.scores(self.pool, self._pool_vectors)
+            return replace(head, temperature=temperature_for(scores, self._pool_confidence))
+        if len(self.sample) == len(everything):
+            return self._calibrated(self._solver(examples)()[0])
+        head, self.scores = self._solver(examples)(unseen=self.asked)
+        return self._calibrated(head)
+
+    @property
+    def _members(self) -> Sequence[Any]:
+        return members_of(self.encoder)
+
+    def _solver(self, examples: Examples) -> Any:
+        parts = (examples, self.settings, self.rows.names(self.encoder))
+        return partial(self.rows.solve, *parts, balance=self.recipe.balance)
+
+    def _held_out_scores(self, examples: Examples, asked: np.ndarray) -> np.ndarray:
+        return self._solver(examples)(unseen=np.searchsorted(self.sample, asked))[1]
+
+    def _calibrated(self, head: Any) -> Any:
+        places = self.rows.distinct(self.asked)
+        strata = self.rows.targets.strata
+        places = places[np.bincount(strata)[strata[self.asked[places]]] > 1]
+        if self.tuned is not None:
+            # The frozen encoder's many scores steady what the fine-tuned one's few say.
+            current = places[np.isin(self.asked[places], self.tuned)]
+            places = np.append(places, np.tile(current, len(places) // max(len(current), 1) - 1))
+        classes = self.rows.targets.classes[self.asked[places]]
+        return calibrate(head, self.scores[places], classes) if len(places) else head
 
     def _guess(self, examples: Examples) -> Guesses:
-        log.info("Guessing the labels of %s texts.", f"{len(self.pool):,}")
-        settings = (self.ngram_share, self.recipe.balance)
-        return self_training.guess(examples, self.pool, self._pool_embeddings, *settings)
+        return self_training.guess(self._solver(examples), self.pool, self._pool_vectors)
 
-
-def _first_rows(classes: np.ndarray) -> np.ndarray:
-    return np.unique(classes, return_index=True)[1]
-
-
-def _sample(classes: np.ndarray, unseen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A few thousand rows, among them the unseen ones and one of every class."""
-    drawn = rng.permutation(len(classes))[: head_fit.TUNING_ROWS - len(unseen)]
-    return np.unique(np.concatenate([drawn, unseen, _first_rows(classes)]))
-
-
-def _calibration_rows(classes: np.ndarray, rng: np.random.Generator, share: float) -> np.ndarray:
-    """Rows to keep from fine-tuning, or none if too few can be spared. The head uses them all."""
-    spare = np.bincount(classes)[classes] >= 5
-    spare[_first_rows(classes)] = False
-    wanted = min(round(share * len(classes)), _CALIBRATION_ROWS[-1])
-    rows = rng.permutation(np.flatnonzero(spare))[:wanted]
-    return rows if len(rows) in _CALIBRATION_ROWS else rows[:0]
-
-
-def _names_as_examples(names: list[Any], classes: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """A label such as "card_arrival" says something of a class that has few rows to say it."""
-    sizes = np.bincount(classes)
-    chosen = [
-        number
-        for number, name in enumerate(names)
-        if sizes[number] < _ROWS_WORTH_A_NAME
-        and isinstance(name, str)
-        and re.search(r"[^\W\d_]{2}", name)
-    ]
-    texts = [re.sub(r"[_\-./]+|(?<=[a-z])(?=[A-Z])", " ", names[number]) for number in chosen]
-    return texts, np.array(chosen, dtype=classes.dtype)
-
-
-def _embed(encoder: TransformerEncoder, texts: list[str], title: str) -> np.ndarray:
-    embeddings = encoder.embed(texts, title if texts else None)
-    if not np.isfinite(embeddings).all():
-        raise TrainingError(
-            "The encoder puts out NaN, so no model was made. "
-            "Lower the learning rate (--lr), or try another encoder."
-        )
-    return embeddings
+    def _completed(self, done: np.ndarray, examples: Examples, wanted: np.ndarray) -> Examples:
+        """The `wanted` rows in order, embedding those that are not `done`."""
+        rest = np.setdiff1d(wanted, done)
+        return (examples + self.rows.embedded(self.encoder, rest))[
+            np.argsort(np.append(done, rest))
+        ]

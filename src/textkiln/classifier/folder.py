@@ -2,8 +2,8 @@
 
 import json
 import platform
+import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import Recipe
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
+from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
 from textkiln.errors import InputError, first_line, require
 from textkiln.folders import MANIFEST, model_folder
 from textkiln.heads.head import BASES, Head
 from textkiln.heads.ngrams import Ngrams
 from textkiln.storage import Format, write_json
 
-FORMAT = Format("textkiln model", 1)
+FORMAT = Format("textkiln model", 2)
 _HEAD = "head.safetensors"
 _WORDS = "words.json"
 
@@ -31,7 +32,9 @@ _WORDS = "words.json"
 def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = None) -> None:
     manifest = {
         "labels": model.labels,
-        "settings": asdict(model.recipe),
+        "settings": model.recipe.to_json(),
+        "threshold": model.threshold,
+        "span": model.span,
         "provenance": {"versions": _versions(), **model.provenance},
     }
     with model_folder(folder, FORMAT, manifest, extras or {}) as draft:
@@ -49,25 +52,34 @@ def load_model(folder: Path, device: str = "auto") -> Model:
     try:
         missing = [name for name in manifest["files"] if not (folder / name).exists()]
         require(not missing, f"it lacks {', '.join(missing)}")
-        recipe = Recipe(**manifest["settings"])
+        recipe = Recipe.from_json(manifest["settings"])
         head = _load_head(manifest["head"], folder / _HEAD)
         labels, provenance = manifest["labels"], manifest["provenance"]
         require(len(labels) == head.weights.shape[1], "its labels do not match its weights")
         words = json.loads((folder / _WORDS).read_text("utf-8"))
+        rules = manifest.get("threshold", 0.0), manifest.get("span")
+        scales = (
+            json.loads((folder / SCALES_FILE).read_bytes())
+            if SCALES_FILE in manifest["files"]
+            else None
+        )
     except (KeyError, TypeError, ValueError, SafetensorError) as error:
         raise InputError(
             f"The model in {folder} is damaged ({first_line(error)}). Copy or train it again."
         ) from error
-    return Model(_load_encoder(folder, recipe, device), head, labels, recipe, words, provenance)
+    encoder = _load_encoder(folder, recipe, device)
+    if scales:
+        encoder = Pair([encoder, _load_encoder(folder / SECOND, recipe, device)], scales)
+    return Model(encoder, head, labels, recipe, words, provenance, *rules)
 
 
 def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
     if (folder / ONNX_FILE).exists():
-        return OnnxEncoder(folder, recipe.max_length, device)
+        return OnnxEncoder.load(folder, recipe.max_length, recipe.windows, device)
+    from textkiln.classifier.preparation import load_encoder
     from textkiln.devices import choose_device
-    from textkiln.encoders.transformer import TransformerEncoder
 
-    return TransformerEncoder.load(folder, recipe.max_length, choose_device(device))
+    return load_encoder(str(folder), recipe, choose_device(device))
 
 
 def _save_head(head: Head, path: Path) -> dict[str, Any]:
@@ -78,11 +90,14 @@ def _save_head(head: Head, path: Path) -> dict[str, Any]:
             "ngram_idf": head.ngrams.idf,
             "ngram_weights": head.ngram_weights,
         }
+    arrays |= {} if head.linear is None else {"linear": head.linear}
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
     return {
         "basis": head.basis.kind,
         "sharpness": head.basis.sharpness,
         "temperature": head.temperature,
+        "centre": head.centre,
+        "characters": head.ngrams and head.ngrams.characters,
     }
 
 
@@ -90,11 +105,28 @@ def _load_head(header: dict[str, Any], path: Path) -> Head:
     arrays = load_file(path)
     ngrams = None
     if "ngram_weights" in arrays:
-        ngrams = Ngrams(arrays["ngram_buckets"], arrays["ngram_idf"])
+        ngrams = Ngrams(
+            arrays["ngram_buckets"], arrays["ngram_idf"], header.get("characters", 1000)
+        )
     basis = BASES[header["basis"]](arrays["basis"], header["sharpness"])
-    return Head(
-        basis, arrays["weights"], header["temperature"], ngrams, arrays.get("ngram_weights")
-    )
+    extras = (arrays.get("ngram_weights"), arrays.get("linear"), header.get("centre"))
+    return Head(basis, arrays["weights"], header["temperature"], ngrams, *extras)
+
+
+def to_bytes(model: Model) -> dict[str, bytes]:
+    """The model folder's files, by name."""
+    with tempfile.TemporaryDirectory() as name:
+        save_model(model, folder := Path(name))
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def from_bytes(files: Mapping[str, bytes], device: str) -> Model:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        return load_model(Path(folder), device)
 
 
 def _versions() -> dict[str, str]:

@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
+from textkiln.chunks import chunks
+from textkiln.classifier import sentences
 from textkiln.classifier.recipe import Recipe, check_threshold
 from textkiln.classifier.repair import SpellingRepair
 from textkiln.encoders.base import Encoder
 from textkiln.heads.head import Head
 from textkiln.language import main_language
 from textkiln.progress import progress
+from textkiln.scores import chance_of_all, label_matrix, score_label_sets, score_predictions
 
 TEXTS_PER_CHUNK = 2048
+_CHARACTERS_PER_CHUNK = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -26,10 +31,17 @@ class Model:
     word_counts: dict[str, int] = field(default_factory=dict)
     # How it was made: rows, versions, and the table's column names.
     provenance: dict[str, Any] = field(default_factory=dict)
+    threshold: float = 0.0  # from held-out scores; the recipe's takes its place if it has one
+    span: int | None = None  # Texts far longer than this are scored by their sentences.
 
     @property
-    def columns(self) -> tuple[str | None, str | None]:
+    def columns(self) -> tuple[Any, str | None]:
         return self.provenance.get("text_column"), self.provenance.get("label_column")
+
+    @property
+    def separator(self) -> str | None:
+        """What stands between a row's labels in a table, if it can have several."""
+        return self.provenance.get("label_separator", ";") if self.recipe.multi_label else None
 
     @property
     def trained_on(self) -> str:
@@ -40,15 +52,20 @@ class Model:
     def probabilities(
         self, texts: Sequence[str], repair: bool = True, title: str | None = None
     ) -> np.ndarray:
-        result = np.empty((len(texts), len(self.labels)))
+        result, done = np.empty((len(texts), len(self.labels))), 0
         with progress(title, len(texts)) as advance:
-            for start in range(0, len(texts), TEXTS_PER_CHUNK):
-                chunk = texts[start : start + TEXTS_PER_CHUNK]
-                chunk = self.repaired(chunk) if repair else chunk
-                embeddings = self.encoder.embed(chunk)
-                result[start : start + len(chunk)] = self.head.probabilities(chunk, embeddings)
+            for chunk in chunks(texts, len, _CHARACTERS_PER_CHUNK, TEXTS_PER_CHUNK):
+                scores = self._scores(self.repaired(chunk) if repair else chunk)
+                result[done : (done := done + len(chunk))] = self.head.calibrated(scores)
                 advance(len(chunk))
         return result
+
+    def _scores(self, texts: Sequence[str]) -> np.ndarray:
+        parts = [sentences.pieces(text, self.span) for text in texts]
+        numbers = {part: n for n, part in enumerate(dict.fromkeys(chain.from_iterable(parts)))}
+        scores = self.head.scores(list(numbers), self.encoder.embed(list(numbers)))
+        own = (scores[[numbers[part] for part in text]] for text in parts)
+        return np.array([sentences.combine(rows, self.recipe.multi_label) for rows in own])
 
     def noting(self, facts: dict[str, Any]) -> Self:
         return replace(self, provenance=self.provenance | facts)
@@ -63,14 +80,39 @@ class Model:
     ) -> list[Any]:
         """The one decision rule: each row's likeliest label, or None if the model abstains.
 
-        It abstains below `threshold`, which is its own by default, and on blank `texts`.
+        It abstains below `threshold`, which is its own by default, and on blank `texts`. With
+        several labels a row, it gives the list of those that reach the threshold.
         """
-        threshold = self.recipe.threshold if threshold is None else threshold
-        check_threshold(threshold)
+        check_threshold(threshold or 0)
+        if threshold is None or (self.recipe.multi_label and not threshold):
+            threshold = self.own_threshold
+        blank = [row for row, text in enumerate(texts) if not text.strip()]
+        if self.recipe.multi_label:
+            present = probabilities >= threshold
+            present[blank] = False
+            return [[self.labels[i] for i in np.flatnonzero(row)] for row in present]
         sure = probabilities.max(axis=1) >= threshold
-        sure[[row for row, text in enumerate(texts) if not text.strip()]] = False
+        sure[blank] = False
         best = probabilities.argmax(axis=1)
         return [self.labels[i] if kept else None for i, kept in zip(best, sure, strict=True)]
+
+    @property
+    def own_threshold(self) -> float:
+        return self.recipe.threshold or self.threshold
+
+    def confidences(self, probabilities: np.ndarray, decided: list[Any]) -> np.ndarray:
+        """The chance that each row's likeliest label, or its whole list of labels, is right."""
+        if not self.recipe.multi_label:
+            return probabilities.max(axis=1)
+        return chance_of_all(probabilities, label_matrix(decided, self.labels))
+
+    def score(self, probabilities: np.ndarray, labels: list[Any]) -> dict[str, Any]:
+        """With one label a row, every row counts whatever the threshold."""
+        decided = self.decide(probabilities, threshold=0)
+        confidences = self.confidences(probabilities, decided)
+        if self.recipe.multi_label:
+            return score_label_sets(labels, decided, confidences)
+        return score_predictions(labels, decided, confidences, self.own_threshold)
 
     def top(self, row: np.ndarray, count: int) -> list[tuple[Any, float]]:
         """The likeliest labels in one row of probabilities, each with its own."""

@@ -1,11 +1,12 @@
 """The settings of a training run, and what each preset makes of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from textkiln.errors import require
+from textkiln.storage import chosen
 from textkiln.training.names import AdversaryName, SamplerName
 
 Preset = Literal["fast", "standard", "thorough"]
@@ -23,7 +24,8 @@ class Recipe:
     preset
         fast keeps the encoder frozen, standard fine-tunes it, and thorough fine-tunes longer.
     model
-        A Hugging Face encoder's name or folder. By default one that suits the texts' language.
+        A Hugging Face encoder's name or folder. Give several to let the data choose among them;
+        by default it chooses among a few that suit the texts' language.
     sampler
         Class-balanced P x K batches, or plain shuffling.
     adversary
@@ -37,7 +39,7 @@ class Recipe:
     lr
         The encoder's peak learning rate. By default it follows from the encoder's width.
     epsilon
-        The norm of the adversary's change to each text.
+        The norm of the adversary's change to each text, relative to a word embedding's.
     metric_loss
         A loss added to cross-entropy that pulls each class's embeddings together.
     augment
@@ -48,13 +50,19 @@ class Recipe:
     balance
         How much to favour classes with few rows; 0 does not.
     max_length
-        Tokens of each text that the encoder reads.
+        Tokens that the encoder reads at once.
     threshold
         The confidence below which the model abstains, unless predict is given another.
+    windows
+        The most stretches of --max-length tokens to read of one text.
+    multi_label
+        Each row has any number of labels, or none.
+    precision
+        Choose the threshold at which this share of the answers is right, such as 0.95.
     """
 
     preset: Preset = "standard"
-    model: str | None = None
+    model: tuple[str, ...] | None = None
     sampler: SamplerName = "pk"
     adversary: AdversaryName = "fgm"
     epochs: float | None = None
@@ -68,6 +76,9 @@ class Recipe:
     balance: float = 1.0
     max_length: int = 128
     threshold: float = 0.0
+    windows: int = 16
+    multi_label: bool = False
+    precision: float | None = None
 
     def __post_init__(self) -> None:
         choices = {
@@ -79,7 +90,7 @@ class Recipe:
         for name, kind in choices.items():
             value, allowed = getattr(self, name), get_args(kind)
             require(value in allowed, f"{name} is {value!r}. Use one of {', '.join(allowed)}.")
-        for name, lowest in (("seed", 0), ("batch_size", 2), ("max_length", 8)):
+        for name, lowest in (("seed", 0), ("batch_size", 2), ("max_length", 8), ("windows", 1)):
             value = getattr(self, name)
             require(
                 isinstance(value, Integral) and int(value) >= lowest,
@@ -91,9 +102,31 @@ class Recipe:
             require(optional or _is_amount(value), f"{name} is {value!r}. Use a number, 0 or more.")
         check_threshold(self.threshold)
         require(
+            self.precision is None or (_is_amount(self.precision) and 0 < self.precision < 1),
+            f"precision is {self.precision!r}. Use a fraction below 1, such as 0.95.",
+        )
+        require(
             self.preset != "fast" or not self.epochs,
             "The fast preset does not fine-tune. Leave out epochs, or use the standard preset.",
         )
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Format version 1 had one encoder, and read one window."""
+        model = stored["model"]
+        names = (model,) if isinstance(model, str) else model and tuple(model)
+        settings: dict[str, Any] = {"windows": 1} | stored | {"model": names}
+        return cls(**settings)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | (
+            {"model": self.model[0]} if self.model and not self.model[1:] else {}
+        )
+
+    def for_fingerprint(self) -> dict[str, Any]:
+        """The chosen settings that fine-tuning depends on, as every release has written them."""
+        names = (name for name in chosen(self) if name not in ("windows", "precision"))
+        return {name: self.to_json()[name] for name in names}
 
     def epochs_for(self, rows: int) -> float:
         """Four passes over a few rows, and ever fewer over more, which need fewer."""

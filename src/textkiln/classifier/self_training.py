@@ -1,12 +1,13 @@
 """Learn from unlabelled texts, by guessing their labels and fitting on the guesses too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import softmax
 
-from textkiln.heads.fit import Examples, Guesses, solve_head
+from textkiln.heads.examples import Guesses
+from textkiln.heads.head import Head
 from textkiln.progress import log
 
 MAX_TEXTS = 10_000
@@ -27,12 +28,13 @@ def choose_pool(unlabelled: Sequence[str], labelled: Sequence[str], seed: int) -
 
 
 def guess(
-    examples: Examples, texts: list[str], embeddings: np.ndarray, ngram_share: float, balance: float
+    solve: Callable[..., tuple[Head, np.ndarray]], texts: list[str], embeddings: np.ndarray
 ) -> Guesses:
-    """Guess from the examples, then again from both. Further turns gain nothing, or drift."""
+    """Guess from the labelled rows, then again from both. Further turns gain nothing, or drift."""
+    log.info("Guessing the labels of %s texts.", f"{len(texts):,}")
     guesses = None
     for _ in range(2):
-        head, _ = solve_head(examples, ngram_share, balance, guesses=guesses)
+        head, _ = solve(guesses=guesses)
         scores = head.scores(texts, embeddings)
         usual_best = max(float(scores.max(axis=1).mean()), 1e-6)
         temperature = _SOFTNESS * usual_best / math.log(scores.shape[1] + 1)

@@ -26,9 +26,11 @@ def train_to_folder(
     """``textkiln train``. Only the first rank writes the model and returns it."""
     check_destination(out)
     with torchrun_group(device) as rank:
+        if rank == 0 and not checkpoint.resume:
+            checkpoint.remove()  # A later stage of an earlier run would block this one's resuming.
         model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources, pool)
     if rank:
         return None
     save_model(model.noting(rows.columns), out)
-    checkpoint.path.unlink(missing_ok=True)
+    checkpoint.remove()
     return model

@@ -8,6 +8,7 @@ from textkiln.cli.common import (
     Data,
     Device,
     Label,
+    LabelSeparator,
     ModelFolder,
     Reading,
     Repair,
@@ -37,6 +38,7 @@ def audit(
     repair: Repair = True,
     device: Device = "auto",
     label: Label = None,
+    label_separator: LabelSeparator = None,
     reading: Reading = TableOptions(),
     resources: WordResources = Resources(),
 ) -> int:
@@ -64,7 +66,9 @@ def audit(
     if out:
         require_file_destination(out, data)
     options = {"perturbations": perturbations, "budget": budget, "seed": seed, **vars(resources)}
-    audits = audit_models([model, *against], data, reading, label, repair, device, options)
+    audits = audit_models(
+        [model, *against], data, reading, label, label_separator, repair, device, options
+    )
     first, others = audits[str(model)], dict(list(audits.items())[1:])
     for family, reason in first["skipped"].items():
         log.warning("%s did not run. %s", family, reason)

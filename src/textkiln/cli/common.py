@@ -31,6 +31,13 @@ Label = Annotated[
 ]
 Protection = Annotated[Privacy, Parameter(name="*", group="Privacy")]
 TrainingOptions = Annotated[Training, Parameter(name="*", group="Training")]
+LabelSeparator = Annotated[
+    str | None,
+    Parameter(
+        help="What stands between a cell's labels, if not as in training.",
+        group="Reading the table",
+    ),
+]
 WordResources = Annotated[Resources, Parameter(name="*", group="Changing words")]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
 Workers = Annotated[int | None, Parameter(help="Processes. By default one for each GPU or core.")]

@@ -5,6 +5,7 @@ from textkiln.cli.common import (
     Data,
     Device,
     Label,
+    LabelSeparator,
     ModelFolder,
     Reading,
     Repair,
@@ -20,6 +21,7 @@ def evaluate(
     /,
     *,
     label: Label = None,
+    label_separator: LabelSeparator = None,
     reading: Reading = TableOptions(),
     as_json: AsJson = False,
     repair: Repair = True,
@@ -27,11 +29,12 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows that it was not trained on."""
     from textkiln.classifier.folder import load_model
-    from textkiln.classifier.tabular import score_rows
-    from textkiln.tables.labelled import read_labelled
+    from textkiln.classifier.tabular import read_test_rows, score_rows
 
     loaded = load_model(model, device)
-    scores = score_rows(loaded, read_labelled(data, reading, label, loaded.columns), repair)
+    scores = score_rows(
+        loaded, read_test_rows(loaded, data, reading, label, label_separator), repair
+    )
     (print_json if as_json else _print_scores)(scores)
 
 
@@ -41,16 +44,22 @@ def _print_scores(scores: dict[str, Any]) -> None:
         ("Class", "Rows", "Precision", "Recall", "F1"),
         ([label, *figures.values()] for label, figures in weakest_first),
     )
-    if scores["confusions"]:
+    print_confusions(scores["confusions"])
+    if levels := scores["abstention"]:
         print()
-        rows = (list(confusion.values()) for confusion in scores["confusions"])
+        rows = ([f"{a['threshold']:.3g}", a["answered"], a["accuracy"]] for a in levels)
+        print_table(("Threshold", "Answered", "Accuracy"), rows)
+    error = f"calibration error {scores['calibration_error']:.1%}"
+    print(f"\nA{overall(scores)[1:]} and {error} on {scores['rows']:,} rows.")
+
+
+def print_confusions(confusions: list[dict[str, Any]]) -> None:
+    if confusions:
+        print()
+        rows = (list(confusion.values()) for confusion in confusions)
         print_table(("Commonest confusions", "Predicted as", "Rows"), rows)
-    print()
-    print_table(
-        ("Threshold", "Answered", "Accuracy"),
-        ([str(a["threshold"]), a["answered"], a["accuracy"]] for a in scores["abstention"]),
-    )
-    print(
-        f"\nAccuracy {scores['accuracy']:.1%}, macro-F1 {scores['macro_f1']:.1%} and "
-        f"calibration error {scores['calibration_error']:.1%} on {scores['rows']:,} rows."
-    )
+
+
+def overall(scores: dict[str, Any]) -> str:
+    several = f" (of whole sets), micro-F1 {scores['micro_f1']:.1%}" if "micro_f1" in scores else ""
+    return f"accuracy {scores['accuracy']:.1%}{several}, macro-F1 {scores['macro_f1']:.1%}"

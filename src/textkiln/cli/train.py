@@ -1,11 +1,21 @@
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from textkiln.classifier.recipe import Recipe
-from textkiln.cli.common import Data, Device, Label, Reading, WordResources
+from textkiln.cli.common import (
+    AsJson,
+    Data,
+    Device,
+    Label,
+    Reading,
+    WordResources,
+    print_json,
+    print_table,
+)
+from textkiln.cli.evaluate import overall, print_confusions
 from textkiln.perturb.resources import Resources
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.lists import read_texts
@@ -24,6 +34,8 @@ def train(
         Recipe, Parameter(name="*", group="Training", negative_bool="no-", negative=None)
     ] = Recipe(),
     resources: WordResources = Resources(),
+    label_separator: str = ";",
+    as_json: AsJson = False,
     resume: bool = False,
     checkpoint_seconds: float = 30,
     device: Device = "auto",
@@ -36,20 +48,46 @@ def train(
         The model folder to write.
     unlabelled
         More texts of the same classes to learn from: a table, or a file with one text a line.
+    label_separator
+        What stands between a cell's labels, with --multi-label.
     resume
         Go on from the checkpoint that a stopped run left beside the folder.
     checkpoint_seconds
         Time between checkpoints.
     """
-    started = time.monotonic()
-    rows = read_training_rows(data, reading, label)
+    started, separator = time.monotonic(), label_separator if recipe.multi_label else None
+    rows = read_training_rows(data, reading, label, separator=separator)
     pool = read_texts(unlabelled, reading.encoding, rows.text_column) if unlabelled else []
 
     from textkiln.classifier.train import Checkpoint, train_to_folder
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
-    if model := train_to_folder(rows, out, recipe, device, checkpoint, resources, pool):
-        print(
-            f"Trained on {len(rows.texts):,} rows in {len(model.labels):,} classes "
-            f"in {time.monotonic() - started:.0f} s. The model is in {out}."
+    if (model := train_to_folder(rows, out, recipe, device, checkpoint, resources, pool)) is None:
+        return
+    estimate, encoder = model.provenance["estimate"], " + ".join(model.recipe.model or ())
+    if as_json:
+        print_json(
+            {"encoder": encoder, "estimate": estimate, "candidates": model.provenance["candidates"]}
         )
+        return
+    print(
+        f"Trained on {len(rows.texts):,} rows in {len(model.labels):,} classes "
+        f"in {time.monotonic() - started:.0f} s. The model is in {out}."
+    )
+    _print_estimate(estimate)
+
+
+def _print_estimate(estimate: dict[str, Any]) -> None:
+    if estimate["weakest"]:
+        print()
+        print_table(
+            ("Weakest classes", "Rows", "F1"),
+            ([c["label"], c["rows"], c["f1"]] for c in estimate["weakest"]),
+        )
+    print_confusions(estimate["confusions"])
+    low, high = estimate["interval"]
+    print(f"\nEstimated from {estimate['rows']:,} held-out rows: {overall(estimate)}.")
+    print(f"The accuracy on new texts like these is likely from {low:.1%} to {high:.1%}.")
+    if "precision" in estimate:
+        shares = "{answered:.1%} of them, {precision:.1%} rightly".format(**estimate)
+        print(f"At a threshold of {estimate['threshold']:.3f} it answers {shares}.")

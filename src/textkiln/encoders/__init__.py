@@ -1,1 +1,1 @@
-"""Texts to unit vectors. Start at `base.Encoder`, which `transformer` and `exported` implement."""
+"""Texts to unit vectors. Start at `base.Encoder`, then `transformer`, `exported` and `pair`."""

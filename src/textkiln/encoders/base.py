@@ -6,25 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from textkiln.encoders.tokens import Tokens
+from textkiln.chunks import chunks
+from textkiln.encoders.tokens import Tokens, Window
 from textkiln.progress import progress
 
-_TEXTS_PER_SORT = 4096
+_PER_SORT = (1_000_000, 4096)  # characters, texts
 _PADDING_SHARE = 0.05
 
-Batch = list[list[int]]
+Batch = list[Window]
 
 
 class Encoder(ABC):
-    """Turns texts into unit vectors. A subclass says how to run batches of token numbers."""
+    """Turns texts into unit vectors."""
 
     tokens: Tokens
     width: int
-    packs = False  # whether a batch costs nothing for its padding
 
     @abstractmethod
-    def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
-        """Each batch's vectors, in order."""
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
 
     @abstractmethod
     def share_cores(self, lanes: int) -> Callable[[], None] | None:
@@ -33,21 +32,50 @@ class Encoder(ABC):
     @abstractmethod
     def save(self, folder: Path) -> None: ...
 
+
+class WindowEncoder(Encoder):
+    """Reads a text in windows. A subclass says how to run batches of them."""
+
+    windows = 1  # the most that are read of one text
+    packs = False  # whether a batch costs nothing for its padding
+
+    @abstractmethod
+    def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
+        """Each batch's unit vectors, in order."""
+
     @property
     def tokens_per_batch(self) -> int:
         """A CPU is fastest while a batch's activations fit its cache."""
         return 512
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
-        vectors = np.empty((len(texts), self.width), np.float32)
+        return self.embed_with(self.run, (self.width,), texts, title)
+
+    def embed_with(
+        self,
+        run: Callable[..., Iterable[np.ndarray]],
+        shape: tuple[int, ...],
+        texts: Sequence[str],
+        title: str | None,
+    ) -> np.ndarray:
+        """The mean of each text's windows. The n-th counts 1/n, as texts open with their point."""
+        vectors, done = np.zeros((len(texts), *shape), np.float32), 0
         with progress(title, len(texts)) as advance:
-            for start in range(0, len(texts), _TEXTS_PER_SORT):
-                sequences = self.tokens(texts[start : start + _TEXTS_PER_SORT])
-                groups = list(self._by_length(list(map(len, sequences))))
-                results = self.run([[sequences[row] for row in rows] for rows in groups])
-                for result, rows in zip(results, groups, strict=True):
-                    vectors[start + np.array(rows)] = result
-                    advance(len(rows))
+            for chunk in chunks(texts, len, *_PER_SORT):
+                windows, rows, shares, several = [], [], [], []
+                for row, own in enumerate(self.tokens.windows(chunk, self.windows), start=done):
+                    windows += own
+                    rows += [row] * len(own)
+                    shares += [len(w) / len(own[0]) / n for n, w in enumerate(own, start=1)]
+                    several += [row] * (len(own) > 1)
+                groups = list(self._by_length(list(map(len, windows))))
+                results = run([[windows[i] for i in group] for group in groups])
+                for result, group in zip(results, groups, strict=True):
+                    for vector, i in zip(result, group, strict=True):
+                        vectors[rows[i]] += shares[i] * vector
+                    advance(len(group) * len(chunk) / len(windows))
+                vectors[several] /= np.linalg.norm(vectors[several], axis=-1, keepdims=True)
+                done += len(chunk)
         return vectors
 
     def _by_length(self, lengths: Sequence[int]) -> Iterator[list[int]]:

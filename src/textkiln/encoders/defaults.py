@@ -1,4 +1,4 @@
-"""Choose an encoder that can read the texts."""
+"""The encoders to try for a set of texts."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,18 @@ from textkiln.progress import log
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# Twice as slow, and far better where tone or form matters more than topic.
+OTHER_ENGLISH_ENCODERS = ("intfloat/e5-small-v2",)
+
+
+def default_candidates(language: str) -> list[str]:
+    if language == "en":
+        return [ENGLISH_ENCODER, *OTHER_ENGLISH_ENCODERS]
+    log.info("Not all texts are English (found %r).", language)
+    return [MULTILINGUAL_ENCODER]
 
 
 def default_encoder(texts: Sequence[str]) -> str:
-    language = main_language(texts)
-    if language == "en":
-        log.info("The texts are English: using %s.", ENGLISH_ENCODER)
-        return ENGLISH_ENCODER
-    log.info("Not all texts are English (found %r): using %s.", language, MULTILINGUAL_ENCODER)
-    return MULTILINGUAL_ENCODER
+    """One that follows from the language alone, for when sites must agree."""
+    log.info("The encoder is %s.", name := default_candidates(main_language(texts))[0])
+    return name

@@ -1,6 +1,7 @@
 """Write a transformer encoder as an ONNX graph."""
 
 import logging
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,30 +10,30 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from textkiln.encoders.exported import ONNX_FILE, TOKENIZER_FILE, OnnxEncoder
+from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, first_line, require
 
 
-def export_encoder(encoder: TransformerEncoder, folder: Path, int8: bool) -> OnnxEncoder:
+def export_encoder(encoder: TransformerEncoder, int8: bool) -> OnnxEncoder:
     size = sum(parameter.nbytes for parameter in encoder.parameters())
     require(size < 2**31, "The encoder is over ONNX's limit of 2 GB. Train a smaller one.")
-    _write_graph(encoder, folder / ONNX_FILE, int8)
-    encoder.tokens.tokenizer.save(str(folder / TOKENIZER_FILE))
-    return OnnxEncoder(folder, encoder.tokens.max_length)
+    with tempfile.TemporaryDirectory() as folder:
+        _write_graph(encoder, path := Path(folder, ONNX_FILE), int8)
+        return OnnxEncoder(path.read_bytes(), encoder.tokens, encoder.windows)
 
 
 class _Pooled(nn.Module):
     def __init__(self, encoder: TransformerEncoder) -> None:
         super().__init__()
-        self.model, self._takes_additive_mask = encoder.model, encoder.packs
+        self.encoder = encoder
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         kept = attention_mask.float()
         # Given this mask, the model adds none of the guards that slow its own down.
-        mask = (kept[:, None, None] - 1) * 1e30 if self._takes_additive_mask else attention_mask
-        states = self.model(input_ids=input_ids, attention_mask=mask)[0]
-        return nn.functional.normalize((states * kept[:, :, None]).sum(dim=1), dim=1)
+        mask = (kept[:, None, None] - 1) * 1e30 if self.encoder.packs else attention_mask
+        states = self.encoder.model(input_ids=input_ids, attention_mask=mask)[0]
+        return self.encoder.pool(states, kept)
 
 
 def _write_graph(encoder: TransformerEncoder, path: Path, int8: bool) -> None:

@@ -1,35 +1,47 @@
 """An exported encoder, which runs on onnxruntime and tokenizers alone."""
 
-import shutil
+import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from joblib import cpu_count
 from tokenizers import Tokenizer
 
-from textkiln.encoders.base import Batch, Encoder
+from textkiln.encoders.base import Batch, WindowEncoder
 from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
+from textkiln.storage import write_json
 
 ONNX_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
+_PROMPT_FILE = "prompt.json"
 
 
-class OnnxEncoder(Encoder):
-    def __init__(self, folder: Path, max_length: int, device: str = "auto") -> None:
+class OnnxEncoder(WindowEncoder):
+    def __init__(self, graph: bytes, tokens: Tokens, windows: int) -> None:
+        self._graph, self.tokens, self.windows = graph, tokens, windows
+        self._session = self._open(threads=0)
+        self.width = self._session.get_outputs()[0].shape[1]
+
+    @classmethod
+    def load(cls, folder: Path, max_length: int, windows: int, device: str) -> Self:
         require(device in ("auto", "cpu"), "An exported model runs on the CPU. Leave out --device.")
-        import_extra("onnxruntime", "onnx").disable_telemetry_events()
-        self._folder = folder
+        import_extra("onnxruntime", "onnx")
         try:
-            self._session = self._open(threads=0)
-            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+            tokenizer, file = (
+                Tokenizer.from_file(str(folder / TOKENIZER_FILE)),
+                folder / _PROMPT_FILE,
+            )
+            # The tokenizer was saved with the length that the encoder can take, which may be less.
+            length = (tokenizer.truncation or {}).get("max_length", max_length)
+            tokens = Tokens(
+                tokenizer, length, **json.loads(file.read_bytes()) if file.exists() else {}
+            )
+            return cls((folder / ONNX_FILE).read_bytes(), tokens, windows)
         except Exception as error:  # Neither library raises anything narrower.
             raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error
-        # The tokenizer was saved with the length that the encoder can take, which may be less.
-        self.tokens = Tokens(tokenizer, (tokenizer.truncation or {}).get("max_length", max_length))
-        self.width = self._session.get_outputs()[0].shape[1]
 
     def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
         return map(self._run, batches)
@@ -39,15 +51,21 @@ class OnnxEncoder(Encoder):
         self._session = self._open(threads=max(1, cpu_count() - lanes + 1))
 
     def save(self, folder: Path) -> None:
-        for name in (ONNX_FILE, TOKENIZER_FILE):
-            shutil.copyfile(self._folder / name, folder / name)
+        (folder / ONNX_FILE).write_bytes(self._graph)
+        tokens, tokenizer = self.tokens, Tokenizer.from_str(self.tokens.tokenizer.to_str())
+        tokenizer.enable_truncation(tokens.max_length)
+        tokenizer.save(str(folder / TOKENIZER_FILE))
+        write_json(
+            folder / _PROMPT_FILE, {"prompt": tokens.prompt, "lower_case": tokens.lower_case}
+        )
 
     def _open(self, threads: int) -> Any:
         runtime = import_extra("onnxruntime", "onnx")
+        runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        return runtime.InferenceSession(self._folder / ONNX_FILE, options, ["CPUExecutionProvider"])
+        return runtime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
 
     def _run(self, sequences: Batch) -> np.ndarray:
         ids = pad(sequences, -1)

@@ -31,6 +31,12 @@ class Layout:
                 start = end
         return cls(text, position)
 
+    def places(self) -> np.ndarray:
+        """For each text and position, where it is in the flattened batch, or -1."""
+        places, filled = np.full((self.text.max() + 1, self.position.max() + 1), -1), self.text >= 0
+        places[self.text[filled], self.position[filled]] = np.flatnonzero(filled)
+        return places
+
 
 def packed(lengths: Sequence[int]) -> Layout:
     total, longest = sum(lengths), max(lengths)

@@ -1,49 +1,73 @@
-"""Texts to token numbers, and tokens to batches. Needs no torch."""
+"""Texts to token numbers, a window at a time. Needs no torch."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 
-# No token is this long on average, so cutting here first only spares the tokenizer work.
-_CHARACTERS_PER_TOKEN = 32
-_TEXTS_PER_CALL = 1024
+from textkiln.chunks import chunks
+from textkiln.errors import require
+
+# Cutting a text to so many characters a token first only spares the tokenizer work. No first
+# window comes near its figure, and a long text's mean is about half the other.
+_FIRST_CHARACTERS, _LATER_CHARACTERS = 32, 8
+_PER_CALL = (1_000_000, 1024)  # characters, texts
+
+Window = list[int]
 
 
 class Tokens:
-    def __init__(self, tokenizer: Tokenizer, max_length: int) -> None:
+    """Each window has the special tokens and the prompt, and at most `max_length` tokens in all."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, max_length: int, prompt: str = "", lower_case: bool = False
+    ) -> None:
         tokenizer.no_padding()
-        tokenizer.enable_truncation(max_length)
+        tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text.
-        self.tokenizer = tokenizer
-        self.max_length = max_length
+        self.tokenizer, self.max_length = tokenizer, max_length
+        self.prompt, self.lower_case = prompt, lower_case
+        special = [*tokenizer.encode("a").special_tokens_mask, 0]
+        self._closing = sum(special) - special.index(0)
+        asked = tokenizer.encode(self._cased(prompt).rstrip(), add_special_tokens=False)
+        self.opening = special.index(0) + len(asked)
+        self._room = max_length - self.opening - self._closing
+        require(self._room > 0, "The encoder's prompt leaves no room for text. Raise --max-length.")
 
-    def __call__(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids or [0] for encoding in self._encodings(texts)]
+    def __call__(self, texts: Sequence[str]) -> list[Window]:
+        """Each text's first window."""
+        return [first for first, *_ in self.windows(texts, 1)]
 
-    def survey(self, texts: Sequence[str], unknown_id: int | None) -> tuple[int, float]:
-        """Count the texts that get truncated, and the share of tokens that are unknown."""
-        truncated = unknown = total = 0
-        self.tokenizer.enable_truncation(self.max_length + 1)
-        try:
-            for ids in (encoding.ids for encoding in self._encodings(texts)):
-                truncated += len(ids) > self.max_length
-                unknown += 0 if unknown_id is None else ids.count(unknown_id)
-                total += len(ids)
-        finally:
-            self.tokenizer.enable_truncation(self.max_length)
-        return truncated, unknown / max(total, 1)
+    def windows(self, texts: Sequence[str], most: int) -> Iterator[list[Window]]:
+        limit = self.max_length * (_FIRST_CHARACTERS + (most - 1) * _LATER_CHARACTERS)
+        cut = (self._cased(self.prompt + text[:limit]) for text in texts)
+        for chunk in chunks(cut, len, *_PER_CALL):
+            for ids in (encoding.ids for encoding in self.tokenizer.encode_batch_fast(chunk)):
+                if len(ids) <= self.max_length:
+                    yield [ids or [0]]
+                    continue
+                end, room = len(ids) - self._closing, self._room
+                starts = range(self.opening, end, room)[:most]
+                yield [
+                    ids[: self.opening] + ids[s : min(s + room, end)] + ids[end:] for s in starts
+                ]
+
+    def survey(self, texts: Sequence[str], most: int, unknown: int | None) -> tuple[int, float]:
+        """Count the texts with more than `most` windows, and the share of unknown tokens."""
+        truncated = strange = total = 0
+        for windows in self.windows(texts, most + 1):
+            truncated += len(windows) > most
+            strange += 0 if unknown is None else windows[0].count(unknown)
+            total += len(windows[0])
+        return truncated, strange / max(total, 1)
 
     def is_whole_word(self, word: str) -> bool:
         """Whether the vocabulary has the word in one piece."""
         pieces = self.tokenizer.encode(" " + word, add_special_tokens=False).tokens
         return len(pieces) == 1 and pieces[0] not in ("[UNK]", "<unk>")
 
-    def _encodings(self, texts: Sequence[str]) -> Iterator[Encoding]:
-        cut = (text[: self.max_length * _CHARACTERS_PER_TOKEN] for text in texts)
-        while chunk := list(islice(cut, _TEXTS_PER_CALL)):
-            yield from self.tokenizer.encode_batch_fast(chunk)
+    def _cased(self, text: str) -> str:
+        return text.lower() if self.lower_case else text
 
 
 def pad(sequences: Sequence[Sequence[int]], filler: int) -> np.ndarray:

@@ -1,10 +1,10 @@
-"""A Hugging Face model as a function from texts to mean-pooled unit vectors."""
+"""A Hugging Face model as a function from texts to unit vectors."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -17,10 +17,11 @@ from torch.nn import functional
 
 from textkiln.devices import mixed_precision, side_by_side
 from textkiln.encoders import packing
-from textkiln.encoders.base import Batch, Encoder
-from textkiln.encoders.sentence_transformers import describe_for_sentence_transformers
+from textkiln.encoders.base import Batch, WindowEncoder
+from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
 from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, require
+from textkiln.progress import log
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
 _PACKING = {"albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
@@ -31,25 +32,36 @@ class TokenBatch:
     ids: Tensor  # (texts, longest), padded
     text: Tensor  # (rows, width), as in packing.Layout
     position: Tensor
+    place: Tensor  # like ids: where each token is in the flattened rows, or -1
 
 
-class TransformerEncoder(nn.Module, Encoder):
-    def __init__(self, model: Any, tokenizer: Any, max_length: int) -> None:
+class TransformerEncoder(nn.Module, WindowEncoder):
+    approximate = False  # Allow bf16 on a CPU, for work whose vectors are not kept.
+
+    def __init__(self, model: Any, tokenizer: Any, max_length: int, usage: Usage) -> None:
         super().__init__()
         config = model.config
         self.model = model.eval()
-        self.tokenizer, self.width = tokenizer, config.hidden_size
+        self.tokenizer, self.usage, self.pooling = tokenizer, usage, usage.pooling
+        self.width = self.pooling.width(config.hidden_size)
         self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
         self.padding = getattr(config, "pad_token_id", None) or 0
         # RoBERTa and its kin count positions from after the padding token's number.
         self._first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
         if (positions := getattr(config, "max_position_embeddings", 0)) > 0:
             max_length = min(max_length, positions - self._first_position)
-        self.tokens = Tokens(tokenizer.backend_tokenizer, max_length)
+        self.tokens = Tokens(
+            tokenizer.backend_tokenizer, max_length, usage.prompt, usage.lower_case
+        )
 
     @classmethod
-    def load(cls, source: str | Path, max_length: int, device: torch.device) -> Self:
-        """Load by hub name or folder. A model's own code is never run."""
+    def load(
+        cls, source: str | Path, max_length: int, device: torch.device, plain: bool = False
+    ) -> Self:
+        """Load by hub name or folder. A model's own code is never run.
+
+        With `plain` it is mean-pooled and has no prompt, whatever its makers meant.
+        """
         from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
 
         try:
@@ -61,7 +73,8 @@ class TransformerEncoder(nn.Module, Encoder):
                     source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
                 )
                 tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        except (OSError, ValueError, SafetensorError) as error:
+            usage = read_usage(source)
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(
                 f"Cannot load the encoder {str(source)!r}: {first_line(error)} "
                 "Give a Hugging Face model's name or folder; a name needs the network once."
@@ -77,13 +90,17 @@ class TransformerEncoder(nn.Module, Encoder):
             model.pooler_activation = None
         if getattr(model, "pooler", None) is not None:
             model.pooler = None  # Unused, and drawn at random when the checkpoint has none.
-        return cls(model, tokenizer, max_length).to(device)
+        if plain and not usage.is_plain:
+            _warn_of_plain_use(str(source))
+        for tensor in chain(model.parameters(), model.buffers()):
+            tensor.data = tensor.data.clone()  # or it stays mapped to a file that may be replaced
+        return cls(model, tokenizer, max_length, Usage() if plain else usage).to(device)
 
     def save(self, folder: Path) -> None:
         with _quiet_transformers():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-        describe_for_sentence_transformers(folder, self.width, self.tokens.max_length)
+        write_usage(folder, self.usage, self.model.config.hidden_size, self.tokens.max_length)
 
     def digest(self) -> str:
         """Of the weights and vocabulary, but not their names or order, which libraries change."""
@@ -114,40 +131,70 @@ class TransformerEncoder(nn.Module, Encoder):
     def batch(self, sequences: Sequence[Sequence[int]]) -> TokenBatch:
         lengths = [len(sequence) for sequence in sequences]
         layout = (packing.packed if self.packs else packing.padded)(lengths)
-        arrays = (pad(sequences, self.padding), layout.text, layout.position)
+        arrays = (pad(sequences, self.padding), layout.text, layout.position, layout.places())
         return TokenBatch(*(torch.from_numpy(array).to(self.device) for array in arrays))
 
     def forward(self, batch: TokenBatch) -> Tensor:
-        with mixed_precision(self.device):
-            states = self._packed_states(batch) if self.packs else self._padded_states(batch)
-        texts = torch.arange(len(batch.ids), device=self.device)
-        membership = (texts[:, None] == batch.text.flatten()).float()
-        return functional.normalize(membership @ states.flatten(0, 1).float(), dim=1)
+        return self._pool_batch(self._run_model(batch)[0], batch)
 
-    def _padded_states(self, batch: TokenBatch) -> Tensor:
-        return self.model(input_ids=batch.ids, attention_mask=(batch.text >= 0).long())[0]
+    def pool(self, states: Tensor, kept: Tensor) -> Tensor:
+        """From padded states, and 1 or 0 for each token."""
+        if self.tokens.prompt and not self.pooling.include_prompt:
+            kept = kept * (kept.cumsum(dim=1) > self.tokens.opening)
+        return self.pooling(states.float(), kept)
 
-    def _packed_states(self, batch: TokenBatch) -> Tensor:
+    def _pool_batch(self, states: Tensor, batch: TokenBatch) -> Tensor:
+        padded = functional.embedding(batch.place.clamp(min=0), states.flatten(0, 1))
+        return self.pool(padded, (batch.place >= 0).float())
+
+    def _run_model(self, batch: TokenBatch, **options: bool) -> Any:
+        with mixed_precision(self.device, self.approximate):
+            if self.packs:
+                return self.model(**self._packed_inputs(batch), **options)
+            return self.model(
+                input_ids=batch.ids, attention_mask=(batch.text >= 0).long(), **options
+            )
+
+    def _packed_inputs(self, batch: TokenBatch) -> dict[str, Tensor]:
         # Words are looked up one text a row, and packed afterwards: an adversary that hooks the
         # lookup then sees examples, not rows.
         words = self.get_input_embeddings()(batch.ids)
         places = batch.text.clamp(min=0) * batch.ids.shape[1] + batch.position
         apart = batch.text[:, None, :, None] != batch.text[:, None, None, :]
-        return self.model(
-            inputs_embeds=functional.embedding(places, words.flatten(0, 1)),
-            attention_mask=words.new_zeros(apart.shape).masked_fill_(apart, -1e30),
-            position_ids=batch.position + self._first_position,
-        )[0]
+        return {
+            "inputs_embeds": functional.embedding(places, words.flatten(0, 1)),
+            "attention_mask": words.new_zeros(apart.shape).masked_fill_(apart, -1e30),
+            "position_ids": batch.position + self._first_position,
+        }
 
-    def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
-        return (side_by_side if self.device.type == "cpu" else map)(self._infer, batches)
+    def run(self, batches: list[Batch], layers: int = 0) -> Iterable[np.ndarray]:
+        infer = partial(self._infer, layers=layers)
+        return (side_by_side if self.device.type == "cpu" else map)(infer, batches)
+
+    def embed_layers(self, texts: Sequence[str], count: int, title: str | None) -> np.ndarray:
+        """(texts, count, width): the vectors with no layer dropped, with one, and so on."""
+        return self.embed_with(partial(self.run, layers=count), (count, self.width), texts, title)
+
+    def drop_layers(self, count: int) -> None:
+        """For BERT and its kin, whose last layer's output is not processed further."""
+        self.model.config.num_hidden_layers -= count
+        self.model.encoder.layer = self.model.encoder.layer[: self.model.config.num_hidden_layers]
 
     def share_cores(self, lanes: int) -> Callable[[], None]:
         return partial(torch.set_num_threads, max(1, torch.get_num_threads() // lanes))
 
     @torch.inference_mode()
-    def _infer(self, sequences: Batch) -> np.ndarray:
-        return self(self.batch(sequences)).cpu().numpy()
+    def _infer(self, sequences: Batch, layers: int) -> np.ndarray:
+        batch = self.batch(sequences)
+        if not layers:
+            return self(batch).cpu().numpy()
+        states = self._run_model(batch, output_hidden_states=True).hidden_states[::-1][:layers]
+        return torch.stack([self._pool_batch(s, batch) for s in states], dim=1).cpu().numpy()
+
+
+@cache
+def _warn_of_plain_use(source: str) -> None:
+    log.warning("This run mean-pools %s, without its own pooling, dense layers or prompt.", source)
 
 
 @contextmanager

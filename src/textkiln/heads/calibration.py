@@ -1,8 +1,8 @@
 """Choose the temperature at which confidences match accuracy on rows the model has not seen."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, log_expit, log_softmax
 
 _LOG_TEMPERATURES = (np.log(0.005), np.log(2.0))
 
@@ -19,6 +19,22 @@ def fit_temperature(scores: np.ndarray, classes: np.ndarray) -> tuple[float, flo
 
     best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded")
     return float(np.exp(best.x)), float(best.fun)
+
+
+def fit_sigmoid(scores: np.ndarray, present: np.ndarray) -> tuple[float, float, float]:
+    """For several labels a row: the temperature, the centre, and each row's mean log loss."""
+    doubt = 1 / (present.size + 2)
+    scores, wanted = scores.astype(np.float64), np.where(present, 1 - doubt, doubt)
+
+    def loss(slope_and_bias: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = slope_and_bias[0] * scores + slope_and_bias[1]
+        errors = expit(logits) - wanted
+        value = ((1 - wanted) * logits - log_expit(logits)).sum()
+        return value / len(scores), np.array([(errors * scores).sum(), errors.sum()]) / len(scores)
+
+    slopes = tuple(np.exp(np.negative(_LOG_TEMPERATURES[::-1])))
+    best = minimize(loss, [10.0, -5.0], jac=True, bounds=[slopes, (None, None)])
+    return float(1 / best.x[0]), float(-best.x[1] / best.x[0]), float(best.fun)
 
 
 def temperature_for(scores: np.ndarray, confidence: float) -> float:

@@ -1,21 +1,21 @@
 """Fit and calibrate the head on training rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from textkiln.heads.calibration import fit_temperature
+from textkiln.heads.calibration import fit_sigmoid, fit_temperature
+from textkiln.heads.examples import Examples, Guesses, duplicate_groups, indicator
 from textkiln.heads.head import Head
 from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly, solve_with_landmarks
 
-SHARPNESS = 2.0
-PENALTY = 0.1
 SMALL_CLASS_ROWS = 100
-NGRAM_SHARES = (0.05, 0.2, 0.8)
 EXACT_ROWS = 11_000  # whose kernel takes half a gigabyte
 LANDMARKS = 4096
-TUNING_ROWS = 3000
+_ROWS_WORTH_A_NAME = 100
 _GUESS_WEIGHT = 0.1
 _NGRAM_WEIGHTS = 8_000_000
 _USUAL_TEMPERATURE = 0.1
@@ -23,43 +23,75 @@ _NO_ROWS = np.arange(0)
 
 
 @dataclass(frozen=True)
-class Examples:
-    texts: list[str]
-    embeddings: np.ndarray
-    classes: np.ndarray
-
-    def __add__(self, other: "Examples") -> "Examples":
-        vectors = np.vstack([self.embeddings, other.embeddings])
-        return Examples(self.texts + other.texts, vectors, np.append(self.classes, other.classes))
-
-    def __getitem__(self, rows: np.ndarray) -> "Examples":
-        return Examples([self.texts[r] for r in rows], self.embeddings[rows], self.classes[rows])
+class Settings:
+    ngram_share: float = 0.2
+    penalty: float = 0.1
+    name_share: float = 0.0  # how much a text's nearness to each class's name counts
+    sharpness: float = 2.0
 
 
-@dataclass(frozen=True)
-class Guesses:
-    """Unlabelled texts, each shared out among the classes."""
+@dataclass
+class Solver:
+    """Fits heads for one set of classes. It keeps its last texts' n-grams, for the next trial."""
 
-    texts: list[str]
-    embeddings: np.ndarray
-    shares: np.ndarray
+    count: int  # of classes
+    characters: int  # of a text, that the n-grams read
+    _last: tuple[list[str], Ngrams, sparse.csr_array] | None = field(default=None, repr=False)
 
+    def __call__(
+        self,
+        examples: Examples,
+        settings: Settings,
+        names: Examples | None = None,
+        unseen: np.ndarray = _NO_ROWS,
+        balance: float = 0,
+        guesses: Guesses | None = None,
+    ) -> tuple[Head, np.ndarray]:
+        """An uncalibrated head, and the `unseen` rows' scores from heads that leave them out.
 
-def tune(examples: Examples, rng: np.random.Generator) -> tuple[float, float]:
-    """Choose how much n-grams count, by leave-one-out loss on a sample; return its temperature too.
+        Duplicates among those rows are left out together. `names` are the classes' names as texts.
+        """
+        linear, groups = None, duplicate_groups([examples.texts[row] for row in unseen])
+        if names is not None:
+            sizes = indicator(examples.classes, self.count).sum(axis=0)
+            if settings.name_share and len(names.texts) == self.count:
+                linear = _nearness_to_names(examples, names, settings.name_share)
+            own_sizes = indicator(names.classes, self.count) @ sizes
+            examples += names[np.flatnonzero(own_sizes < _ROWS_WORTH_A_NAME)]
+        texts, embeddings, several = examples.texts, examples.embeddings, examples.classes.ndim == 2
+        targets = indicator(examples.classes, self.count).astype(np.float32)
+        weights = np.ones(len(texts), np.float32)
+        if guesses:
+            texts, embeddings = texts + guesses.texts, np.vstack([embeddings, guesses.embeddings])
+            targets = np.vstack([targets, guesses.shares], dtype=np.float32)
+            weights = np.append(weights, np.full(len(guesses.texts), _GUESS_WEIGHT, np.float32))
+        sizes = targets.sum(axis=0, dtype=np.float64).clip(min=1e-9)
+        chance = np.where(targets.any(axis=1), sizes[targets.argmax(axis=1)], len(texts)) ** -0.5
+        targets *= class_targets(sizes.clip(min=1), 0 if several else balance)
+        known = _NO_ROWS if linear is None else embeddings @ linear[:-1] + linear[-1]
+        if linear is not None:
+            targets -= known
+        (ngrams, features), scale = self._ngrams(texts), np.float32(settings.ngram_share**0.5)
+        # Some encoders keep all texts close together; measure nearness against their spread.
+        sharpness = settings.sharpness / max(float(embeddings.var(axis=0).sum()), 0.005)
+        problem = Problem(
+            embeddings, features * scale, targets, sharpness, settings.penalty, weights
+        )
+        if len(texts) <= EXACT_ROWS:
+            found = solve_exactly(problem, unseen, groups)
+        else:
+            rng, wanted = np.random.default_rng(0), min(LANDMARKS, len(texts))
+            drawn = rng.choice(len(texts), wanted, replace=False, p=chance / chance.sum())
+            found = solve_with_landmarks(problem, unseen, drawn)
+        parts: Any = (ngrams, found.ngram_weights * scale, linear, 0.5 if several else None)
+        scores = found.unseen_scores if linear is None else found.unseen_scores + known[unseen]
+        return Head(found.basis, found.weights, _USUAL_TEMPERATURE, *parts), scores
 
-    The embeddings must be from before fine-tuning, which makes them look better than they are.
-    """
-    sample = examples[rng.permutation(len(examples.texts))[:TUNING_ROWS]]
-    _, classes, sizes = np.unique(sample.classes, return_inverse=True, return_counts=True)
-    asked = np.flatnonzero(sizes[classes] > 1)
-    if not len(asked):
-        return NGRAM_SHARES[0], _USUAL_TEMPERATURE
-    trials = []
-    for share in NGRAM_SHARES:
-        head, loss = solve_head(replace(sample, classes=classes), share, unseen=asked)
-        trials.append((loss, share, head.temperature))
-    return min(trials)[1:]
+    def _ngrams(self, texts: list[str]) -> tuple[Ngrams, sparse.csr_array]:
+        if not self._last or self._last[0] != texts:
+            ngrams = Ngrams.fit(texts, _NGRAM_WEIGHTS // max(self.count, 16), self.characters)
+            self._last = texts, ngrams, ngrams(texts)
+        return self._last[1:]
 
 
 def class_targets(sizes: np.ndarray, balance: float) -> np.ndarray:
@@ -72,42 +104,22 @@ def class_targets(sizes: np.ndarray, balance: float) -> np.ndarray:
     return (targets / np.average(targets, weights=sizes)).astype(np.float32)
 
 
-def solve_head(
-    examples: Examples,
-    ngram_share: float,
-    balance: float = 0,
-    *,
-    unseen: np.ndarray = _NO_ROWS,
-    guesses: Guesses | None = None,
-) -> tuple[Head, float]:
-    """Fit on all rows, and calibrate on `unseen`, each scored by a head that leaves it out.
+def log_loss(scores: np.ndarray, classes: np.ndarray) -> float:
+    """At the best calibration."""
+    return (fit_sigmoid if classes.ndim == 2 else fit_temperature)(scores, classes)[-1]
 
-    Also returns their log loss. Without such rows that is 0, and the temperature a placeholder.
-    """
-    texts, embeddings, classes = examples.texts, examples.embeddings, examples.classes
-    targets = np.zeros((len(classes), classes.max() + 1), np.float32)
-    targets[np.arange(len(classes)), classes] = 1
-    weights = np.ones(len(classes), np.float32)
-    if guesses:
-        texts, embeddings = texts + guesses.texts, np.vstack([embeddings, guesses.embeddings])
-        targets = np.vstack([targets, guesses.shares], dtype=np.float32)
-        weights = np.append(weights, np.full(len(guesses.texts), _GUESS_WEIGHT, np.float32))
-    sizes = targets.sum(axis=0, dtype=np.float64)
-    targets *= class_targets(sizes, balance)
-    ngrams = Ngrams.fit(texts, limit=_NGRAM_WEIGHTS // max(len(sizes), 16))
-    scale = np.float32(ngram_share**0.5)
-    # Some encoders keep all texts close together; measure nearness against their spread.
-    sharpness = SHARPNESS / max(float(embeddings.var(axis=0).sum()), 0.005)
-    problem = Problem(embeddings, ngrams(texts) * scale, targets, sharpness, PENALTY, weights)
-    if len(texts) <= EXACT_ROWS:
-        solution = solve_exactly(problem, unseen)
-    else:
-        chance = sizes[targets.argmax(axis=1)] ** -0.5
-        rng, wanted = np.random.default_rng(0), min(LANDMARKS, len(texts))
-        drawn = rng.choice(len(texts), wanted, replace=False, p=chance / chance.sum())
-        solution = solve_with_landmarks(problem, unseen, drawn)
-    temperature, loss = _USUAL_TEMPERATURE, 0.0
-    if len(unseen):
-        temperature, loss = fit_temperature(solution.unseen_scores, classes[unseen])
-    ngram_weights = solution.ngram_weights * scale
-    return Head(solution.basis, solution.weights, temperature, ngrams, ngram_weights), loss
+
+def calibrate(head: Head, scores: np.ndarray, classes: np.ndarray) -> Head:
+    if classes.ndim == 1:
+        return replace(head, temperature=fit_temperature(scores, classes)[0])
+    temperature, centre, _ = fit_sigmoid(scores, classes)
+    return replace(head, temperature=temperature, centre=centre)
+
+
+def _nearness_to_names(examples: Examples, names: Examples, share: float) -> np.ndarray:
+    """A linear guess from the names alone, at `share` of the targets' spread. Ridge mends it."""
+    directions = (names.embeddings - names.embeddings.mean(axis=0)).T
+    nearness = examples.embeddings @ directions
+    usual, count = nearness.mean(axis=0), len(names.texts)
+    scale = share * indicator(examples.classes, count).std() / max((nearness - usual).std(), 1e-6)
+    return (scale * np.vstack([directions, -usual])).astype(np.float32)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from threadpoolctl import ThreadpoolController
 
 from textkiln.heads.ngrams import Ngrams
@@ -56,15 +56,24 @@ class Head:
     temperature: float
     ngrams: Ngrams | None = None
     ngram_weights: np.ndarray | None = None
+    linear: np.ndarray | None = None  # (width + 1, classes): what the classes' names add
+    centre: float | None = None  # With several labels a row, the score that is a chance of half.
 
     def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
-        return softmax(self.scores(texts, embeddings).astype(np.float64) / self.temperature, axis=1)
+        return self.calibrated(self.scores(texts, embeddings))
+
+    def calibrated(self, scores: np.ndarray) -> np.ndarray:
+        if self.centre is None:
+            return softmax(scores.astype(np.float64) / self.temperature, axis=1)
+        return expit((scores.astype(np.float64) - self.centre) / self.temperature)
 
     def scores(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
         # BLAS threads keep spinning after their work, and would take cores from the encoder.
         with BLAS.limit(limits=1):
             scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
+            if self.linear is not None:
+                scores += embeddings @ self.linear[:-1] + self.linear[-1]
         if self.ngrams is not None:
             scores += self.ngrams(texts) @ self.ngram_weights
         return scores

@@ -1,42 +1,41 @@
 """TF-IDF of hashed character n-grams, which catch the rare words that an encoder blurs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-# Stored models depend on all four of these.
+from textkiln.chunks import chunks
+
+# Stored models depend on all three of these.
 _LONGEST = 4
-_CHARACTERS = 1000
 _BUCKET_BITS = 22
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
-_TEXTS_PER_CHUNK = 1024
+_PER_CHUNK = (500_000, 1024)  # characters, texts
 
 
 @dataclass(frozen=True)
 class Ngrams:
     buckets: np.ndarray  # sorted
     idf: np.ndarray  # one for each bucket, and a last one for n-grams never seen
+    characters: int  # how much of a text is read
 
     @classmethod
-    def fit(cls, texts: Sequence[str], limit: int) -> Self:
+    def fit(cls, texts: Sequence[str], limit: int, characters: int) -> Self:
         """Keep the `limit` n-grams that occur in the most texts."""
         frequency = np.zeros(1 << _BUCKET_BITS, np.int32)
-        for start in range(0, len(texts), _TEXTS_PER_CHUNK):
-            found = _count(texts[start : start + _TEXTS_PER_CHUNK])[1]
-            np.add.at(frequency, found, np.int32(1))
+        for chunk in _cut(texts, characters):
+            np.add.at(frequency, _count(chunk)[1], np.int32(1))
         seen = np.flatnonzero(frequency)
         buckets = np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:limit]])
         idf = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[buckets], 1)))
-        return cls(buckets.astype(np.int32), idf.astype(np.float32))
+        return cls(buckets.astype(np.int32), idf.astype(np.float32), characters)
 
     def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
-        starts = range(0, len(texts), _TEXTS_PER_CHUNK)
-        chunks = [self._features(texts[start : start + _TEXTS_PER_CHUNK]) for start in starts]
-        return sparse.vstack(chunks, format="csr")
+        return sparse.vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
 
     def _features(self, texts: Sequence[str]) -> sparse.csr_array:
         rows, buckets, counts = _count(texts)
@@ -50,9 +49,13 @@ class Ngrams:
         return sparse.csr_array((values[known].astype(np.float32), places), shape=shape)
 
 
+def _cut(texts: Sequence[str], characters: int) -> Iterator[list[str]]:
+    return chunks((text[:characters] for text in texts), len, *_PER_CHUNK)
+
+
 def _count(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each distinct (text, bucket) pair, and how often it occurs."""
-    spaced = [f" {' '.join(text[:_CHARACTERS].lower().split())} " for text in texts]
+    spaced = [f" {' '.join(text.lower().split())} " for text in texts]
     codes = np.frombuffer("".join(spaced).encode("utf-32-le"), "<u4").astype(np.uint64)
     rows = np.repeat(np.arange(len(texts)), [len(text) for text in spaced])
     hashes, keys = np.zeros(len(codes), np.uint64), []

@@ -30,8 +30,13 @@ class Solution:
     unseen_scores: np.ndarray  # for each row asked about, from a fit that leaves it out
 
 
-def solve_exactly(problem: Problem, asked: np.ndarray) -> Solution:
-    """Every row is a landmark, and leave-one-out scores come from the same factorisation."""
+def solve_exactly(
+    problem: Problem, asked: np.ndarray, groups: np.ndarray | None = None
+) -> Solution:
+    """Every row is a landmark, and leave-one-out scores come from the same factorisation.
+
+    Asked rows with the same number in `groups` are left out together.
+    """
     basis = Landmarks(problem.embeddings, problem.sharpness)
     kernel = basis(problem.embeddings)
     _add_lower_products(kernel, problem.ngrams)
@@ -44,6 +49,11 @@ def solve_exactly(problem: Problem, asked: np.ndarray) -> Solution:
     picks = linalg.solve_triangular(upper, picks, "T", overwrite_b=True, check_finite=False)
     inverse_diagonal = np.einsum("ij,ij->j", picks, picks)
     unseen = problem.targets[asked] - weights[asked] / inverse_diagonal[:, None]
+    for group in () if groups is None else np.flatnonzero(np.bincount(groups) > 1):
+        places = np.flatnonzero(groups == group)
+        block = picks[:, places].astype(np.float64)
+        rows = asked[places]
+        unseen[places] = problem.targets[rows] - np.linalg.solve(block.T @ block, weights[rows])
     return Solution(basis, weights, problem.ngrams.T @ weights, unseen)
 
 

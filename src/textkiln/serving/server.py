@@ -23,6 +23,7 @@ MAX_TEXTS = 256
 MAX_TEXTS_WAITING = 4096
 
 Text = Annotated[str, Field(min_length=0)]  # A constraint makes pydantic check the Unicode.
+Label = str | int | float | bool
 
 
 class Question(BaseModel):
@@ -42,12 +43,14 @@ class Question(BaseModel):
 
 
 class Candidate(BaseModel):
-    label: str | int | float | bool
+    label: Label
     confidence: float
 
 
 class Prediction(BaseModel):
-    prediction: str | int | float | bool | None = Field(description="Null when the model abstains.")
+    prediction: Label | list[Label] | None = Field(
+        description="Null when the model abstains; a list if it gives several labels a text."
+    )
     confidence: float
     top: list[Candidate]
 
@@ -88,11 +91,10 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
             raise HTTPException(429, "Too many texts are waiting.", {"Retry-After": "1"})
         probabilities, predictions = await batcher(texts), []
         labels = model.decide(probabilities, question.threshold, texts)
-        for row, label in zip(probabilities, labels, strict=True):
+        confidences = model.confidences(probabilities, labels).tolist()
+        for row, label, confidence in zip(probabilities, labels, confidences, strict=True):
             top = [{"label": name, "confidence": p} for name, p in model.top(row, question.top_k)]
-            predictions.append(
-                {"prediction": label, "confidence": top[0]["confidence"], "top": top}
-            )
+            predictions.append({"prediction": label, "confidence": confidence, "top": top})
         return JSONResponse({"predictions": predictions})
 
     return app
@@ -139,7 +141,7 @@ def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
     address, port = listener.getsockname()[:2]
     if not token and not ipaddress.ip_address(address).is_loopback:
         log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")
-    model.probabilities(["warm up"])
+    model.probabilities(["warm up the speling"])
     log.info("Serving on http://%s:%d/predict", f"[{host}]" if ":" in host else host, port)
     config = uvicorn.Config(make_app(model, token), log_level="warning", access_log=False)
     uvicorn.Server(config).run([listener])

@@ -5,7 +5,8 @@ from difflib import get_close_matches
 from itertools import islice
 
 from textkiln.errors import InputError, require
-from textkiln.tables.names import LABEL_NAMES, TEXT_NAMES, plain
+from textkiln.progress import log
+from textkiln.tables.names import LABEL_NAMES, TEXT_NAMES, Names, listed, plain
 from textkiln.tables.table import Table
 
 _SAMPLE_ROWS = 2000
@@ -21,9 +22,31 @@ def named_column(table: Table, name: str, flag: str) -> int:
     return found[0]
 
 
-def text_column(table: Table, given: str | None, usual: str | None = None) -> int:
-    """`usual` is the column that a model was trained on; unlike `given`, it may be absent."""
-    return _choose(table, "text", given, usual, TEXT_NAMES, _looks_like_text, taken=())
+def text_columns(table: Table, given: Names, usual: Names = None) -> list[int]:
+    """`usual` are the columns that a model was trained on; unlike `given`, they may be absent."""
+    wanted, usual = list(dict.fromkeys(listed(given))), listed(usual)
+    if not wanted and len(usual) > 1:
+        wanted = [name for name in usual if _matches(table, name)]
+        if 0 < len(wanted) < len(usual):
+            log.warning("The model was trained on columns %s, and finds only %s.", usual, wanted)
+    if wanted:
+        return [named_column(table, name, "--text") for name in wanted]
+    return [_choose(table, "text", None, next(iter(usual), None), TEXT_NAMES, _looks_like_text, ())]
+
+
+def joined(cells: list[str], columns: list[int]) -> str:
+    if len(columns) == 1:
+        return cells[columns[0]]
+    return "\n".join(cells[column] for column in columns if cells[column].strip())
+
+
+def describe(table: Table, columns: list[int]) -> str:
+    return (
+        "column"
+        + "s" * (len(columns) > 1)
+        + " "
+        + " and ".join(repr(table.columns[c]) for c in columns)
+    )
 
 
 def label_column(table: Table, given: str | None, usual: str | None, taken: Collection[int]) -> int:
@@ -66,7 +89,7 @@ def _choose(
         return candidates[0]
     raise InputError(
         f"Cannot tell which column of {table.name} holds the {role}s. {_listing(table)} "
-        f"Choose one with {flag}."
+        f"Choose one with {flag}{', or repeat that to join several' * (role == 'text')}."
     )
 
 

@@ -4,27 +4,32 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from textkiln.errors import require
 from textkiln.progress import log
-from textkiln.tables.columns import label_column, named_column, text_column
+from textkiln.tables.columns import describe, joined, label_column, named_column, text_columns
+from textkiln.tables.label_lists import likely_separator, only_label, split_labels
+from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
 
 
 @dataclass(frozen=True)
 class Labelled:
-    text_column: str
+    text_column: str | list[str]
     label_column: str
     unit: str
     texts: list[str] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
+    labels: list[Any] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     sites: list[str] = field(default_factory=list)
+    separator: str | None = None  # between a row's labels, if it has a list of them
 
     @property
-    def columns(self) -> dict[str, str]:
-        return {"text_column": self.text_column, "label_column": self.label_column}
+    def columns(self) -> dict[str, Any]:
+        names = {"text_column": self.text_column, "label_column": self.label_column}
+        return names | ({"label_separator": self.separator} if self.separator else {})
 
     def take(self, rows: Collection[int]) -> tuple[list[str], list[str]]:
         return [self.texts[row] for row in rows], [self.labels[row] for row in rows]
@@ -34,27 +39,40 @@ def read_labelled(
     path: Path,
     options: TableOptions,
     label: str | None = None,
-    usual: tuple[str | None, str | None] = (None, None),
+    usual: tuple[Names, str | None] = (None, None),
     site: str | None = None,
+    separator: str | None = None,
 ) -> Labelled:
-    """Read the rows that have both a text and a label, and warn of the others."""
+    """Read the rows that have both a text and a label, and warn of the others.
+
+    With a `separator` each row has a list of labels, which may be empty.
+    """
     with open_table(path, options, (label, site, *usual)) as table:
         site_at = [named_column(table, site, "--site-column")] if site else []
-        text_at = text_column(table, options.text, usual[0])
-        label_at = label_column(table, label, usual[1], taken=[text_at, *site_at])
-        data = Labelled(table.columns[text_at], table.columns[label_at], table.unit)
-        log.info("Texts are in column %r, labels in %r.", data.text_column, data.label_column)
+        text_at = text_columns(table, options.text, usual[0])
+        label_at = label_column(table, label, usual[1], taken=[*text_at, *site_at])
+        names = [table.columns[column] for column in text_at]
+        data = Labelled(
+            names if names[1:] else names[0],
+            table.columns[label_at],
+            table.unit,
+            separator=separator,
+        )
+        log.info("Texts are in %s, labels in %r.", describe(table, text_at), data.label_column)
         left_out = defaultdict(list)
         for number, cells in table.rows():
-            if not cells[text_at].strip():
+            value = cells[label_at]
+            if separator is None and "[" in value:
+                value = only_label(value, table.place(number))
+            if not (text := joined(cells, text_at)).strip():
                 left_out["with an empty text"].append(number)
-            elif not cells[label_at].strip():
+            elif not value.strip() and separator is None:
                 left_out["with no label"].append(number)
             elif cells == table.columns:
                 left_out["repeating the header"].append(number)
             else:
-                data.texts.append(cells[text_at])
-                data.labels.append(cells[label_at])
+                data.texts.append(text)
+                data.labels.append(value)
                 data.numbers.append(number)
                 for column in site_at:
                     require(cells[column].strip(), f"{table.place(number)} has no site. Name one.")
@@ -62,13 +80,26 @@ def read_labelled(
     for reason, numbers in left_out.items():
         log.warning("Left out %s %s: %s.", count(len(numbers), "row"), reason, _at(data, numbers))
     require(data.texts, f"{table.name} has no rows with both a text and a label.")
+    if separator is not None:
+        data.labels[:] = split_labels(data.labels, separator)
+        log.info("Rows with no label, which count as examples of none: %d.", data.labels.count([]))
+    elif found := likely_separator(set(data.labels)):
+        flags = "--multi-label" + f" --label-separator '{found}'" * (found != ";")
+        log.warning(
+            "The labels look like lists, but each counts as one class. For lists, train with %s.",
+            flags,
+        )
     return data
 
 
 def read_training_rows(
-    path: Path, options: TableOptions, label: str | None, site: str | None = None
+    path: Path,
+    options: TableOptions,
+    label: str | None,
+    site: str | None = None,
+    separator: str | None = None,
 ) -> Labelled:
-    data = read_labelled(path, options, label, site=site)
+    data = read_labelled(path, options, label, site=site, separator=separator)
     for problem in label_problems(data):
         log.warning(problem)
     return data
@@ -82,13 +113,13 @@ def label_problems(data: Labelled) -> Iterator[str]:
     conflicts = [
         _at(data, [data.numbers[row] for row in rows])
         for rows in rows_by_text.values()
-        if len({data.labels[row] for row in rows}) > 1
+        if len({str(data.labels[row]) for row in rows}) > 1
     ]
     if conflicts:
         texts = count(len(conflicts), "text")
         yield f"Duplicates with conflicting labels ({texts}): {some(conflicts, '; ')}."
 
-    sizes = Counter(data.labels)
+    sizes = Counter(label for labels in data.labels for label in listed(labels))
     yield from labels_alike(sizes)
     if single := [repr(label) for label, size in sizes.items() if size == 1]:
         yield f"Classes with only one row ({len(single)}): {some(single)}."

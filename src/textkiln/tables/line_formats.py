@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from textkiln.errors import InputError, require
+from textkiln.errors import InputError
 from textkiln.tables.table import Row, Table
 from textkiln.tables.text_file import TextFile
 
@@ -21,11 +21,8 @@ def read_fasttext(file: TextFile) -> Table:
     def rows() -> Iterator[Row]:
         for number, line in _numbered(file):
             labels = FASTTEXT_LABEL.findall(line)
-            require(
-                len(labels) < 2,
-                f"{file.name}, line {number} has {len(labels)} labels. Keep one label a row.",
-            )
-            yield number, [FASTTEXT_LABEL.sub("", line).strip(), "".join(labels)]
+            cell = json.dumps(labels, ensure_ascii=False) if labels[1:] else "".join(labels)
+            yield number, [FASTTEXT_LABEL.sub("", line).strip(), cell]
 
     return Table(file.name, ["text", "label"], rows)
 

@@ -5,32 +5,32 @@ from pathlib import Path
 
 from textkiln.errors import InputError, require
 from textkiln.progress import log
-from textkiln.tables.columns import label_column, text_column
+from textkiln.tables.columns import describe, joined, label_column, text_columns
 from textkiln.tables.labelled import some
-from textkiln.tables.names import LABEL_NAMES, plain
+from textkiln.tables.names import LABEL_NAMES, Names, listed, plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
 
 
-def read_texts(path: Path, encoding: str | None, usual: str) -> list[str]:
+def read_texts(path: Path, encoding: str | None, usual: Names) -> list[str]:
     with open_table(path, TableOptions(encoding=encoding), (usual,), lines_ok=True) as table:
         try:
-            column = text_column(table, None, usual)
+            columns = text_columns(table, None, usual)
         except InputError as error:
             raise InputError(
                 f"Cannot tell which column of {table.name} holds the texts. "
-                f"Give it one header row, with one column called {usual!r}."
+                f"Give it one header row, with one column called {listed(usual)[0]!r}."
             ) from error
-        log.info("Unlabelled texts are in column %r.", table.columns[column])
-        texts = [cells[column] for _, cells in table.rows()]
+        log.info("Unlabelled texts are in %s.", describe(table, columns))
+        texts = [joined(cells, columns) for _, cells in table.rows()]
     require(any(text.strip() for text in texts), f"{table.name} has no texts.")
     return texts
 
 
 def first_texts(path: Path, options: TableOptions, limit: int) -> list[str]:
     with open_table(path, options, lines_ok=True) as table:
-        column = text_column(table, options.text)
-        return [cells[column] for _, cells in islice(table.rows(), limit)]
+        columns = text_columns(table, options.text)
+        return [joined(cells, columns) for _, cells in islice(table.rows(), limit)]
 
 
 def read_labels(path: Path, encoding: str | None) -> list[str]:

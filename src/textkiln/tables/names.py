@@ -1,6 +1,9 @@
 """The column names that people give to texts and labels."""
 
 import re
+from collections.abc import Sequence
+
+Names = str | Sequence[str] | None  # of one column, or of several that are joined
 
 TEXT_NAMES = frozenset(
     "text texts sentence message body content description utterance query question comment "
@@ -16,3 +19,7 @@ LABEL_NAMES = frozenset(
 def plain(name: str) -> str:
     """A name without the differences of case and spacing that people do not mean."""
     return re.sub(r"[\s_\-\ufeff]+", " ", name).strip().casefold()
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

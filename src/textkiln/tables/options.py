@@ -10,13 +10,14 @@ class TableOptions:
     Parameters
     ----------
     text
-        The column of texts. Found by itself when that is obvious.
+        The column of texts. Found by itself when that is obvious. Give it several times to join
+        columns, such as a title and a body.
     sheet
         The sheet to read, in a workbook with several.
     encoding
         The encoding of a text file, such as utf-8 or gbk. Detected when left out.
     """
 
-    text: str | None = None
+    text: tuple[str, ...] | None = None
     sheet: str | None = None
     encoding: str | None = None

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from textkiln.progress import log
 from textkiln.tables import line_formats
 from textkiln.tables.binary_formats import read_parquet, read_workbook
 from textkiln.tables.delimited import Dialect, read_delimited, sniff
-from textkiln.tables.names import plain
+from textkiln.tables.names import Names, listed, plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.table import Table
 from textkiln.tables.text_file import TextFile
@@ -22,7 +22,7 @@ _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @contextmanager
 def open_table(
-    path: Path, options: TableOptions, expected: tuple[str | None, ...] = (), lines_ok: bool = False
+    path: Path, options: TableOptions, expected: Iterable[Names] = (), lines_ok: bool = False
 ) -> Iterator[Table]:
     """Open a file, or standard input for "-".
 
@@ -39,7 +39,8 @@ def open_table(
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "input"
             with path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
-        yield _read(path, name, options, [n for n in (options.text, *expected) if n], lines_ok)
+        names = [column for group in (options.text, *expected) for column in listed(group)]
+        yield _read(path, name, options, names, lines_ok)
 
 
 def _read(path: Path, name: str, options: TableOptions, names: list[str], lines_ok: bool) -> Table:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from textkiln.errors import require
 from textkiln.storage import atomic_path
@@ -17,9 +18,12 @@ _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 @contextmanager
 def table_writer(
-    path: Path | None, columns: Sequence[str]
-) -> Iterator[Callable[[Sequence[str | float | None]], object]]:
-    """Yield a function that writes one row, to standard output if there is no path."""
+    path: Path | None, columns: Sequence[str], between: str | None = None
+) -> Iterator[Callable[[Sequence[Any]], object]]:
+    """Yield a function that writes one row, to standard output if there is no path.
+
+    Where a format has no lists, `between` joins their items.
+    """
     suffix = path.suffix.lower() if path else ".csv"
     with ExitStack() as stack:
         stream = sys.stdout
@@ -42,8 +46,9 @@ def table_writer(
         # Before Python 3.13, csv leaves a carriage return unquoted unless lines end in one.
         quoted = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
 
-        def write(row: Sequence[str | float | None]) -> None:
-            cells = [as_text(cell) if isinstance(cell, str) else cell for cell in row]
+        def write(row: Sequence[Any]) -> None:
+            flat = (str(between).join(map(str, c)) if isinstance(c, list) else c for c in row)
+            cells = [as_text(cell) if isinstance(cell, str) else cell for cell in flat]
             has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)
             (quoted if has_return else plain).writerow(cells)
 

@@ -13,7 +13,6 @@ from textkiln.classifier.objective import Objective
 from textkiln.classifier.tabular import warn_of_unknown_labels
 from textkiln.devices import choose_device
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
-from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.engine import History, train_in_rounds
 from textkiln.federated.options import Training
@@ -51,9 +50,8 @@ def coordinate(
     require(
         count, f"{federation.folder} has no sites left. Add some with textkiln federate invite."
     )
-    load = cache(
-        partial(TransformerEncoder.load, max_length=draft.max_length, device=choose_device(device))
-    )
+    choose_device(device)
+    load = cache(lambda name: replace(draft, model=name).load_encoder(device)[1])
     draft = draft.with_training(training, count, width=1)
     draft = replace(draft, random_head=draft.starts_at_random)
     run = Coordinator(federation, out, draft, training, timeout, wait)

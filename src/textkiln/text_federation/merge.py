@@ -6,9 +6,6 @@ from pathlib import Path
 
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
-from textkiln.classifier.preparation import load_encoder
-from textkiln.devices import choose_device
-from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, require
 from textkiln.federated.plan import Setup
 from textkiln.federated.summary import Ridge, Summary
@@ -25,8 +22,8 @@ def write_summary(
 ) -> Summary:
     """``textkiln federate summarize``."""
     texts, labels = data.take(rows_to_share(data.labels, min_class_rows, "The summary"))
-    recipe, encoder = load_encoder(texts, draft.recipe, device)
-    plan = draft.with_encoder(recipe.model, encoder)
+    name, encoder = draft.load_encoder(device, texts)
+    plan = draft.with_encoder(name, encoder)
     summary = plan.summarize(encoder.embed(texts, "Embedding"), labels)
     settings = {"model": plan.model, "encoder": plan.digest, "sharpness": plan.sharpness}
     save_summary(out, summary, settings | {"max_length": encoder.tokens.max_length})
@@ -55,7 +52,7 @@ def merge_summaries(paths: Sequence[Path], out: Path, source: str | None, balanc
     except (KeyError, TypeError) as error:
         raise InputError(f"{paths[0]} does not say how it was made. Make it again.") from error
     recipe = replace(plan.recipe, preset="fast", balance=balance)
-    encoder = TransformerEncoder.load(str(plan.model), plan.max_length, choose_device("cpu"))
+    _, encoder = plan.load_encoder("cpu")
     require(
         encoder.digest() == plan.digest,
         f"{plan.model} is not the encoder that {paths[0]} was made with. Name that with --model.",

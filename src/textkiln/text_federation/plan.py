@@ -7,7 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from textkiln.classifier.preparation import load_encoder, report_fit
 from textkiln.classifier.recipe import Recipe
+from textkiln.devices import choose_device
+from textkiln.encoders.defaults import default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.options import Training
@@ -49,13 +52,24 @@ class TextPlan(Plan):
         )
         return replace(plan, sampler=training.sampler, adversary=training.adversary)
 
+    def load_encoder(
+        self, device: str, texts: Sequence[str] = ()
+    ) -> tuple[str, TransformerEncoder]:
+        """Sites and stored summaries must agree, so any encoder is mean-pooled, with no prompt."""
+        name = self.model or default_encoder(texts)
+        encoder = load_encoder(name, self.recipe, choose_device(device), plain=True)
+        if texts:
+            report_fit(encoder, texts)
+        return name, encoder
+
     def with_encoder(self, name: str | None, encoder: TransformerEncoder) -> Self:
         return replace(self, model=name, digest=encoder.digest(), sharpness=sharpness_for(encoder))
 
     @property
     def recipe(self) -> Recipe:
-        base = Recipe(model=self.model, max_length=self.max_length, repair=False, seed=self.seed)
-        return replace(base, sampler=self.sampler, adversary=self.adversary)
+        model = (self.model,) if self.model else None
+        base = Recipe(model=model, max_length=self.max_length, repair=False, windows=1)
+        return replace(base, seed=self.seed, sampler=self.sampler, adversary=self.adversary)
 
     @property
     def starts_at_random(self) -> bool:

@@ -12,8 +12,8 @@ import numpy as np
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective
-from textkiln.classifier.preparation import load_encoder, number_labels
 from textkiln.classifier.tabular import warn_of_unknown_labels
+from textkiln.classifier.targets import Targets
 from textkiln.errors import require
 from textkiln.federated.engine import History
 from textkiln.federated.options import Training
@@ -25,7 +25,6 @@ from textkiln.federated.simulation.simulator import Execution, run_simulation
 from textkiln.federated.summary import Ridge, Summary, solve_rows
 from textkiln.progress import progress
 from textkiln.scores import score_round
-from textkiln.storage import chosen
 from textkiln.tables.labelled import Labelled
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
@@ -45,12 +44,12 @@ class TextExperiment:
         min_class_rows: int = 1,
     ) -> None:
         require(draft.model not in ("2nn", "cnn"), f"{draft.model} is for IDX images, not a table.")
-        warn_of_unknown_labels(test.labels if test else (), number_labels(data.labels)[0])
+        warn_of_unknown_labels(test.labels if test else (), Targets.of(data.labels).names)
         self.data, self.test, self._min_class_rows = data, test, min_class_rows
         self.labels: Sequence[str] = data.labels
         self.site_names: Sequence[str] = data.sites
-        recipe, self._encoder = load_encoder(data.texts, draft.recipe, device)
-        self._draft = draft.with_encoder(recipe.model, self._encoder)
+        name, self._encoder = draft.load_encoder(device, data.texts)
+        self._draft = draft.with_encoder(name, self._encoder)
         self._embeddings = np.full((len(data.texts), self._encoder.width), np.nan, np.float32)
 
     def plan(self, training: Training, privacy: Privacy, sites: int) -> TextPlan:
@@ -120,7 +119,9 @@ class _Local(flow.Transport):
         assert plan.rounds
         task = replace(task, sites=list(map(self.source.data.take, self.sites.values())))
         classes = [task.classes(site).tolist() for site in range(len(names))]
-        data = json.dumps([chosen(plan.recipe), [t for t, _ in task.sites], plan.labels, classes])
+        data = json.dumps(
+            [plan.recipe.for_fingerprint(), [t for t, _ in task.sites], plan.labels, classes]
+        )
         return run_simulation(task, model, names, plan.rounds, self.where, evaluate, data)
 
     def scores(self, model: Model) -> flow.Record:

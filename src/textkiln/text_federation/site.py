@@ -10,7 +10,6 @@ import numpy as np
 
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
-from textkiln.classifier.preparation import load_encoder
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
@@ -123,7 +122,7 @@ class TextSite(Handlers):
     def _encoder(self) -> TransformerEncoder:
         key = (self.plan.digest, self.plan.max_length)
         if key not in self.encoders:
-            _, encoder = load_encoder(self._texts, self._local.recipe, self.device)
+            _, encoder = self._local.load_encoder(self.device, self._texts)
             if encoder.digest() != self.plan.digest:
                 raise Refusal(
                     f"This site's encoder is not the coordinator's {self.plan.model!r}. "

@@ -61,7 +61,7 @@ class TextTask:
 
     def model(self, device: torch.device) -> Objective:
         plan = self.plan
-        encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device)
+        encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device, plain=True)
         if self.head is not None:
             return Objective(encoder, FixedHead(self.head), plan.recipe)
         start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))

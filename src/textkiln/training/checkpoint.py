@@ -1,6 +1,6 @@
 """A training run's place, weights and optimiser state in one file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +10,8 @@ from torch import nn
 from textkiln.progress import log
 from textkiln.storage import Format, require_same_run
 
-FORMAT = Format("textkiln training checkpoint", 1)
+FORMAT = Format("textkiln training checkpoint", 2)
+_MOST_STAGES = 6
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,33 @@ class Checkpoint:
     resume: bool = False
     seconds: float = 30.0
     fingerprint: str = ""
+    save_last: bool = False  # so that a later stage can be resumed without repeating this one
 
     @classmethod
     def beside(cls, output: Path, resume: bool, seconds: float) -> Self:
         return cls(Path(f"{output.resolve()}.textkiln-checkpoint"), resume, seconds)
+
+    def stage(self, number: int, of: int) -> Self:
+        """Each of a run's stages has a file of its own."""
+        path = Path(f"{self.path}-{number + 1}") if number else self.path
+        return replace(
+            self,
+            path=path,
+            save_last=number + 1 < of,
+            resume=self.resume and (not number or path.exists()),
+        )
+
+    def stored_version(self) -> int | None:
+        """The format version of the file that will be resumed, if there is one."""
+        return (
+            FORMAT.load_arrays(self.path)[1]["format_version"]
+            if self.resume and self.path.exists()
+            else None
+        )
+
+    def remove(self) -> None:
+        for number in range(_MOST_STAGES):
+            self.stage(number, _MOST_STAGES).path.unlink(missing_ok=True)
 
     def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         tensors = {f"model/{name}": p.detach() for name, p in trainable(model).items()}

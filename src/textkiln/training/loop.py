@@ -65,7 +65,11 @@ def train(
             advance(note=f"loss {loss:.3f}")
             stopping = interrupted.is_set()
             if checkpoint and rank == 0:
-                if stopping or time.monotonic() - saved_at >= checkpoint.seconds:
+                if (
+                    stopping
+                    or (checkpoint.save_last and step + 1 == steps)
+                    or time.monotonic() - saved_at >= checkpoint.seconds
+                ):
                     checkpoint.save(step + 1, model, optimizer)
                     saved_at = time.monotonic()
                 if stopping:

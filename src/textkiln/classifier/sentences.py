@@ -1,0 +1,43 @@
+"""Score a text that is far longer than the training texts by its most telling sentences.
+
+A head that knows short texts has never seen the greetings and stories around them, and those would
+drown the one sentence that matters.
+"""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+_BOUNDARY = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\s*\n\s*")
+_SHORTEST, _LONGEST = 150, 500
+_CHARACTERS = 20_000
+_SOFTNESS = 0.1
+
+
+def usual_length(texts: Sequence[str]) -> int | None:
+    """The characters that nearly all training texts stay within; None if they are long ones."""
+    length = int(np.percentile([len(text) for text in texts], 99))
+    return max(length, _SHORTEST) if length <= _LONGEST else None
+
+
+def pieces(text: str, span: int | None) -> list[str]:
+    """The text itself, or its sentences and neighbouring pairs of them, each within `span`."""
+    if span is None or len(text) <= 1.5 * span:
+        return [text]
+    found = (part.strip() for part in _BOUNDARY.split(text[:_CHARACTERS]))
+    # A stretch without punctuation is cut in halves of the span, so that its pairs overlap.
+    parts = [p for s in found for p in ([s] if 0 < len(s) <= span else textwrap.wrap(s, span // 2))]
+    pairs = [f"{a} {b}" for a, b in pairwise(parts) if len(a) + len(b) < span]
+    return list(dict.fromkeys(parts + pairs)) or [text]
+
+
+def combine(scores: np.ndarray, multi_label: bool) -> np.ndarray:
+    """One text's scores from its pieces'. A piece unlike any training text scores low for all."""
+    if multi_label or len(scores) == 1:
+        return scores.max(axis=0)
+    best = scores.max(axis=1)
+    weights = np.exp((best - best.max()) / (_SOFTNESS * max(best.max(), 1e-6)))
+    return weights @ scores / weights.sum()

@@ -1,0 +1,43 @@
+"""Two encoders as one, with their vectors side by side."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from textkiln.encoders.base import Encoder
+from textkiln.storage import write_json
+
+SECOND, SCALES_FILE = "second", "pair.json"
+
+
+class Pair(Encoder):
+    def __init__(self, members: Sequence[Encoder], scales: Sequence[float]) -> None:
+        self.members, self.scales = members, list(scales)
+        self.tokens, self.width = members[0].tokens, sum(member.width for member in members)
+
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
+        return self.join([member.embed(texts, title) for member in self.members])
+
+    def join(self, vectors: Sequence[np.ndarray]) -> np.ndarray:
+        return np.hstack([scale * own for scale, own in zip(self.scales, vectors, strict=True)])
+
+    def share_cores(self, lanes: int) -> Callable[[], None] | None:
+        first, _ = (member.share_cores(lanes) for member in self.members)
+        return first
+
+    def save(self, folder: Path) -> None:
+        (folder / SECOND).mkdir()
+        for member, place in zip(self.members, (folder, folder / SECOND), strict=True):
+            member.save(place)
+        write_json(folder / SCALES_FILE, self.scales)
+
+
+def equal_scales(vectors: Sequence[np.ndarray]) -> list[float]:
+    """Give each encoder the same spread, and keep the joined vectors at length 1."""
+    weights = np.array([1 / max(float(own.var(axis=0).sum()), 0.005) for own in vectors])
+    return np.sqrt(weights / weights.sum()).tolist()
+
+
+def members_of(encoder: Encoder) -> Sequence[Encoder]:
+    return encoder.members if isinstance(encoder, Pair) else [encoder]

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import tiny
+
+from textkiln import TextClassifier
+from textkiln.classifier.sentences import pieces
+from textkiln.encoders.defaults import ENGLISH_ENCODER
+from textkiln.encoders.tokens import Tokens
+
+TEXTS, LABELS = tiny.tickets()
+TEST_TEXTS, TEST_LABELS = tiny.tickets("test")
+CHATTER = "Quux zyzzyva wobbled by fjords. " * 35
+TOKENS = Tokens(tiny.tokenizer().backend_tokenizer, 10, prompt="my order ")
+
+
+@given(
+    st.lists(st.sampled_from(["password", "invoice", "a", "?"]), max_size=60), st.integers(1, 12)
+)
+def test_windows_hold_every_token_once_each_with_the_prompt(words, most):
+    [windows] = TOKENS.windows([" ".join(words)], most)
+    opening = TOKENS([""])[0][:-1]
+    assert len(opening) == 3
+    assert all(w[:3] == opening and w[-1] == 3 and len(w) <= 10 for w in windows)
+    whole = TOKENS.tokenizer.encode(" ".join(words), add_special_tokens=False).ids
+    assert [token for window in windows for token in window[3:-1]] == whole[: 6 * most]
+
+
+@pytest.mark.parametrize(("windows", "reads_it"), [(16, True), (1, False)])
+def test_the_end_of_a_long_text_is_read(windows, reads_it, encoder):
+    fitted = TextClassifier("fast", model=encoder, windows=windows)
+    fitted.fit([f"{CHATTER} {text}" for text in TEXTS[::2]], LABELS[::2])
+    asked = [f"{CHATTER} {text}" for text in TEST_TEXTS]
+    assert (fitted.score(asked, TEST_LABELS) > 0.45) == reads_it
+    assert (np.abs(np.diff(fitted.embed(asked[:2]), axis=0)).max() > 1e-5) == reads_it
+
+
+@given(st.text(" .\n!ab。", max_size=400), st.integers(20, 80))
+def test_pieces_are_short_and_lose_nothing(text, span):
+    found = pieces(text, span)
+    assert found == [text] or max(map(len, found)) <= span
+    assert set("".join(found)) >= set(text) - set(" \n")
+
+
+def test_several_text_columns_are_joined_and_remembered(cli, encoder, tmp_path):
+    rows = "".join(
+        f"{n},{a},{b},{a} {b}\n"
+        for n, (a, b) in enumerate([("login", "fails"), ("login", "works"), ("bill", "fails")] * 3)
+    )
+    (tmp_path / "rows.csv").write_text("id,title,body,label\n" + rows)
+    command = (
+        "train",
+        tmp_path / "rows.csv",
+        "--out",
+        tmp_path / "m",
+        "--model",
+        encoder,
+        "--preset",
+        "fast",
+    )
+    assert "repeat that" in cli(*command).err
+    assert "'title' and 'body'" in cli(*command, "--text", "title", "--text", "body").err
+    assert "Accuracy 100.0%" in cli("evaluate", tmp_path / "m", tmp_path / "rows.csv").out
+    (tmp_path / "half.csv").write_text("id,body\n1,works\n")
+    assert "finds only ['body']" in cli("predict", tmp_path / "m", tmp_path / "half.csv").err
+
+
+@pytest.mark.accuracy
+def test_a_model_of_short_texts_finds_the_sentence_that_matters(tmp_path):
+    TextClassifier("fast", model=ENGLISH_ENCODER).fit(TEXTS, LABELS).save(tmp_path)
+    loaded = TextClassifier.load(tmp_path)
+    talk = (
+        "Hello, I hope that you are well. We spent the weekend at my aunt's farm, where it rained. "
+        "The children fed the goats, and the dog rolled in the mud. I am writing this on the train "
+        "home, among a crowd of singing football fans. Best wishes to all of you."
+    )
+    for form in ("{0} {1}", "{1} {0}", "{1} {0} {1}"):
+        buried = [form.format(text, talk) for text in TEST_TEXTS]
+        assert loaded.score(buried, TEST_LABELS) > loaded.score(TEST_TEXTS, TEST_LABELS) - 0.1
