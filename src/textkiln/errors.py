@@ -16,6 +16,10 @@ class TrainingError(TextkilnError, RuntimeError):
     """Training cannot go on, and no model was made."""
 
 
+class OutputError(TextkilnError, OSError):
+    """An output could not be written, and what was there before is unchanged."""
+
+
 class MissingExtraError(TextkilnError, ImportError):
     """A feature needs an optional dependency."""
 

@@ -1,57 +1,13 @@
-"""The one atomic write, and the versioned tensor file that stored formats share."""
+"""The versioned JSON and array files that stored formats share."""
 
 import json
-import os
-import shutil
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from textkiln.atomic import atomic_path
 from textkiln.errors import InputError, first_line, require
-
-
-@contextmanager
-def atomic_path(target: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at; it replaces `target` only on success."""
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        yield target  # A pipe or a device such as /dev/stdout must not be replaced.
-        return
-    target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    stem = f".{target.name[:100]}.{uuid.uuid4().hex[:8]}"
-    draft, previous = target.with_name(stem + ".partial"), target.with_name(stem + ".previous")
-    try:
-        yield draft
-        if draft.is_dir() and target.is_dir():
-            # A rename cannot replace a folder that has files in it.
-            os.replace(target, previous)
-        os.replace(draft, target)
-    finally:
-        if previous.exists() and not target.exists():
-            os.replace(previous, target)
-        for leftover in (draft, previous):
-            if leftover.is_dir():
-                shutil.rmtree(leftover)
-            else:
-                leftover.unlink(missing_ok=True)
-
-
-def require_writable(target: Path) -> None:
-    """Fail before long work rather than after it."""
-    parent = next((folder for folder in target.resolve().parents if folder.exists()), target)
-    require(
-        parent.is_dir() and os.access(parent, os.W_OK),
-        f"Cannot write {target}: {parent} is not a writable folder.",
-    )
-
-
-def require_file_destination(target: Path, source: Path) -> None:
-    require_writable(target)
-    require(not target.is_dir(), f"{target} is a folder. Give --out a file name.")
-    require(target.resolve() != source.resolve(), f"--out would overwrite {source}.")
 
 
 def require_same_run(stored: str, fingerprint: str, path: Path) -> None:
@@ -113,13 +69,16 @@ class Format:
         self.check(header, path)
         return header
 
-    def save_arrays(self, path: Path, arrays: Mapping[str, Any], header: Mapping[str, Any]) -> None:
+    def save_arrays(
+        self, path: Path, arrays: Mapping[str, Any], header: Mapping[str, Any], tidy: bool = True
+    ) -> None:
         """Write numpy arrays and a JSON header as one safetensors file."""
-        from safetensors.numpy import save_file
+        from safetensors.numpy import save
 
         whole = {name: a if a.flags.c_contiguous else a.copy() for name, a in arrays.items()}
-        with atomic_path(path) as draft:
-            save_file(whole, draft, metadata={"textkiln": json.dumps(self.stamp(header))})
+        with atomic_path(path, tidy) as draft:
+            draft.touch(0o600)
+            draft.write_bytes(save(whole, {"textkiln": json.dumps(self.stamp(header))}))
 
     def load_arrays(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         from safetensors import SafetensorError, safe_open

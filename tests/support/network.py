@@ -24,7 +24,7 @@ from support.tiny import TICKETS
 from textkiln.cli.app import run
 
 FORK = multiprocessing.get_context("fork")
-_NEW_USER_AND_NETWORK = 0x10000000 | 0x40000000
+_NEW_USER_NETWORK_AND_MOUNTS = 0x10000000 | 0x40000000 | 0x00020000
 
 
 def isolated(test):
@@ -59,7 +59,7 @@ def _run_inside(test, fixtures, folder):
     os.chdir(folder)
     try:
         user, group = os.getuid(), os.getgid()
-        assert ctypes.CDLL(None).unshare(_NEW_USER_AND_NETWORK) == 0
+        assert ctypes.CDLL(None).unshare(_NEW_USER_NETWORK_AND_MOUNTS) == 0
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"0 {user} 1")
         Path("/proc/self/gid_map").write_text(f"0 {group} 1")

@@ -153,7 +153,8 @@ def test_columns_are_found_by_their_content(read):
         ("\n\n", {}, "empty"),
         ('{"text": "a", "label": "x"}\n{"text": \n', {}, "line 2 is not a JSON object"),
         ("__label__a __label__b text\n", {}, "2 labels"),
-        (b"PK\x03\x04 broken", {}, "not a readable workbook"),
+        (b"PK\x03\x04 broken", {}, "damaged"),
+        (b"\xd0\xcf\x11\xe0 broken", {}, "not a readable workbook"),
         (b"PAR1 broken", {}, "not a readable Parquet"),
         (b"text,label\ncaf\xe9,x\n", {"encoding": "utf-8"}, "--encoding"),
         (as_csv([("a" * (MAX_CELL_CHARACTERS + 1), "x")]), {}, "line 2 has a cell over the limit"),
@@ -174,7 +175,7 @@ def test_problems_are_reported_with_their_lines(tmp_path, caplog):
         "Left out 1 row with an empty text: line 2.",
         "Left out 1 row with no label: line 3.",
         "Duplicates with conflicting labels (1 text): lines 4, 5.",
-        "Labels that differ only in case or spaces stay separate: 'x' and 'X '.",
+        "Labels that look alike stay separate: 'x' and 'X '.",
         "Classes with only one row (2): 'x', 'X '.",
     ]
 
@@ -185,7 +186,7 @@ def test_problems_are_reported_with_their_lines(tmp_path, caplog):
         (
             "a.txt",
             'hello, you\n"well, no\n\nmessage\n',
-            [["hello, you"], ['"well, no'], ["message"]],
+            [["hello, you"], ['"well, no'], [""], ["message"]],
         ),
         ("a.txt", "question\nand more\n", [["question"], ["and more"]]),
         ("a.txt", "id;text\n1;hi\n", [["1", "hi"]]),

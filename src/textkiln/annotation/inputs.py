@@ -9,6 +9,7 @@ from textkiln.annotation.settings import Reading
 from textkiln.annotation.sources import TABLE_SUFFIXES
 from textkiln.errors import require
 from textkiln.progress import log
+from textkiln.tables.opener import uncompressed_name
 
 
 def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
@@ -19,13 +20,14 @@ def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
         require(not path.is_dir(), f"{path} is a folder. Give its files, as in {path / '*.txt'}.")
         require(path.is_file(), f"There is no file {path}. A pipe will not do: it is read twice.")
         require(
-            reading.text is not None or Path(_unzipped(path)).suffix.lower() not in TABLE_SUFFIXES,
+            reading.text is not None
+            or uncompressed_name(path).suffix.lower() not in TABLE_SUFFIXES,
             f"{path} looks like a table. Name its column of texts with --text.",
         )
         if distinct.setdefault(path.resolve(), path) is not path:
             log.warning("%s is given twice, and is annotated once.", path)
     paths = list(distinct.values())
-    stems = {path: Path(_unzipped(path)).stem for path in paths}
+    stems = {path: uncompressed_name(path).stem for path in paths}
     for with_suffix in (False, True):
         uses = Counter(stem.casefold() for stem in stems.values())
         clashing = [path for path in paths if uses[stems[path].casefold()] > 1]
@@ -33,13 +35,9 @@ def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
             common = os.path.commonpath([os.path.abspath(path.parent) for path in clashing])
         for path in clashing:
             folders = Path(os.path.relpath(path.parent, common)).parts
-            name = path.name if with_suffix else Path(_unzipped(path)).stem
+            name = path.name if with_suffix else uncompressed_name(path).stem
             stems[path] = "-".join([*folders, name])
     uses = Counter(stem.casefold() for stem in stems.values())
     stem, count = uses.most_common(1)[0]
     require(count == 1, f"Several files would be written as {stem!r}. Rename one.")
     return stems
-
-
-def _unzipped(path: Path) -> str:
-    return path.stem if path.suffix.lower() == ".gz" else path.name

@@ -19,9 +19,11 @@ from textkiln.annotation.records import Record
 from textkiln.annotation.settings import Reading, Settings
 from textkiln.annotation.sources import Numbered, Shard, shards, survey
 from textkiln.annotation.store import STATE_FOLDER, Store, Tally
+from textkiln.atomic import require_writable
 from textkiln.errors import require
+from textkiln.folders import require_not_input
 from textkiln.progress import log, progress
-from textkiln.storage import chosen, require_writable
+from textkiln.storage import chosen
 from textkiln.workers.pool import Lost, Pool
 
 _SHARDS_PER_WORKER = 200
@@ -87,6 +89,7 @@ class Run:
             found = survey(path, self.reading)
             identity = shared | {"input": found.sha256}
             store = Store(out / (stem + self.layout.suffix), path, identity, len(found.shard_sizes))
+            require_not_input(store.output, files)
             store.check()
             inputs.append(_Input(path, stem, found.shard_sizes, store))
         return inputs

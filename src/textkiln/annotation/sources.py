@@ -1,23 +1,23 @@
 """Stream a corpus file as numbered records, and those as shards."""
 
-import codecs
-import gzip
 import hashlib
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from textkiln.annotation.cutting import SENTENCE_END
 from textkiln.annotation.settings import Reading
-from textkiln.errors import InputError, first_line
+from textkiln.errors import InputError
 from textkiln.tables.columns import named_column
+from textkiln.tables.opener import open_text
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
+from textkiln.tables.table import is_blank
 
 MAX_RECORD_CHARACTERS = 20_000_000
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 
 # Shards start small, so that a small corpus uses every worker, and grow, so that a large one
 # does not need millions of files. Stored runs depend on these, and on the running text's sizes.
@@ -27,8 +27,6 @@ _LARGEST_SIZE = 16
 _RUNNING_TEXT_CHARACTERS = (4000, 100_000)
 
 _ENDS_SENTENCE = re.compile(SENTENCE_END + r"\s*$")
-_UNDECODED = re.compile("[\udc00-\udcff]")
-codecs.register_error("textkiln-mark", lambda error: ("\udc00", getattr(error, "end", 0)))
 
 Numbered = tuple[int, str]
 
@@ -76,7 +74,9 @@ def _records(path: Path, reading: Reading) -> Iterator[Numbered]:
             path, TableOptions((reading.text,), reading.sheet, reading.encoding)
         ) as table:
             column = named_column(table, reading.text, "--text")
-            yield from ((number, cells[column]) for number, cells in table.rows())
+            yield from (
+                (number, cells[column]) for number, cells in table.rows() if not is_blank(cells)
+            )
         return
     lines = _lines(path, reading.encoding or "utf-8")
     blocks = lines if reading.unit == "line" else _blocks(lines, reading.unit == "running", path)
@@ -86,23 +86,12 @@ def _records(path: Path, reading: Reading) -> Iterator[Numbered]:
 
 def _lines(path: Path, encoding: str) -> Iterator[Numbered]:
     """Lines with their endings. Only a newline ends one."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    number = 0
-    try:
-        with opener(path, "rt", encoding=encoding, errors="textkiln-mark", newline="\n") as file:
-            while line := file.readline(MAX_RECORD_CHARACTERS + 1):
-                number += 1
-                _check_length(len(line), path, number)
-                if not line.isascii() and _UNDECODED.search(line):
-                    raise InputError(
-                        f"{path}, line {number} has bytes that are not {encoding}. "
-                        "Name the file's encoding with --encoding."
-                    )
-                yield number, line.removeprefix("\ufeff") if number == 1 else line
-    except LookupError:
-        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, gbk or cp1252.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError) as error:
-        raise InputError(f"Cannot read {path} after line {number}: {first_line(error)}.") from error
+    with open_text(path, str(path), encoding, newline="\n") as file:
+        for number, line in enumerate(
+            iter(partial(file.readline, MAX_RECORD_CHARACTERS + 1), ""), 1
+        ):
+            _check_length(len(line), path, number)
+            yield number, line.removeprefix("\ufeff") if number == 1 else line
 
 
 def _blocks(lines: Iterable[Numbered], running: bool, path: Path) -> Iterator[Numbered]:

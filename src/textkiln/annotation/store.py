@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from textkiln.annotation.formats import OutputFormat
+from textkiln.atomic import atomic_path, recover
 from textkiln.errors import require
-from textkiln.storage import Format, atomic_path, write_json
+from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln annotation run", 1)
 STATE_FOLDER = ".textkiln"
@@ -91,7 +92,7 @@ class Store:
         return not self._shard(index).exists() and self.tally() is None
 
     def save(self, index: int, body: bytes, tally: Tally) -> None:
-        with atomic_path(self._shard(index)) as draft:
+        with atomic_path(self._shard(index), tidy=False) as draft:
             draft.write_bytes(json.dumps(tally.fields()).encode() + b"\n" + body)
 
     def finish(self, layout: OutputFormat, alone: bool) -> Tally:
@@ -105,9 +106,8 @@ class Store:
         for index in range(0 if tally.counts["failed"] else self.shards):
             self._shard(index).unlink(missing_ok=True)
         if alone:  # What killed runs left half written; with other ranks about, it may be theirs.
-            drafts = self.output.parent.glob(".*.partial")
-            ours = (path for path in drafts if path.name.startswith(f".{self.output.name[:100]}."))
-            for path in (*ours, *self._folder.glob(".*.partial")):
+            recover(self.output)
+            for path in self._folder.glob(".*.partial"):
                 path.unlink(missing_ok=True)
         return tally
 

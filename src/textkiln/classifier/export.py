@@ -34,7 +34,6 @@ def export_model(source: Path, out: Path, int8: bool, texts: Sequence[str] = ())
     """Write nothing unless the export agrees with the source on `texts` and on made-up ones."""
     for module in ("onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
-    require(out.resolve() != source.resolve(), "--out would replace the source. Choose another.")
     check_destination(out)
     model = load_model(source, "cpu")
     members = [m for m in members_of(model.encoder) if isinstance(m, TransformerEncoder)]

@@ -44,7 +44,8 @@ from textkiln.training.labels import class_sums
 SAMPLE_ROWS = 3000
 # A tenth of so few rows would show too little, so each half is tried on the other first.
 _ROWS_TO_HALVE = range(20, 600)
-_BLENDS = (0.5, 1.0)
+# The shares of fine-tuning's change to try. A few held-out rows cannot tell near ones apart.
+_BLENDS, _ONE_BLEND, _ROWS_TO_BLEND = (0.5, 1.0), 0.75, 300
 _DOUBT = 4
 # Fine-tuning on this many more texts no longer overfits, so all of its change is kept.
 _POOL_TO_TRUST = 1000
@@ -166,19 +167,20 @@ class _Fitting:
         def run(held: np.ndarray) -> float:
             blender.keep(0)
             for at, member in enumerate(members):
-                stage = checkpoint and checkpoint.stage(
-                    next(stages), len(members) * (3 if halved else 1)
-                )
+                stage = checkpoint and checkpoint.stage(next(stages))
                 epochs = self._run(at, member, held, guesses, augment, stage)
             blender.end_run()
             return epochs
 
-        trials = {share: self.scores.copy() for share in _BLENDS}
+        blends: Sequence[float] = _BLENDS
+        if not (halved or self.old):
+            blends = [_ONE_BLEND] if len(self._held) < _ROWS_TO_BLEND else [_ONE_BLEND, 1.0]
+        trials = {share: self.scores.copy() for share in blends}
         for number, held in enumerate(folds, start=1):
             if halved:
                 log.info("Trying fine-tuning on half of the rows (%d of 2).", number)
             epochs = run(held)
-            for share in _BLENDS if len(held) else ():
+            for share in blends if len(held) else ():
                 blender.keep(share)
                 checked = rows.embedded(self.encoder, self.sample, "Checking")
                 scores = self._held_out_scores(checked, np.sort(held))

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 import textkiln
+from textkiln.atomic import recover
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import Recipe
 from textkiln.encoders.base import Encoder
@@ -44,6 +45,7 @@ def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = No
 
 
 def load_model(folder: Path, device: str = "auto") -> Model:
+    folder = recover(folder)
     require(
         (folder / MANIFEST).is_file(),
         f"{folder} is not a textkiln model: it has no {MANIFEST}. Make one with textkiln train.",

@@ -11,6 +11,7 @@ from textkiln.classifier.model import TEXTS_PER_CHUNK, Model
 from textkiln.classifier.recipe import check_threshold
 from textkiln.errors import require
 from textkiln.progress import log, progress
+from textkiln.tables.binary_writers import require_fits_sheet
 from textkiln.tables.columns import describe, joined, text_columns
 from textkiln.tables.labelled import Labelled, count, read_labelled, some
 from textkiln.tables.names import Names, listed
@@ -61,6 +62,8 @@ def predict_table(
     log.info("Texts are in %s.", describe(table, columns))
     # Reading is cheap beside predicting, and finds a bad row before any output is written.
     total = sum(1 for _ in table.rows())
+    if out and out.suffix.lower() == ".xlsx":
+        require_fits_sheet(table.rows(), f"{table.name}, {table.unit}")
     tally: Counter[str] = Counter()
     with (
         table_writer(out, _output_columns(table.columns, top_k, several), model.separator) as write,

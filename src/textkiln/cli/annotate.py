@@ -28,7 +28,7 @@ def annotate(
     Parameters
     ----------
     files
-        Text files, gzipped or not, or tables with --text.
+        Text files, compressed or not, or tables with --text.
     out
         The folder to write to, one file for each input.
     format

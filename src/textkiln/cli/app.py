@@ -2,8 +2,12 @@
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import is_dataclass
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
@@ -23,7 +27,33 @@ from textkiln.cli.simulate import simulate
 from textkiln.cli.summarize import summarize
 from textkiln.cli.train import train
 from textkiln.errors import TextkilnError
+from textkiln.folders import require_not_input
 from textkiln.progress import printable, reporting
+
+
+def _sparing_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Check --out against every other path in the arguments, whichever command it is."""
+
+    @wraps(command)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        if out := options.get("out"):
+            others = {name: value for name, value in options.items() if name != "out"}
+            require_not_input(out, _paths([arguments, others]))
+        return command(*arguments, **options)
+
+    return checked
+
+
+def _paths(value: Any, name: str = "") -> Iterator[Path]:
+    if isinstance(value, Path) or (isinstance(value, str) and name in ("model", "synonyms")):
+        yield Path(value)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _paths(item, name)
+    elif isinstance(value, dict) or is_dataclass(value):
+        for key, item in (value if isinstance(value, dict) else vars(value)).items():
+            yield from _paths(item, key)
+
 
 app = App(
     name="textkiln",
@@ -40,7 +70,7 @@ _COMMANDS: list[tuple[App, list[Any]]] = [
 ]
 for group, commands in _COMMANDS:
     for order, command in enumerate(commands):
-        group.command(command, sort_key=order)
+        group.command(_sparing_inputs(command), sort_key=order)
 app.command(federate)
 
 
@@ -73,4 +103,5 @@ def _fail(message: str) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Schedulers stop a job this way.
     sys.exit(run(sys.argv[1:]))

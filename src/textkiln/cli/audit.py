@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from textkiln.atomic import require_file_destination
 from textkiln.cli.common import (
     AsJson,
     Data,
@@ -19,7 +20,6 @@ from textkiln.cli.common import (
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log
-from textkiln.storage import require_file_destination
 from textkiln.tables.options import TableOptions
 
 
@@ -64,7 +64,7 @@ def audit(
 
     require(0 <= fail_under <= 1, "--fail-under is a fraction, such as 0.8.")
     if out:
-        require_file_destination(out, data)
+        require_file_destination(out)
     options = {"perturbations": perturbations, "budget": budget, "seed": seed, **vars(resources)}
     audits = audit_models(
         [model, *against], data, reading, label, label_separator, repair, device, options

@@ -16,7 +16,7 @@ from textkiln.tables.options import TableOptions
 Data = Annotated[
     Path,
     Parameter(
-        help="A table (CSV, TSV, JSON Lines, XLSX, Parquet or fastText), or - for standard input.",
+        help="A table (CSV, TSV, JSON, XLSX, Parquet or fastText), or - for standard input.",
         allow_leading_hyphen=True,
     ),
 ]

@@ -21,7 +21,7 @@ def predict(
     Parameters
     ----------
     out
-        A .csv, .tsv or .jsonl file to write. By default CSV goes to standard output.
+        A .csv, .tsv, .jsonl, .xlsx or .parquet file. By default CSV goes to standard output.
     top_k
         How many labels to give for each row, the likeliest first.
     threshold

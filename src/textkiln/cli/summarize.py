@@ -1,8 +1,8 @@
 from pathlib import Path
 
+from textkiln.atomic import require_file_destination
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Data, Device, Label, Reading, megabytes
-from textkiln.storage import require_file_destination
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
 
@@ -34,7 +34,7 @@ def summarize(
     """
     from textkiln.text_federation.merge import TextPlan, write_summary
 
-    require_file_destination(out, data)
+    require_file_destination(out)
     rows, draft = (
         read_training_rows(data, reading, label),
         TextPlan(model=model, max_length=max_length),

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from textkiln.atomic import atomic_path, beside
 from textkiln.errors import require
 from textkiln.federated.results import json_lines
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights
 from textkiln.progress import log
-from textkiln.storage import Format, atomic_path, chosen, require_same_run
+from textkiln.storage import Format, chosen, require_same_run
 
 FORMAT = Format("textkiln federated checkpoint", 1)
 _CHECKPOINT, _HISTORY = "checkpoint.safetensors", "history.jsonl"
@@ -64,7 +65,7 @@ class RunState:
 
     def remember(self, site: int, arrays: Weights) -> None:
         """Keep arrays for one site, on disk. They count once the round has met its quorum."""
-        FORMAT.save_arrays(self._site_path(site, len(self.history) + 1), arrays, {})
+        FORMAT.save_arrays(self._site_path(site, len(self.history) + 1), arrays, {}, tidy=False)
         self._pending.append(str(site))
 
     def site_memory(self, site: int) -> Weights | None:
@@ -98,4 +99,4 @@ def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], dat
 
 
 def run_folder(out: Path) -> Path:
-    return Path(f"{out.resolve()}.textkiln-run")
+    return beside(out, "textkiln-run")

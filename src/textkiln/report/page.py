@@ -10,9 +10,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from textkiln.atomic import atomic_path
 from textkiln.errors import require
 from textkiln.report import charts
-from textkiln.storage import atomic_path
 
 _SHOWN_CHARACTERS = 300
 

@@ -71,18 +71,22 @@ def _choose(
     flag = f"--{role}"
     if given is not None:
         return named_column(table, given, flag)
-    for name in (usual, role):
-        if name and _matches(table, name):
-            return named_column(table, name, flag)
+    if usual and _matches(table, usual):
+        return named_column(table, usual, flag)
     sample = [cells for _, cells in islice(table.rows(), _SAMPLE_ROWS)]
     values = [[cells[i] for cells in sample if cells[i].strip()] for i in range(len(table.columns))]
     free = [i for i, column in enumerate(values) if i not in taken and (column or not sample)]
     known = [i for i in free if plain(table.columns[i]) in names]
-    candidates = known or (free if len(free) == 1 else [i for i in free if looks_right(values[i])])
+    likely = [i for i in free if looks_right(values[i])]
+    if _matches(table, role):
+        return _naming_rivals(table, role, named_column(table, role, flag), known)
+    if len(known) == 1:
+        return _naming_rivals(table, role, known[0], likely)
+    candidates = known or (free if len(free) == 1 else likely)
     if len(candidates) == 1:
         name = table.columns[candidates[0]]
         require(
-            known or not (_looks_like_data(name) or name in values[candidates[0]]),
+            not (_looks_like_data(name) or name in values[candidates[0]]),
             f"{table.name} seems to have no header: its first row holds {name[:60]!r}. Add a row "
             f"of column names, such as text,label; or if that is a name, pass it to {flag}.",
         )
@@ -91,6 +95,13 @@ def _choose(
         f"Cannot tell which column of {table.name} holds the {role}s. {_listing(table)} "
         f"Choose one with {flag}{', or repeat that to join several' * (role == 'text')}."
     )
+
+
+def _naming_rivals(table: Table, role: str, chosen: int, others: list[int]) -> int:
+    if rivals := [repr(table.columns[column][:60]) for column in others if column != chosen]:
+        message = "Taking %r for the %ss, though %s could be too. --%s chooses."
+        log.warning(message, table.columns[chosen], role, " or ".join(rivals[:5]), role)
+    return chosen
 
 
 def _matches(table: Table, name: str) -> list[int]:

@@ -45,7 +45,10 @@ def read_delimited(file: TextFile, dialect: Dialect) -> Table:
     def rows() -> Iterator[Row]:
         lines = islice(file.lines(), header.number - 1, None)
         if literal:
-            parsed = enumerate((line.rstrip("\r\n").split("\t") for line in lines), header.number)
+            parsed = enumerate(
+                (line.rstrip("\r\n").split("\t") if line.strip() else [] for line in lines),
+                header.number,
+            )
             return islice(parsed, 1, None)
         return islice(_parse(lines, separator, header.number, file.name, spaced=spaced), 1, None)
 

@@ -1,5 +1,6 @@
 """Find a table's header among its first rows."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from textkiln.tables.names import LABEL_NAMES, TEXT_NAMES, plain
 from textkiln.tables.table import Row, is_blank
 
 SAMPLE_ROWS = 200
-_MAX_TITLE_ROWS = 20
+_MAX_TITLE_ROWS, _MAX_FULL_TITLE_ROWS = 20, 3
+_DATA = re.compile(r"^[\d.,:/-]+$|\w \w.*[.!。]$")  # a number, a date or a sentence
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class Header:
     def columns(self) -> list[str]:
         if self.titles:
             shown = " ".join(" ".join(cells).strip() for _, cells in self.titles)
-            log.info("Skipped what stands above the header: %r", shown[:120])
+            # Rows as full as the header may have been data.
+            full = any(_filled(cells) >= _filled(self.cells) for _, cells in self.titles)
+            say = log.warning if full else log.info
+            say("Skipped what stands above the header on line %d: %r", self.number, shown[:120])
         return [cell.strip() for cell in self.cells]
 
 
@@ -44,14 +49,33 @@ def find_header(sample: Sequence[Row], expected: Collection[str]) -> Header | No
     index = next((i for i, cells in enumerate(top) if _filled(cells) >= min(usual, 2)), 0)
     best = counts.index(max(counts))
     # A data row can hold familiar words too, as labels: "question", "feedback", "topic".
-    if (counts[best] > 1 and not counts[index]) or (
+    if (counts[best] > 1 and not counts[index] and _reads_as_names(rows, best, usual)) or (
         counts[best] and _stands_alone(top, best, usual)
     ):
         index = best
     number, cells = rows[index]
-    below = [len(row) == len(cells) for _, row in rows[index + 1 :]]
+    # Under a single column, even a row of nothing but separators speaks against this separator.
+    body = rows if cells[1:] else [row for row in sample if row[1]]
+    below = [len(row) == len(cells) for at, row in body if at > number]
     fit = sum(below) / len(below) if below else 1.0
     return Header(number, cells, rows[:index], counts[index], fit)
+
+
+def _reads_as_names(rows: list[Row], index: int, usual: int) -> bool:
+    """Whether a row below a full one is a header under a title, and not data under a header."""
+    (number, cells), above = rows[index], rows[:index]
+    gap = index and above[-1][0] < number - 1 and not any("\n" in cell for cell in above[-1][1])
+    full = [row for _, row in above if _filled(row) >= usual]
+    plain_names = any(all(cell.strip().isidentifier() for cell in row) for row in full[:1])
+    if not gap and (plain_names or len(full) > _MAX_FULL_TITLE_ROWS):
+        return False
+    others = [row for _, row in rows if row != cells]
+    repeated = (
+        any(row[i : i + 1] == [cell] for row in others)
+        for i, cell in enumerate(cells)
+        if cell.strip()
+    )
+    return not any(repeated) and not any(_DATA.search(cell.strip()) for cell in cells)
 
 
 def _stands_alone(top: list[list[str]], index: int, usual: int) -> bool:
@@ -63,4 +87,6 @@ def _stands_alone(top: list[list[str]], index: int, usual: int) -> bool:
 
 
 def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    count = sum(bool(cell.strip()) for cell in cells)
+    # pandas leaves its index without a name.
+    return count + (len(cells) == 2 and count == 1 and not cells[0])

@@ -54,7 +54,14 @@ def likely_separator(labels: Collection[str]) -> str | None:
 
 
 def _as_list(cell: str) -> list[str] | None:
-    if (cell := cell.strip())[:1] + cell[-1:] != "[]":
+    if (cell := cell.strip()).startswith('{"') and cell.endswith("}"):
+        # Label Studio's short exports wrap several choices like this.
+        require(
+            cell.startswith('{"choices":'),
+            f"The label {cell[:60]} is a JSON object. Save each as a name, or a list of names.",
+        )
+        cell = cell[len('{"choices":') : -1].strip()
+    if cell[:1] + cell[-1:] != "[]":
         return None
     with suppress(ValueError, RecursionError):
         items = json.loads(cell, parse_int=str, parse_float=str)

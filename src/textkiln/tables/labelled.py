@@ -1,10 +1,13 @@
 """Read a table's texts and labels, and report what is wrong with them."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from unicodedata import category, is_normalized, normalize
 
 from textkiln.errors import require
 from textkiln.progress import log
@@ -59,24 +62,32 @@ def read_labelled(
             separator=separator,
         )
         log.info("Texts are in %s, labels in %r.", describe(table, text_at), data.label_column)
-        left_out = defaultdict(list)
+        left_out, alone = defaultdict(list), text_at[0] if len(text_at) == 1 else None
+        # Prodigy keeps the label of an example that its annotator rejected.
+        answer_at = (
+            table.columns.index("answer")
+            if {"answer", "_task_hash"} <= set(table.columns)
+            else None
+        )
         for number, cells in table.rows():
-            value = cells[label_at]
-            if separator is None and "[" in value:
+            text, value = joined(cells, text_at) if alone is None else cells[alone], cells[label_at]
+            if separator is None and ("[" in value or "{" in value):
                 value = only_label(value, table.place(number))
-            if not (text := joined(cells, text_at)).strip():
+            if not text.strip():
                 left_out["with an empty text"].append(number)
             elif not value.strip() and separator is None:
                 left_out["with no label"].append(number)
             elif cells == table.columns:
                 left_out["repeating the header"].append(number)
+            elif answer_at is not None and cells[answer_at] != "accept":
+                left_out["whose answer is not 'accept'"].append(number)
             else:
-                data.texts.append(text)
-                data.labels.append(value)
+                data.texts.append(text if type(text) is str else str(text))
+                data.labels.append(value if type(value) is str else str(value))
                 data.numbers.append(number)
                 for column in site_at:
                     require(cells[column].strip(), f"{table.place(number)} has no site. Name one.")
-                    data.sites.append(cells[column])
+                    data.sites.append(str(cells[column]))
     for reason, numbers in left_out.items():
         log.warning("Left out %s %s: %s.", count(len(numbers), "row"), reason, _at(data, numbers))
     require(data.texts, f"{table.name} has no rows with both a text and a label.")
@@ -128,9 +139,26 @@ def label_problems(data: Labelled) -> Iterator[str]:
 def labels_alike(labels: Iterable[str]) -> Iterator[str]:
     spellings = defaultdict(list)
     for label in labels:
-        spellings[_folded(label).replace(" ", "")].append(repr(label))
-    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        yield f"Labels that differ only in case or spaces stay separate: {some(alike, '; ')}."
+        spellings[_as_seen(label)].append(label)
+    alike = [
+        # Labels that print the same are spelt out.
+        " and ".join(map(repr if all(is_normalized("NFKC", x) for x in group) else ascii, group))
+        for group in spellings.values()
+        if len(group) > 1
+    ]
+    if alike:
+        yield f"Labels that look alike stay separate: {some(alike, '; ')}."
+
+
+def _as_seen(label: str) -> str | Decimal:
+    """Without the differences of case, spacing, Unicode form and number format."""
+    letters = (
+        c for c in normalize("NFKC", label).casefold() if category(c) not in ("Cf", "Cc", "Zs")
+    )
+    text = "".join(c for c in letters if not "\ufe00" <= c <= "\ufe0f")
+    return (
+        Decimal(text.replace(",", ".")) if re.fullmatch(r"[+-]?[0-9]+([.,][0-9]*)?", text) else text
+    )
 
 
 def count(number: int, noun: str) -> str:

@@ -41,7 +41,7 @@ def read_labels(path: Path, encoding: str | None) -> list[str]:
             not alone or plain(table.columns[0]) in {"text", *LABEL_NAMES},
             f"Is {table.columns[0]!r} in {table.name} a label? Put a row saying label above it.",
         )
-        labels = sorted({cells[column] for _, cells in table.rows() if cells[column].strip()})
+        labels = sorted({str(cells[column]) for _, cells in table.rows() if cells[column].strip()})
     require(len(labels) > 1, f"{table.name} must list two or more labels, one a line.")
     log.info("The labels are %s.", some([repr(label) for label in labels]))
     if spaced := [repr(label) for label in labels if label != label.strip()]:

@@ -11,7 +11,7 @@ TEXT_NAMES = frozenset(
     "текст 文本 内容 标题 句子".split()
 )
 LABEL_NAMES = frozenset(
-    "label labels category class intent target tag topic sentiment type kategorie klasse "
+    "label labels category class intent target tag topic sentiment type accept kategorie klasse "
     "catégorie categoría categoria etiqueta étiquette класс 类别 标签 分类".split()
 )
 

@@ -8,16 +8,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from textkiln.errors import InputError, require
-from textkiln.progress import log
 from textkiln.tables import line_formats
 from textkiln.tables.binary_formats import read_parquet, read_workbook
 from textkiln.tables.delimited import Dialect, read_delimited, sniff
+from textkiln.tables.json_formats import STARTS_AS_JSON, read_json
 from textkiln.tables.names import Names, listed, plain
+from textkiln.tables.opener import open_bytes, uncompressed_name
 from textkiln.tables.options import TableOptions
 from textkiln.tables.table import Table
 from textkiln.tables.text_file import TextFile
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_START = 20_000  # characters
 
 
 @contextmanager
@@ -44,25 +46,25 @@ def open_table(
 
 
 def _read(path: Path, name: str, options: TableOptions, names: list[str], lines_ok: bool) -> Table:
-    with path.open("rb") as stream:
+    with open_bytes(path, name) as stream:
         signature = stream.read(4)
-    if signature in _WORKBOOK_SIGNATURES:
-        return read_workbook(path, name, names, options.sheet)
+        if signature in _WORKBOOK_SIGNATURES:
+            return read_workbook(signature + stream.read(), name, names, options.sheet)
     if signature == b"PAR1":
         return read_parquet(path, name)
 
     file = TextFile.open(path, name, options.encoding)
-    if not file.encoding.startswith("utf"):
-        log.info("Reading %s as %s; --encoding overrides that.", name, file.encoding)
-    first = next((line.strip() for line in file.lines() if line.strip()), "")
-    suffix = path.suffix.lower()
-    if first and (suffix in (".jsonl", ".ndjson", ".json") or first.replace(" ", "")[:2] == '{"'):
-        return line_formats.read_json_lines(file)
-    if line_formats.FASTTEXT_LABEL.search(first):
+    start, suffix = file.start(_START).strip(), uncompressed_name(path).suffix.lower()
+    if start and (suffix in (".jsonl", ".ndjson", ".json") or STARTS_AS_JSON.match(start)):
+        return read_json(file)
+    if line_formats.FASTTEXT_LABEL.search(start.partition("\n")[0]):
         return line_formats.read_fasttext(file)
     dialect = sniff(file, names)
     if dialect is None:
         raise InputError(f"{name} is empty.")
+    regular = len(dialect.header.cells) > 1 and dialect.header.fit == 1
+    if "\n__label__" in start and not (regular or _is_evident(dialect, names)):
+        return line_formats.read_fasttext(file)  # whose first line has no label
     if lines_ok and suffix not in (".csv", ".tsv") and not _is_evident(dialect, names):
         return line_formats.read_plain(file)
     return read_delimited(file, dialect)

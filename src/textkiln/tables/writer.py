@@ -1,45 +1,66 @@
-"""Write rows as CSV, TSV or JSON Lines."""
+"""Write rows as CSV, TSV, JSON Lines, XLSX or Parquet."""
 
 import csv
 import json
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from textkiln.atomic import atomic_path, require_file_destination
 from textkiln.errors import require
-from textkiln.storage import atomic_path
+from textkiln.tables.binary_writers import parquet_writer, workbook_writer
+from textkiln.tables.opener import COMPRESSED_SUFFIXES
+from textkiln.tables.table import Typed
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", *COMPRESSED_SUFFIXES)
+
+Write = Callable[[Sequence[Any]], object]
 
 
 @contextmanager
 def table_writer(
     path: Path | None, columns: Sequence[str], between: str | None = None
-) -> Iterator[Callable[[Sequence[Any]], object]]:
+) -> Iterator[Write]:
     """Yield a function that writes one row, to standard output if there is no path.
 
     Where a format has no lists, `between` joins their items.
     """
     suffix = path.suffix.lower() if path else ".csv"
+    require(
+        suffix not in _UNWRITTEN,
+        f"Cannot write {suffix} files. End --out in .csv, .tsv, .jsonl, .xlsx or .parquet.",
+    )
+    if suffix in (".jsonl", ".ndjson", ".parquet"):
+        require(len(set(columns)) == len(columns), "Two columns have one name. Rename one.")
+
+    def flat(row: Sequence[Any]) -> list[Any]:
+        return [str(between).join(map(str, c)) if isinstance(c, list) else c for c in row]
+
+    def typed(row: Sequence[Any]) -> list[Any]:
+        return [cell.value if isinstance(cell, Typed) else cell for cell in row]
+
     with ExitStack() as stack:
-        stream = sys.stdout
+        stream: IO[str] = sys.stdout
         if path is not None:
-            require(not path.is_dir(), f"{path} is a folder. Give --out a file name.")
-            require(
-                suffix not in (".xlsx", ".xls", ".ods", ".parquet", ".json"),
-                f"Cannot write {suffix} files. End --out in .csv, .tsv or .jsonl.",
-            )
+            require_file_destination(path)
             draft = stack.enter_context(atomic_path(path))
+            if suffix == ".parquet":
+                add = stack.enter_context(parquet_writer(draft, columns))
+                yield lambda row: add(typed(row))
+                return
+            if suffix == ".xlsx":
+                add = stack.enter_context(workbook_writer(draft, columns))
+                yield lambda row: add(flat(row))
+                return
             stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
         if suffix in (".jsonl", ".ndjson"):
-            require(len(set(columns)) == len(columns), "Two columns have one name. Rename one.")
-            yield lambda row: print(
-                json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False), file=stream
-            )
+            yield lambda row: print(_json_line(columns, typed(row)), file=stream)
             return
         separator = "\t" if suffix == ".tsv" else ","
         plain = csv.writer(stream, delimiter=separator, lineterminator="\n")
@@ -47,13 +68,18 @@ def table_writer(
         quoted = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
 
         def write(row: Sequence[Any]) -> None:
-            flat = (str(between).join(map(str, c)) if isinstance(c, list) else c for c in row)
-            cells = [as_text(cell) if isinstance(cell, str) else cell for cell in flat]
+            cells = [as_text(cell) if isinstance(cell, str) else cell for cell in flat(row)]
             has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)
             (quoted if has_return else plain).writerow(cells)
 
         write(columns)
         yield write
+
+
+def _json_line(columns: Sequence[str], row: list[Any]) -> str:
+    """JSON has neither dates nor infinity, so those become text."""
+    row = [str(c) if isinstance(c, float) and not math.isfinite(c) else c for c in row]
+    return json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False, default=str)
 
 
 def as_text(cell: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from textkiln.atomic import beside
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
@@ -49,7 +50,7 @@ def join(
     require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
     check_destination(out)
     site = partial(TextSite, data, out, model, policy.min_class_rows, device, threads, {})
-    sent_log = Path(f"{out.resolve()}.sent.jsonl")
+    sent_log = beside(out, "sent.jsonl")
     Client(Connection(invitation, wait), policy, TextPlan, site, sent_log).run()
 
 

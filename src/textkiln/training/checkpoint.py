@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import nn
 
+from textkiln.atomic import beside
 from textkiln.progress import log
 from textkiln.storage import Format, require_same_run
 
@@ -22,21 +23,15 @@ class Checkpoint:
     resume: bool = False
     seconds: float = 30.0
     fingerprint: str = ""
-    save_last: bool = False  # so that a later stage can be resumed without repeating this one
 
     @classmethod
     def beside(cls, output: Path, resume: bool, seconds: float) -> Self:
-        return cls(Path(f"{output.resolve()}.textkiln-checkpoint"), resume, seconds)
+        return cls(beside(output, "textkiln-checkpoint"), resume, seconds)
 
-    def stage(self, number: int, of: int) -> Self:
+    def stage(self, number: int) -> Self:
         """Each of a run's stages has a file of its own."""
         path = Path(f"{self.path}-{number + 1}") if number else self.path
-        return replace(
-            self,
-            path=path,
-            save_last=number + 1 < of,
-            resume=self.resume and (not number or path.exists()),
-        )
+        return replace(self, path=path, resume=self.resume and (not number or path.exists()))
 
     def stored_version(self) -> int | None:
         """The format version of the file that will be resumed, if there is one."""
@@ -48,7 +43,7 @@ class Checkpoint:
 
     def remove(self) -> None:
         for number in range(_MOST_STAGES):
-            self.stage(number, _MOST_STAGES).path.unlink(missing_ok=True)
+            self.stage(number).path.unlink(missing_ok=True)
 
     def save(self, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         tensors = {f"model/{name}": p.detach() for name, p in trainable(model).items()}

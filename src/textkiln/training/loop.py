@@ -65,9 +65,10 @@ def train(
             advance(note=f"loss {loss:.3f}")
             stopping = interrupted.is_set()
             if checkpoint and rank == 0:
+                # The last step too: what follows it may yet fail, as on a full disk.
                 if (
                     stopping
-                    or (checkpoint.save_last and step + 1 == steps)
+                    or step + 1 == steps
                     or time.monotonic() - saved_at >= checkpoint.seconds
                 ):
                     checkpoint.save(step + 1, model, optimizer)
@@ -87,21 +88,22 @@ def _rate_share(step: int, steps: int) -> float:
 
 @contextmanager
 def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Hold the first Ctrl-C until the step is whole; a second one stops at once."""
-    interrupted = threading.Event()
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield interrupted
-        return
+    """Hold the first Ctrl-C until the step is whole; a second one stops at once.
 
-    def hold(*_: object) -> None:
+    The command makes SIGTERM act as Ctrl-C, and then it is held too.
+    """
+    interrupted, usual = threading.Event(), signal.default_int_handler
+    ours = [kind for kind in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(kind) is usual]
+    ours = ours if threading.current_thread() is threading.main_thread() else []
+
+    def hold(kind: int, _: object) -> None:
         interrupted.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(kind, usual)
 
-    signal.signal(signal.SIGINT, hold)
+    for kind in ours:
+        signal.signal(kind, hold)
     try:
         yield interrupted
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for kind in ours:
+            signal.signal(kind, usual)

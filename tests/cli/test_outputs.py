@@ -1,0 +1,262 @@
+"""Whatever stops a write, the old output or the new one is whole."""
+
+import json
+import os
+import shutil
+import signal
+import stat
+import subprocess
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import openpyxl
+import pyarrow.parquet
+import pytest
+from support.network import FORK, isolated
+from support.processes import start, wait_until
+from support.tiny import FIXTURES, TICKETS
+
+from textkiln import TextClassifier
+from textkiln.atomic import atomic_path, recover
+from textkiln.cli.app import run
+
+STORED, DATA = FIXTURES / "ae5d9c6", TICKETS / "train.csv"
+MODEL = STORED / "model"
+
+
+def content(path):
+    if path.is_file():
+        return path.read_bytes()
+    return {
+        str(p.relative_to(path)): p.read_bytes()
+        for p in path.rglob("*")
+        if p.is_file() and ".textkiln" not in str(p.relative_to(path))
+    }
+
+
+def mount(*arguments):
+    subprocess.run(["mount", *map(str, arguments)], check=True)
+
+
+def command(name, out, blank_spacy, new):
+    """Its arguments, and the path that it writes. `new` gives another result."""
+    Path("corpus.txt").write_text("One more line.\n" * (3 + new))
+    arguments = {
+        "train": ["train", DATA, "--model", MODEL, "--preset", "fast", "--balance", 1 + new],
+        "predict": ["predict", MODEL, DATA, "--top-k", 1 + new],
+        "export": ["export", STORED / ("federated" if new else "model")],
+        "merge": [
+            "federate",
+            "merge",
+            STORED / "a.summary",
+            STORED / "b.summary",
+            "--model",
+            MODEL,
+            "--balance",
+            1 + new,
+        ],
+        "annotate": ["annotate", "corpus.txt", "--model", blank_spacy, "--workers", 1],
+    }[name]
+    return [*map(str, arguments), "--out", out], Path(out, "corpus.jsonl" * (name == "annotate"))
+
+
+def killed_at(step, write):
+    """Run `write` in a process that dies at that file operation. False if it ends first."""
+
+    def main():
+        calls = count()
+
+        def counted(real):
+            def call(*arguments, **options):
+                if next(calls) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return real(*arguments, **options)
+
+            return call
+
+        for name in ("replace", "fsync", "link", "unlink", "rmdir"):
+            setattr(os, name, counted(getattr(os, name)))
+        write()
+
+    process = FORK.Process(target=main)
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return bool(process.exitcode)
+
+
+@pytest.mark.parametrize("name", ["train", "predict", "export", "merge", "annotate"])
+@isolated
+def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy):
+    Path("disk").mkdir()
+    mount("-t", "tmpfs", "-o", "size=4m", "tmpfs", "disk")
+    arguments, written = command(name, "disk/out", blank_spacy, new=False)
+    assert run(arguments) == 0
+    old, (arguments, _) = content(written), command(name, "disk/out", blank_spacy, new=True)
+
+    with suppress(OSError), open("disk/filler", "wb", buffering=0) as filler:
+        while filler.write(bytes(4096)):
+            pass
+    with open("said", "w") as said, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sys.stderr", said)
+        assert run(arguments) == 2
+    assert "No space left" in Path("said").read_text()
+    assert content(written) == old
+    Path("disk/filler").unlink()
+
+    def die_just_before_the_new_output_is_in_place():
+        replace = os.replace
+        os.replace = lambda a, b: os._exit(9) if Path(b) == written.resolve() else replace(a, b)
+        run(arguments)
+
+    (process := FORK.Process(target=die_just_before_the_new_output_is_in_place)).start()
+    process.join()
+    assert process.exitcode == 9
+    if isinstance(old, dict):
+        TextClassifier.load(written)
+    assert content(written) == old
+    assert run(arguments) == 0
+    assert content(written) != old
+    assert not [
+        p for p in Path("disk").rglob(".*") if p.suffix in (".partial", ".previous", ".lock")
+    ]
+
+
+@pytest.mark.parametrize("kind", ["file", "folder", "mount point", "bound folder"])
+@isolated
+def test_a_kill_at_each_step_of_the_write(kind, tmp_path):
+    target = Path("out")
+
+    def write(word):
+        with atomic_path(target) as draft:
+            for path in [draft] if kind == "file" else [draft / "a", draft / word / "b"]:
+                path.parent.mkdir(exist_ok=True)
+                path.write_text(word)
+        return content(target)
+
+    if kind == "mount point":
+        target.mkdir()
+        mount("-t", "tmpfs", "tmpfs", target)
+    elif kind == "bound folder":  # which nothing shows to be a mount point until a rename fails
+        target.mkdir()
+        mount("--bind", target, target)
+    new, old = write("new"), write("old")
+    found = []
+    while killed_at(len(found), lambda: write("new")):
+        assert recover(target) == target
+        found.append(content(target))
+        assert write("old") == old
+        assert not [path for path in Path().rglob(".*") if not path.name.endswith(".lock")]
+    assert found == [old] * found.count(old) + [new] * found.count(new)
+    assert 0 < found.count(old) < len(found)
+
+
+@isolated
+def test_training_onto_a_mount_point(tmp_path):
+    Path("out").mkdir()
+    mount("-t", "tmpfs", "tmpfs", "out")
+    for _ in range(2):
+        assert (
+            run(["train", str(DATA), "--model", str(MODEL), "--epochs", "1", "--out", "out"]) == 0
+        )
+    assert len(TextClassifier.load("out").classes_) == 7
+    assert not list(Path().rglob("*textkiln-*"))
+    Path("answers.csv").write_text("old\n" * 10_000)
+    mount("--bind", "answers.csv", "answers.csv")
+    assert run(["predict", "out", str(DATA), "--out", "answers.csv"]) == 0
+    assert len(Path("answers.csv").read_text().splitlines()) == 217
+
+
+def test_a_live_runs_draft_is_left_alone_and_everything_is_flushed(tmp_path, monkeypatch):
+    flushed, fsync = set(), os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: (flushed.add(os.fstat(fd).st_ino), fsync(fd)))
+    with atomic_path(tmp_path / "out") as draft:
+        draft.mkdir()
+        (draft / "a").write_text("a")
+        recover(tmp_path / "out")
+    assert flushed == {p.stat().st_ino for p in (tmp_path, tmp_path / "out", tmp_path / "out/a")}
+
+
+def test_modes_are_kept(cli, tmp_path):
+    folder, file = shutil.copytree(STORED / "federated", tmp_path / "model"), tmp_path / "out.csv"
+    file.touch()
+    for path in (folder, file, *folder.rglob("*")):
+        path.chmod(0o700 if path.is_dir() else 0o640)
+    assert (
+        cli("export", MODEL, "--out", folder).status
+        == cli("predict", MODEL, DATA, "--out", file).status
+        == 0
+    )
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in (file, *folder.rglob("*"))}
+    assert (modes, stat.S_IMODE(folder.stat().st_mode)) == ({0o640}, 0o700)
+
+
+def test_sigterm_saves_a_checkpoint(tmp_path):
+    options = (
+        "--model",
+        MODEL,
+        "--epochs",
+        5000,
+        "--checkpoint-seconds",
+        0,
+        "--out",
+        tmp_path / "m",
+    )
+    process = start("-m", "textkiln", "train", DATA, *options)
+    wait_until((tmp_path / "m.textkiln-checkpoint").exists, process)
+    process.terminate()
+    assert "Add --resume" in process.communicate()[1]
+    assert process.returncode == 130
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "predict model rows.csv --out rows.csv",
+        "predict model rows.csv --out link.csv",
+        "predict model rows.csv --out model/words.json",
+        "audit model rows.csv --out ./model/../rows.csv",
+        "train rows.csv --model model --out model",
+        "export model --out model",
+        "federate summarize rows.csv --out rows.csv",
+    ],
+)
+def test_no_input_is_overwritten(arguments, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(MODEL, "model")
+    os.symlink(shutil.copy(DATA, "rows.csv"), "link.csv")
+    result = cli(*arguments.split())
+    assert (result.status, "would overwrite" in result.err) == (2, True)
+
+
+def test_values_keep_their_types_and_text_stays_text(cli, tmp_path):
+    records = [
+        {"id": 7, "text": "=1+1", "zip": "007", "ok": True, "x": None, "tags": ["a"], "mixed": 1},
+        {"id": 8, "text": "", "zip": "1e5", "ok": False, "x": 0.5, "tags": [], "mixed": "one"},
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    for kind in ("jsonl", "parquet", "xlsx"):
+        assert (
+            cli("predict", MODEL, tmp_path / "in.jsonl", "--out", tmp_path / f"out.{kind}").status
+            == 0
+        )
+    lines = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    assert json.dumps([{key: line[key] for key in records[0]} for line in lines]) == json.dumps(
+        records
+    )
+    lines[0]["mixed"] = "1"
+    assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist() == lines
+    first = openpyxl.load_workbook(tmp_path / "out.xlsx").active[2]
+    assert [(c.value, c.data_type) for c in first[:4]] == [
+        (7, "n"),
+        ("=1+1", "s"),
+        ("007", "s"),
+        (True, "b"),
+    ]
+
+    (tmp_path / "long.csv").write_text("text\n" + "a " * 20_000)
+    assert (
+        "line 2 exceeds"
+        in cli("predict", MODEL, tmp_path / "long.csv", "--out", tmp_path / "o.xlsx").err
+    )
