@@ -84,3 +84,9 @@ def test_words_are_weighed_in_the_models_language():
     german, english = (SpellingRepair(counts, lambda _: False, code) for code in ("de", "en"))
     assert german("falsche rechnnug") == "falsche rechnung"
     assert english("falsche") == "falsch"
+
+
+def test_a_long_text_is_repaired_only_if_typos_are_common_in_it():
+    text = "the card payment failed " * 30
+    assert repair(text + "paymnt") == text + "paymnt"
+    assert repair(text + "paymnt " * 3) == text + "payment " * 3

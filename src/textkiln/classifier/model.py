@@ -55,15 +55,16 @@ class Model:
         result, done = np.empty((len(texts), len(self.labels))), 0
         with progress(title, len(texts)) as advance:
             for chunk in chunks(texts, len, _CHARACTERS_PER_CHUNK, TEXTS_PER_CHUNK):
-                scores = self._scores(self.repaired(chunk) if repair else chunk)
+                scores = self._scores(chunk, repair)
                 result[done : (done := done + len(chunk))] = self.head.calibrated(scores)
                 advance(len(chunk))
         return result
 
-    def _scores(self, texts: Sequence[str]) -> np.ndarray:
+    def _scores(self, texts: Sequence[str], repair: bool) -> np.ndarray:
         parts = [sentences.pieces(text, self.span) for text in texts]
         numbers = {part: n for n, part in enumerate(dict.fromkeys(chain.from_iterable(parts)))}
-        scores = self.head.scores(list(numbers), self.encoder.embed(list(numbers)))
+        distinct = self.repaired(list(numbers)) if repair else list(numbers)
+        scores = self.head.scores(distinct, self.encoder.embed(distinct))
         own = (scores[[numbers[part] for part in text]] for text in parts)
         return np.array([sentences.combine(rows, self.recipe.multi_label) for rows in own])
 

@@ -28,6 +28,7 @@ _TO_LATIN = str.maketrans({other: latin for latin, other in LOOKALIKES.items()})
 _SURELY_MEANT = 2.5
 _EDIT_COST = 2.0
 _JOIN_COST = 3.0
+_WORDS_PER_EDIT = 50
 
 
 def count_words(texts: Iterable[str]) -> dict[str, int]:
@@ -48,7 +49,13 @@ class SpellingRepair:
 
     def __call__(self, text: str) -> str:
         text = text[:_CHARACTERS]
-        return replace_spans(text, self._edits(text))
+        edits = [edit for edit in self._edits(text) if edit[2] != text[edit[0] : edit[1]]]
+        # A few odd words in a long text are more often terms than typos, and matter little anyway.
+        return (
+            replace_spans(text, edits)
+            if len(text.split()) <= _WORDS_PER_EDIT * len(edits)
+            else text
+        )
 
     def _edits(self, text: str) -> Iterator[Edit]:
         spans = [(a, b) for a, b in ordinary_words(text) if text[a].islower() and b - a <= _LONGEST]
