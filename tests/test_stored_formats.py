@@ -132,6 +132,15 @@ def test_a_training_checkpoint_leads_to_the_unbroken_runs_encoder(cli, release):
     assert_gives("trained", release["trained"], ["embeddings"])
 
 
+def test_a_training_checkpoint_resumes_again_after_the_model_could_not_be_saved(cli, release):
+    command = (*release["trained"]["command"].split(), "--resume")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("textkiln.classifier.train.save_model", lambda *_: Path("a.csv").mkdir())
+        assert cli(*command).status == 2
+    assert "Resuming after step" in cli(*command).err
+    assert_gives("trained", release["trained"], ["embeddings"])
+
+
 @pytest.mark.parametrize("strategy", ["scaffold", "fedadam"])
 def test_a_federated_checkpoint_with_its_strategys_state(strategy, release):
     options = {"checkpoint": strategy, "resume": True, "evaluate": lambda _: {"new": 1}}

@@ -66,3 +66,10 @@ def test_a_precision_out_of_reach_is_reported(encoder, caplog):
     labels = [Random(text).choice("abcde") for text in TEXTS]
     TextClassifier("fast", model=encoder, precision=0.99).fit(TEXTS, labels)
     assert "No threshold reaches" in caplog.text
+
+
+def test_a_few_texts_repeated_past_the_sample_do_not_inflate_it(encoder, monkeypatch):
+    monkeypatch.setattr("textkiln.classifier.fit_state.SAMPLE_ROWS", 100)
+    labels = [Random(text).choice("ab") for text in TEXTS[:30]]
+    fitted = TextClassifier("fast", model=encoder).fit(TEXTS[:30] * 20, labels * 20)
+    assert fitted.estimate_["accuracy"] < 0.8

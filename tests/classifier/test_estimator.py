@@ -82,7 +82,7 @@ def test_balance_favours_small_classes(encoder):
 
 
 def test_many_rows_take_the_linear_solver(encoder, monkeypatch):
-    monkeypatch.setattr("textkiln.classifier.fit.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("textkiln.classifier.fit_state.SAMPLE_ROWS", 100)
     exact = TextClassifier(model=encoder, epochs=0.1).fit(TEXTS, LABELS)
     monkeypatch.setattr(head_fit, "EXACT_ROWS", 100)
     monkeypatch.setattr(head_fit, "LANDMARKS", 210)

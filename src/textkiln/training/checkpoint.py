@@ -23,6 +23,7 @@ class Checkpoint:
     resume: bool = False
     seconds: float = 30.0
     fingerprint: str = ""
+    version: int = FORMAT.version  # A resumed run keeps its own, which says how it trains.
 
     @classmethod
     def beside(cls, output: Path, resume: bool, seconds: float) -> Self:
@@ -50,7 +51,8 @@ class Checkpoint:
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
         arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        FORMAT.save_arrays(self.path, arrays, {"step": step, "fingerprint": self.fingerprint})
+        kind = replace(FORMAT, version=self.version)
+        kind.save_arrays(self.path, arrays, {"step": step, "fingerprint": self.fingerprint})
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
         """Load the saved state if resuming, and return the number of steps already done."""
