@@ -29,7 +29,8 @@ _LEFTOVER = re.compile(r"[0-9a-f]{8}\.(partial|previous|lock)")
 def atomic_path(target: Path, tidy: bool = True) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it replaces `target` only on success.
 
-    `tidy` clears the drafts of killed runs, which is too slow among thousands of files.
+    `tidy` clears the drafts of killed runs, which is too slow among thousands of files, and unsafe
+    where other machines write the same file.
     """
     if target.exists() and not (target.is_file() or target.is_dir()):
         yield target  # A pipe or a device such as /dev/stdout must not be replaced.
@@ -67,7 +68,7 @@ def recover(target: Path) -> Path:
             # A run that is alive holds its lock.
             with FileLock(f"{stem}.lock", timeout=0):
                 _clear(place, Path(f"{stem}.partial"), Path(f"{stem}.previous"))
-            Path(f"{stem}.lock").unlink(missing_ok=True)
+                Path(f"{stem}.lock").unlink(missing_ok=True)
         except (Timeout, OSError):
             busy = True
     if not busy and (place / _READY).is_dir():

@@ -33,7 +33,7 @@ def native(value: Any) -> Any:
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2, mode: int = 0o666) -> None:
-    with atomic_path(path) as draft:
+    with atomic_path(path, tidy=False) as draft:
         draft.touch(mode)
         draft.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", "utf-8")
 

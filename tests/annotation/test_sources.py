@@ -43,6 +43,8 @@ def test_running_text_is_cut_only_where_a_line_ends_a_sentence(read):
 
 def test_a_column_of_a_table(read):
     assert read('id;Note\n1;"a\nb"\n2;c\n', "a.csv", text="note") == [(2, "a\nb"), (4, "c")]
+    [(_, number)] = read('{"note": 7}\n{"note": ""}\n', "a.jsonl", text="note")
+    assert (number, type(number)) == ("7", str)
 
 
 def test_unreadable_input_gives_the_file_and_line(read, monkeypatch):

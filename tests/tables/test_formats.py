@@ -272,3 +272,14 @@ def test_any_table_reads_back_equal_or_is_refused(form, header, encoding, pack, 
     except InputError:
         return
     assert found == [list(header), *rows]
+
+
+def test_a_workbooks_rows_keep_their_numbers(tmp_path):
+    (tmp_path / "a.xlsx").write_bytes(as_workbook({"s": placed([("text", "label"), *ROWS], 5, 3)}))
+    assert read_labelled(tmp_path / "a.xlsx", TableOptions()).numbers[0] == 6
+
+
+def test_one_record_with_a_list_of_objects_is_one_row(read):
+    assert read('{"text": "a", "label": "b", "items": [{"text": "c", "label": "d"}]}') == [
+        ("a", "b")
+    ]

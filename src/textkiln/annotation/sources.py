@@ -17,7 +17,7 @@ from textkiln.tables.reader import open_table
 from textkiln.tables.table import is_blank
 
 MAX_RECORD_CHARACTERS = 20_000_000
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 
 # Shards start small, so that a small corpus uses every worker, and grow, so that a large one
 # does not need millions of files. Stored runs depend on these, and on the running text's sizes.
@@ -75,7 +75,9 @@ def _records(path: Path, reading: Reading) -> Iterator[Numbered]:
         ) as table:
             column = named_column(table, reading.text, "--text")
             yield from (
-                (number, cells[column]) for number, cells in table.rows() if not is_blank(cells)
+                (number, str(cells[column]))
+                for number, cells in table.rows()
+                if not is_blank(cells)
             )
         return
     lines = _lines(path, reading.encoding or "utf-8")

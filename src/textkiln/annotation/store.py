@@ -113,7 +113,7 @@ class Store:
 
     def _merge(self, layout: OutputFormat) -> Tally:
         tally = Tally()
-        with atomic_path(self.output) as draft, draft.open("wb") as merged:
+        with atomic_path(self.output, tidy=False) as draft, draft.open("wb") as merged:
             merged.write(layout.opening.encode())
             for index in range(self.shards):
                 merged.write(layout.separator.encode() if index else b"")

@@ -131,7 +131,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
         sources = [self.model] if isinstance(self.model, str | os.PathLike) else self.model
-        settings["model"] = tuple(map(os.fspath, sources or ())) or None
+        settings["model"] = tuple(map(os.fspath, filter(None, sources or ()))) or None
         recipe = Recipe(**settings)
         texts, (labels, columns) = _text_list(texts), read_labels(labels, self.multi_label)
         require(texts, "There are no texts to train on.")
@@ -217,7 +217,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.estimate_ = model.provenance.get("estimate")
         # A matrix's columns keep their order, where other labels are sorted.
         names = model.provenance.get("matrix_columns", model.labels)
-        self._columns = np.searchsorted(model.labels, names).tolist()
+        places = {label: place for place, label in enumerate(model.labels)}
+        self._columns = [places[name] for name in names]
         self.classes_ = np.array(names, object if isinstance(model.labels[0], str) else None)
         return self
 

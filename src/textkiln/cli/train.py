@@ -16,6 +16,7 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.evaluate import overall, print_confusions
+from textkiln.folders import check_destination
 from textkiln.perturb.resources import Resources
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.lists import read_texts
@@ -56,6 +57,7 @@ def train(
         Time between checkpoints.
     """
     started, separator = time.monotonic(), label_separator if recipe.multi_label else None
+    check_destination(out)  # before the seconds that reading and importing take
     rows = read_training_rows(data, reading, label, separator=separator)
     pool = read_texts(unlabelled, reading.encoding, rows.text_column) if unlabelled else []
 

@@ -92,6 +92,8 @@ def _records(document: Any, name: str) -> list[Record]:
     values = list(document.values())
     if "columns" in document and document.keys() <= {"columns", "index", "data"}:
         return _zipped(document["columns"], document["data"])
+    if any(isinstance(document.get(key), str) for key in ("text", "message", "body")):
+        return [document]
     for key, value in document.items():
         if (key in _WRAPPERS or len(values) == 1) and _all(list, [value]) and _all(dict, value):
             return _records(value, name)
