@@ -131,6 +131,8 @@ def test_fasttext_as_fasttext_reads_it(read):
     [
         ("cp1253", "Η κάρτα μου δεν λειτουργεί και θέλω να μιλήσω με κάποιον σήμερα"),
         ("cp1254", "Kartım çalışmıyor, lütfen şifremi değiştirmeme yardımcı olur musunuz"),
+        ("iso8859-2", "Karta działa źle, proszę o zmianę hasła ściśle według umowy"),
+        ("cp1252", "Mi facturación está mal"),
         ("koi8-r", "Моя карта не работает, и я хочу поговорить с оператором сегодня"),
     ],
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import chardet
+from chardet import EncodingEra
 
 from textkiln.progress import log
 from textkiln.tables.opener import open_bytes, open_text
@@ -15,6 +16,8 @@ from textkiln.tables.table import MAX_CELL_CHARACTERS, cell_too_long
 
 MAX_LINE_CHARACTERS = 16 * MAX_CELL_CHARACTERS
 _SAMPLE_BYTES = 200_000
+# Given the old Mac and DOS code pages too, chardet takes short Windows files for them.
+_IN_USE = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_ISO | EncodingEra.LEGACY_REGIONAL
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,9 @@ class TextFile:
             return cls(path, name, encoding)
         with open_bytes(path, name) as file:
             sample = file.read(_SAMPLE_BYTES)
+        found = chardet.detect(sample, encoding_era=_IN_USE)["encoding"]
         # ASCII so far says nothing of the rest of the file.
-        encoding = (chardet.detect(sample)["encoding"] or "ascii").lower().replace("ascii", "utf-8")
+        encoding = (found or "ascii").lower().replace("ascii", "utf-8")
         if encoding == "utf-7" or not encoding.startswith("utf"):
             words = re.findall(r"\S{0,15}[^\0-\x7f]\S{0,15}", sample.decode(encoding, "ignore"))
             log.warning(
