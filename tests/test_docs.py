@@ -114,6 +114,7 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_has_an_example_that_runs(package):
     module, runner = import_module(package), doctest.DocTestRunner()
     for name in set(module.__all__) - {"TextkilnError"}:
-        found = doctest.DocTestFinder(recurse=False).find(getattr(module, name))
+        public = getattr(module, name)
+        found = doctest.DocTestFinder(recurse=False).find(public, extraglobs={name: public})
         assert found[0].examples, name
         assert not runner.run(found[0]).failed, name

@@ -75,6 +75,6 @@ def test_a_model_of_short_texts_finds_the_sentence_that_matters(tmp_path):
         "The children fed the goats, and the dog rolled in the mud. I am writing this on the train "
         "home, among a crowd of singing football fans. Best wishes to all of you."
     )
-    for form in ("{0} {1}", "{1} {0}", "{1} {0} {1}"):
-        buried = [form.format(text, talk) for text in TEST_TEXTS]
-        assert loaded.score(buried, TEST_LABELS) > loaded.score(TEST_TEXTS, TEST_LABELS) - 0.1
+    whole = TextClassifier("fast", model=ENGLISH_ENCODER, windows=1).fit(TEXTS, LABELS)
+    buried = [f"{talk} {text} {talk}" for text in TEST_TEXTS]
+    assert loaded.score(buried, TEST_LABELS) > max(0.65, whole.score(buried, TEST_LABELS) + 0.15)
