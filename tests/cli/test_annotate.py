@@ -164,7 +164,9 @@ def test_mistakes(options, message, cli, tmp_path):
 def test_other_files_are_never_overwritten(cli, blank_spacy, tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "Hello."}\n')
     command = ("annotate", "--model", blank_spacy, "--text", "text", "--out")
-    assert "not written by annotate" in cli(*command, tmp_path, tmp_path / "a.jsonl").err
+    assert "would overwrite" in cli(*command, tmp_path, tmp_path / "a.jsonl").err
+    (tmp_path / "a.csv").write_text("text\nHello.\n")
+    assert "not written by annotate" in cli(*command, tmp_path, tmp_path / "a.csv").err
     assert cli(*command, tmp_path / "out", tmp_path / "a.jsonl").status == 0
     other = shutil.copy(tmp_path / "out" / "a.jsonl", tmp_path / "a.json")
     other.write_text('{"text": "Other."}\n')
