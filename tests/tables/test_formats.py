@@ -152,12 +152,13 @@ def test_a_bad_byte_is_reported_with_its_line(ending, read):
 
 @pytest.mark.parametrize("at", [0, 1, 6])
 @pytest.mark.parametrize("numbered", [True, False])
-def test_a_row_of_familiar_words_is_not_the_header(at, numbered, read):
+def test_a_row_of_familiar_words_is_not_the_header(at, numbered, tmp_path):
     rows = [(f"words {n}", ["praise", "question"][n % 2], "Shop") for n in range(9)]
     rows[at] = ("words", "question", "Target")
     table = [("id", "ticket", "kind", "store"), *((n, *row) for n, row in enumerate(rows))]
-    content = as_csv(row[not numbered :] for row in table)
-    assert read(content, label="kind") == [row[:2] for row in rows]
+    (tmp_path / "a.csv").write_text(as_csv(row[not numbered :] for row in table), newline="")
+    with open_table(tmp_path / "a.csv", TableOptions()) as found:
+        assert [tuple(cells[-3:]) for _, cells in found.rows()] == rows
 
 
 @pytest.mark.parametrize(
