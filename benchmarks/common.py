@@ -80,10 +80,10 @@ def enter_own_network():
     )
 
 
-def run_command(*arguments):
+def run_command(*arguments, program=("-m", "textkiln")):
     """Run textkiln; return its output, seconds, and the peak megabytes of its largest process."""
     started = time.perf_counter()
-    command = [sys.executable, "-m", "textkiln", *map(str, arguments)]
+    command = [sys.executable, *program, *map(str, arguments)]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         output = process.stdout.read()

@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 import statistics
+from dataclasses import replace
 
 import numpy as np
-from common import WORK, columns, data, print_header, print_row, read_pairs, run_command
+from common import WORK, columns, data, percent, print_header, print_row, read_pairs, run_command
 
 OUT = WORK / f"federated-{os.getpid()}"
 MCMAHAN = ("--model", "2nn", "--epochs", 1, "--batch-size", 10)
@@ -47,37 +48,56 @@ def banking(*options):
 
 def one_round():
     from textkiln import TextClassifier
-    from textkiln.scores import score_predictions
+    from textkiln.encoders.remembering import Remembering
+    from textkiln.federated import partition
+    from textkiln.text_federation.flow import with_own_words
 
     texts, labels = columns(read_pairs("banking77/test.csv"))
+    typos = columns(read_pairs("banking77/test_typos.csv"))
+    training, classes = columns(read_pairs("banking77/train.csv"))
     splits = {
-        "A single site": ("--sites", 1),
-        "10 sites, IID": (),
-        "10 sites, shards": ("--partition", "shards", "--compare"),
-        "10 sites, Dirichlet 0.1": ("--partition", "dirichlet", "--alpha", 0.1),
+        "A single site": (1, "iid"),
+        "3 sites, Dirichlet 0.5": (3, "dirichlet"),
+        "10 sites, shards": (10, "shards"),
     }
-    print_header(
-        "Banking77", "Accuracy", "Same as a single site", "Calibration error", "Alone", "MB sent"
-    )
-    first = embeddings = None
-    for name, options in splits.items():
-        result = banking(*options)
+    scores = ("Accuracy", "Same as a single site", "Calibration error")
+    print_header("Banking77", *scores, "With typos", "In the sites' copies", "Alone", "MB sent")
+    first = encoder = None
+    for name, (sites, method) in splits.items():
+        result = banking("--sites", sites, "--partition", method, *["--compare"] * (sites > 1))
         # Every split has the same frozen encoder, so the test rows are embedded once.
         model = TextClassifier.load(OUT)._model
-        embeddings = model.encoder.embed(texts) if embeddings is None else embeddings
-        probabilities = model.head.probabilities(texts, embeddings)
-        guesses = np.array(model.labels)[probabilities.argmax(axis=1)]
-        first = guesses if first is None else first
-        scores = score_predictions(labels, guesses.tolist(), probabilities.max(axis=1))
+        model = replace(model, encoder=(encoder := encoder or Remembering(model.encoder)))
+        probabilities = model.probabilities(texts)
+        first = probabilities if first is None else first
+        shares = partition(classes, sites, method)
+        copies = [model, *(with_own_words(model, [training[r] for r in own]) for own in shares)]
+        misspelt = [c.score(c.probabilities(typos[0]), typos[1])["accuracy"] for c in copies]
         alone = result.get("comparison", {}).get("alone")
         print_row(
             name,
-            f"{100 * result['accuracy']:.1f}",
-            f"{np.mean(guesses == first):.2%}",
-            f"{100 * scores['calibration_error']:.1f}",
-            f"{100 * alone['accuracy']:.1f}" if alone else "",
+            percent([result["accuracy"]]),
+            f"{np.mean(probabilities.argmax(axis=1) == first.argmax(axis=1)):.2%}",
+            percent([model.score(probabilities, labels)["calibration_error"]]),
+            percent(misspelt[:1]),
+            percent(misspelt[1:]),
+            percent([alone["accuracy"]]) if alone else "",
             f"{result['bytes_sent'] / 1e6:.0f}",
         )
+
+
+def kinds_of_text():
+    print_header("One round, 3 sites", "Score", "With `--windows 1`")
+    sets = {
+        "news-de": ("accuracy",),
+        "medical": ("accuracy",),
+        "issues": ("macro_f1", "--text", "title", "--text", "body"),
+        "nlupp": ("micro_f1", "--multi-label"),
+    }
+    for name, (score, *flags) in sets.items():
+        files = (data(f"suite/{name}/train.csv"), "--test", data(f"suite/{name}/test.csv"))
+        runs = [simulate(*files, "--sites", 3, *flags, *more) for more in ((), ("--windows", 1))]
+        print_row(f"{name}, {score}", *(percent([run[score]]) for run in runs))
 
 
 def fine_tuning():
@@ -88,7 +108,7 @@ def fine_tuning():
         print_row(name, *(f"{100 * by_round[n]:.1f}" if n in by_round else "" for n in range(4)))
 
 
-PARTS = {part.__name__: part for part in (mnist, memory, one_round, fine_tuning)}
+PARTS = {part.__name__: part for part in (mnist, memory, one_round, kinds_of_text, fine_tuning)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -28,8 +28,15 @@ from safetensors.numpy import load_file
 SITES = ("a", "b", "c")
 STRATEGIES = {
     "one-round": (),
+    "head-rounds": ("--strategy", "head-rounds"),
     "FedAvg": ("--strategy", "fedavg", "--rounds", 2, "--epochs", 0.05),
 }
+TRAFFIC = ("seconds", "bytes_up", "bytes_down")
+WITH_FLOWERS_MASKS = (
+    "-c",
+    "from textkiln.network.flower import masks; masks.replace_flowers = lambda: None;"
+    "from textkiln.cli.app import main; main()",
+)
 
 
 def split(every):
@@ -44,19 +51,19 @@ def split(every):
     write_table("test.csv", [("text", "label"), *read_pairs("banking77/test.csv")[::every]])
 
 
-def federate(command, source, out, *options):
+def federate(command, source, out, *options, program=("-m", "textkiln")):
     options = ("--out", out, "--test", "test.csv", "--json", *options)
-    return json.loads(run_command("federate", command, source, *options)[0])
+    return json.loads(run_command("federate", command, source, *options, program=program)[0])
 
 
-def across_sites(*options):
-    join = [sys.executable, "-m", "textkiln", "federate", "join"]
+def across_sites(*options, program=("-m", "textkiln")):
+    join = [sys.executable, *program, "federate", "join"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     # The sites share the cores, so each keeps to one thread.
     quiet["env"] = os.environ | {"OMP_NUM_THREADS": "1"}
     sites = [subprocess.Popen([*join, f"keys/{s}.invitation", f"{s}.csv"], **quiet) for s in SITES]
     try:
-        result = federate("coordinate", "keys", "real", *options)
+        result = federate("coordinate", "keys", "real", *options, program=program)
         assert [site.wait(60) for site in sites] == [0] * len(SITES)
     finally:
         for site in sites:
@@ -72,7 +79,9 @@ def predictions(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="one-round, on a tenth of the rows")
-    quick = parser.parse_args().quick
+    parser.add_argument("--parts", nargs="*", choices=[*STRATEGIES, "masks"], help="all by default")
+    options = parser.parse_args()
+    quick, parts = options.quick, options.parts or [*STRATEGIES, "masks"]
     os.environ["TEXTKILN_DATA"] = str(data(""))
     if not os.environ.get("OWN_NETWORK"):
         from transformers import AutoModel, AutoTokenizer
@@ -85,7 +94,19 @@ def main():
         os.chdir(folder)
         split(10 if quick else 1)
         run_command("federate", "init", "keys", *SITES, "--address", "localhost")
-        compare(list(STRATEGIES)[: 1 if quick else None])
+        compare([name for name in STRATEGIES if name in parts][: 1 if quick else None])
+        if "masks" in parts and not quick:
+            masks()
+
+
+def masks():
+    """Rounds of one step with a few test rows, so that the secure sum is most of the time."""
+    write_table("test.csv", [("text", "label"), *read_pairs("banking77/test.csv")[::500]])
+    options = ("--strategy", "fedavg", "--rounds", 4, "--epochs", 0.001, "--random-head")
+    print_header("A secure round of 10.6 million weights", "Seconds, the median of three")
+    for name, program in (("ChaCha20", ("-m", "textkiln")), ("Flower's", WITH_FLOWERS_MASKS)):
+        history = across_sites(*options, "--secure-aggregation", program=program)["history"]
+        print_row(f"{name} masks", f"{np.median([r['seconds'] for r in history[1:]]):.1f}")
 
 
 def compare(strategies):
@@ -96,7 +117,9 @@ def compare(strategies):
         simulated = federate("simulate", "all.csv", "simulated", "--site-column", "site", *options)
         expected, weights = predictions("simulated"), load_file("simulated/model.safetensors")
         for mode, flags in (("", ()), (", secure", ("--secure-aggregation",))):
-            last = across_sites(*options, *flags)["history"][-1]
+            history = across_sites(*options, *flags)["history"]
+            last, counted = history[-1], history if name == "head-rounds" else history[-1:]
+            last |= {key: sum(record[key] for record in counted) for key in TRAFFIC}
             theirs = load_file("a-model/model.safetensors")
             print_row(
                 name + mode,

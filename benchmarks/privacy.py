@@ -25,28 +25,35 @@ from textkiln.text_federation.simulate import TextExperiment
 
 EPSILONS = (1, 4, 8)
 HEADER = (*(f"ε = {epsilon}" for epsilon in EPSILONS), "None")
+SETS = {
+    "Banking77": (["banking77/train.csv"], "banking77/test.csv"),
+    "HWU64": (["suite/hwu64/train.csv", "suite/hwu64/pool.csv"], "suite/hwu64/test.csv"),
+}
 
 
-def rows(every):
+def rows(name, every):
     """What `federate simulate` does, with the texts embedded only once."""
-    train, test = (
-        Labelled("text", "label", "row", *columns(read_pairs(f"banking77/{name}.csv")[::every]))
-        for name in ("train", "test")
-    )
+
+    def table(*files):
+        pairs = [pair for file in files for pair in read_pairs(file)]
+        return Labelled("text", "label", "row", *columns(pairs[::every]))
+
+    train, test = table(*SETS[name][0]), table(SETS[name][1])
     experiment = TextExperiment(train, test, TextPlan(model=ENGLISH), "auto")
     sites = dict(enumerate(partition(train.labels, 3, "dirichlet")))
 
-    def accuracy(privacy):
-        plan = experiment.plan(Training(quorum=3), privacy, len(sites))
+    def accuracy(strategy, privacy):
+        plan = experiment.plan(Training(strategy, quorum=3), privacy, len(sites))
         return experiment.federate(plan, sites, {}, Execution(title=None))[0][-1]["accuracy"]
 
-    exact = percent([accuracy(Privacy())])
-    print_header("Banking77, 3 sites, for each row", *HEADER)
-    ways = {"Each site adds all the noise": False, "Secure aggregation, quorum 3": True}
-    for name, secure in ways.items():
-        promises = [Privacy(epsilon, secure_aggregation=secure) for epsilon in EPSILONS]
-        runs = [[accuracy(promise) for _ in range(3)] for promise in promises]
-        print_row(name, *map(percent, runs), exact)
+    print_header(f"{name}, {len(train.texts):,} rows at 3 sites", *HEADER)
+    ways = {"secure aggregation, quorum 3": True, "each site adds all the noise": False}
+    for strategy in ("head-rounds", "one-round"):
+        exact = percent([accuracy(strategy, Privacy())])
+        for way, secure in ways.items():
+            promises = [Privacy(epsilon, secure_aggregation=secure) for epsilon in EPSILONS]
+            runs = [[accuracy(strategy, promise) for _ in range(3)] for promise in promises]
+            print_row(f"`{strategy}`, {way}", *map(percent, runs), exact)
 
 
 def sites(rounds):
@@ -66,7 +73,7 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="a tenth of the rows, and 2 rounds")
     parser.add_argument("--parts", nargs="+", choices=("rows", "sites"), default=("rows", "sites"))
     options = parser.parse_args()
-    if "rows" in options.parts:
-        rows(10 if options.quick else 1)
+    for name in SETS if "rows" in options.parts else ():
+        rows(name, 10 if options.quick else 1)
     if "sites" in options.parts:
         sites(2 if options.quick else 30)

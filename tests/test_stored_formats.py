@@ -1,6 +1,6 @@
 """What a release stored must open in every later one. Add fixtures; never regenerate them.
 
-write_fixtures.py makes a release's folder. `v1` is older. The keys in both guard nothing.
+write_fixtures.py makes a release's folder. `v1` is older, and `v2` newer. The keys guard nothing.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.torch import load_file
-from support.network import Command, isolated
+from support.network import Command, isolated, sent, write_table
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier
@@ -121,8 +121,19 @@ def test_an_image_model(release):
 def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release):
     assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
     for other in ("b.summary", "new"):
-        assert cli("federate", "merge", "a.summary", other, "--out", "merged").status == 0
+        result = cli("federate", "merge", "a.summary", other, "--out", "merged")
+        assert (result.status, "leaves out character n-grams" in result.err) == (0, True)
         assert_gives("merged", release["federated"])
+
+
+def test_long_texts_merge_with_version_1_as_version_1_read_them(cli, release):
+    rows = [row.rsplit(",", 1) for row in Path("b.csv").read_text().splitlines()[1:]]
+    write_table("long.csv", [("text", "label"), *((f"{t} " * 40 + "z " * 99, x) for t, x in rows)])
+    for name, flags in (("whole", ()), ("first", ("--windows", 1))):
+        made = cli("federate", "summarize", "long.csv", "--model", "model", "--out", name, *flags)
+        assert ("both whole and cut short" in made.err) == (name == "whole")
+        assert cli("federate", "merge", "a.summary", name, "--out", f"{name}-model").status == 0
+    assert_gives("whole-model", text_results("first-model"))
 
 
 def test_a_training_checkpoint_leads_to_the_unbroken_runs_encoder(cli, release):
@@ -184,6 +195,37 @@ def finish_annotating(cli, *command):
 def test_an_annotation_run(cli, release):
     output = finish_annotating(cli, *release["annotated"]["command"].split())
     assert digest(output) == release["annotated"]["sha256"]
+
+
+@pytest.fixture
+def v2(tmp_path, monkeypatch):
+    """Version 2 of the federation's formats. They use that release's encoder, rows and keys."""
+    shutil.copytree(FIXTURES / "ae5d9c6", tmp_path, dirs_exist_ok=True)
+    return work_in_a_copy("v2", tmp_path, monkeypatch)
+
+
+def test_v2_site_summaries_and_heads(cli, v2):
+    assert cli("federate", "merge", "a2.summary", "b2.summary", "--out", "merged").status == 0
+    assert_gives("merged", v2["one-round-head"])
+    for name in ("one-round-head", "head-rounds-head"):
+        shutil.copytree(name, "federated", dirs_exist_ok=True)
+        assert_gives("federated", v2[name])
+
+
+def test_v2_federated_checkpoint(v2):
+    result = linear_rounds(
+        "fedadam", 4, checkpoint="rounds2", resume=True, evaluate=lambda _: {"new": 1}
+    )
+    assert ["new" in record for record in result.history] == [False, False, True, True]
+    np.testing.assert_allclose(result.model.weight.detach(), v2["rounds2"], atol=1e-5)
+
+
+@isolated
+def test_v2_coordinator_checkpoint_and_stored_answers(v2, tmp_path):
+    assert "Resuming after round 3" in resume_with_sites(v2["private"])
+    *_, stored, again = [entry for entry in sent("a") if entry.get("round") == 4]
+    assert stored["answer_digest"] == again["answer_digest"]
+    assert_gives("private", v2["private"])
 
 
 def assert_predicts(folder, recorded):

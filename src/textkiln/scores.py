@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -23,26 +23,42 @@ def tally(labels: Sequence[Any], guesses: Sequence[Any], classes: Sequence[Any])
     return np.stack([np.bincount(part, minlength=len(numbers) + 1) for part in parts])
 
 
-def score_tally(counts: np.ndarray) -> dict[str, float]:
+def tally_sets(labels: Sequence[Any], guesses: Sequence[Any], classes: Sequence[Any]) -> np.ndarray:
+    """The same for several labels a row, with one more column that counts whole sets."""
+    pairs = list(zip(map(set, labels), map(set, guesses), strict=True))
+    parts = [[x for own in part for x in own] for part in (labels, guesses)]
+    parts.append([x for wanted, given in pairs for x in wanted & given])
+    counts = [tally(part, part, classes)[0] for part in parts]
+    return np.column_stack([counts, [len(pairs), len(pairs), sum(a == b for a, b in pairs)]])
+
+
+def score_tally(counts: np.ndarray, sets: bool = False) -> dict[str, float]:
     """Macro-F1 covers every class that has a row or a guess."""
-    rows, guessed, right = counts[:, counts[:2].any(axis=0)]
-    f1 = 2 * right / (rows + guessed)
-    return {"accuracy": float(right.sum() / rows.sum()), "macro_f1": float(f1.mean())}
+    own = counts[:, :-1] if sets else counts
+    rows, guessed, right = own[:, own[:2].any(axis=0)]
+    f1 = float(np.mean(2 * right / (rows + guessed))) if len(rows) else 1.0
+    if not sets:
+        return {"accuracy": float(right.sum() / rows.sum()), "macro_f1": f1}
+    micro_f1 = float(2 * right.sum() / (rows + guessed).sum()) if len(rows) else 1.0
+    return {"accuracy": float(counts[2, -1] / counts[0, -1]), "macro_f1": f1, "micro_f1": micro_f1}
 
 
-def score_sites(tallies: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def score_sites(tallies: Mapping[str, np.ndarray], sets: bool = False) -> dict[str, Any]:
     """Of all the sites' rows together, and of each site's."""
-    each = {site: score_tally(c)["accuracy"] for site, c in tallies.items() if c.any()}
-    return (
-        score_tally(np.sum([*tallies.values()], axis=0)) | {"site_accuracy": each} if each else {}
-    )
+    each = {site: score_tally(c, sets)["accuracy"] for site, c in tallies.items() if c.any()}
+    total = np.sum([*tallies.values()], axis=0)
+    return score_tally(total, sets) | {"site_accuracy": each} if each else {}
 
 
-def score_round(test: Guesses | None, sites: Mapping[str, Guesses]) -> dict[str, Any]:
+def score_round(
+    test: Guesses | None, sites: Mapping[str, Guesses], sets: bool = False
+) -> dict[str, Any]:
     """A test set's scores take the place of the sites' overall ones."""
-    classes = sorted({x for pair in (test or (), *sites.values()) for part in pair for x in part})
-    scores = score_sites({site: tally(*pair, classes) for site, pair in sites.items()})
-    return scores | score_tally(tally(*test, classes)) if test else scores
+    rows = [row for pair in (test or (), *sites.values()) for part in pair for row in part]
+    classes = sorted(set(chain.from_iterable(rows) if sets else rows))
+    count = tally_sets if sets else tally
+    scores = score_sites({site: count(*pair, classes) for site, pair in sites.items()}, sets)
+    return scores | score_tally(count(*test, classes), sets) if test else scores
 
 
 def score_predictions(

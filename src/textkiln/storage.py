@@ -1,7 +1,8 @@
 """The versioned JSON and array files that stored formats share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -81,13 +82,22 @@ class Format:
             draft.write_bytes(save(whole, {"textkiln": json.dumps(self.stamp(header))}))
 
     def load_arrays(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+        with self._opened(path) as (file, header):
+            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+
+    def load_header(self, path: Path) -> dict[str, Any]:
+        with self._opened(path) as (_, header):
+            return header
+
+    @contextmanager
+    def _opened(self, path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
         from safetensors import SafetensorError, safe_open
 
         try:
             with safe_open(path, framework="np") as file:
                 header = json.loads((file.metadata() or {}).get("textkiln", "null"))
                 self.check(header, path)
-                return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+                yield file, header
         except (SafetensorError, OSError, TypeError, json.JSONDecodeError) as error:
             raise InputError(
                 f"{path} is damaged, missing or not a {self.name} ({first_line(error)})."

@@ -75,6 +75,39 @@ def test_one_round_gives_one_model_however_the_rows_are_split(simulate, summarie
         )
 
 
+def test_merged_and_simulated_models_repair_spelling(simulate, summaries, cli, tmp_path):
+    simulate("simulated")
+    files, own = summaries(), tmp_path / "own.txt"
+    own.write_text("my fjordcard is broken\n")
+    assert cli("federate", "merge", *files, "--out", tmp_path / "merged").status == 0
+    assert cli("federate", "merge", *files, "--out", tmp_path / "mine", "--words", own).status == 0
+    for name in ("simulated", "merged", "mine"):
+        model = TextClassifier.load(tmp_path / name)
+        meant = "my password " + ("fjordcard" if name == "mine" else "fjordcrad")
+        misspelt, clean = model.predict_proba(["my pasword fjordcrad", meant])
+        np.testing.assert_allclose(misspelt, clean, atol=1e-6)
+        assert (name == "mine") == ((tmp_path / name / "words.json").read_text().strip() != "{}")
+
+
+def test_a_query_is_found_after_small_talk(simulate, tmp_path):
+    simulate("model", "--test", TEST)
+    model, texts = TextClassifier.load(tmp_path / "model"), tiny.tickets()[0][::5]
+    padded = ["Hello there. What a lovely day. " * 20 + text for text in texts]
+    assert np.mean(model.predict(padded) == model.predict(texts)) > 0.7
+
+
+def test_summaries_with_several_labels(simulate, summaries, cli, encoder, tmp_path):
+    files = summaries("--multi-label", "--min-class-rows", 1)
+    assert cli("federate", "merge", *files, "--out", tmp_path / "merged").status == 0
+    result = simulate("simulated", "--multi-label", "--test", TEST, "--compare", "--sites", 2)
+    scores = json.loads(cli("evaluate", tmp_path / "merged", TEST, "--json").out)
+    for name in ("accuracy", "macro_f1", "micro_f1"):
+        assert scores[name] == result[name] == result["comparison"]["pooled"][name] > 0
+    cli("federate", "summarize", TEST, "--out", tmp_path / "single", "--model", encoder)
+    result = cli("federate", "merge", *files, tmp_path / "single", "--out", tmp_path / "mixed")
+    assert (result.status, "multi_label is False" in result.err) == (2, True)
+
+
 def test_no_word_leaves_a_site_and_small_classes_are_left_out(cli, encoder, tmp_path):
     rows = "".join(f"zanzibar {n},big\n" for n in range(3)) + "zanzibar,secret\n"
     (tmp_path / "site.csv").write_text("text,label\n" + rows)
@@ -198,6 +231,14 @@ def test_a_killed_run_resumes_to_the_same_model(cli, tmp_path):
         (("--fraction", 2), "fraction"),
         (("--validation", 0), "--test"),
         (("--random-head",), "multi-round"),
+        (
+            ("--multi-label", "--strategy", "fedavg"),
+            "--multi-label cannot be federated with fedavg",
+        ),
+        (("--multi-label", "--strategy", "head-rounds"), "federated with head-rounds"),
+        (("--multi-label", "--epsilon", 4), "federated with --epsilon"),
+        (("--windows", 4, "--strategy", "fedavg"), "--windows cannot be federated"),
+        (("--windows", 0), "windows is 0"),
     ],
 )
 def test_mistakes(options, message, cli, encoder, tmp_path):

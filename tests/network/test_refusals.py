@@ -12,14 +12,14 @@ from support import tiny
 from support.network import Command, Federation, isolated, sent
 
 from textkiln.errors import InputError
-from textkiln.federated.plan import Plan
+from textkiln.federated.plan import MASKS, Plan
 from textkiln.federated.settings import Privacy, Rounds
 from textkiln.network import keys
 from textkiln.network.credentials import Invitation, split_address
 from textkiln.network.site.policy import Policy, Refusal
 
 OPEN = Plan(labels=["a", "b"])
-SECURE = replace(OPEN, privacy=Privacy(secure_aggregation=True), sharers=3)
+SECURE = replace(OPEN, privacy=Privacy(secure_aggregation=True), sharers=3, masks=MASKS)
 PRIVATE = replace(OPEN, privacy=Privacy(epsilon=4))
 
 
@@ -127,16 +127,28 @@ def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
         (Policy(), replace(PRIVATE, validation=0.5)),
         (Policy(min_class_rows=2), PRIVATE),
         (Policy(), replace(SECURE, sharers=1)),
+        (Policy(), replace(SECURE, masks="")),
+        (Policy(), replace(SECURE, masks="another")),
+        (Policy(), replace(PRIVATE, multi_label=True)),
+        (Policy(), replace(PRIVATE, head_steps=-1)),
+        (Policy(max_epsilon=4), replace(OPEN, head_steps=5)),
     ],
 )
 def test_plans_that_a_site_refuses(policy, plan):
+    for sound in (OPEN, SECURE, PRIVATE, replace(PRIVATE, head_steps=5)):
+        Policy(max_epsilon=sound.privacy.epsilon).check(sound)
     with pytest.raises(Refusal):
         policy.check(plan)
 
 
 @pytest.mark.parametrize(
     ("plan", "kind", "threshold"),
-    [(SECURE, "summarize", None), (SECURE, "train", 2), (PRIVATE, "count", None)],
+    [
+        (SECURE, "summarize", None),
+        (SECURE, "train", 2),
+        (PRIVATE, "count", None),
+        (PRIVATE, "step", None),
+    ],
 )
 def test_requests_that_break_the_plan(plan, kind, threshold):
     Policy().check_request(plan, "summarize", 3)

@@ -75,7 +75,7 @@ class Command:
     """`textkiln federate ...`; `prepare` runs first in its process, to make it misbehave."""
 
     def __init__(self, name, *arguments, prepare=lambda: None):
-        self._out, self._err = Path(f"{name}.out"), Path(f"{name}.err")
+        self.name, self._out, self._err = name, Path(f"{name}.out"), Path(f"{name}.err")
         self._err.write_text("")
 
         def main():

@@ -1,6 +1,7 @@
 """Real sites give the simulator's model."""
 
 import csv
+import json
 import ssl
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from support.network import Federation, isolated, sent, write_table
 from support.tiny import TICKETS, tickets
 
 from textkiln import TextClassifier
+from textkiln.classifier.folder import load_model
 from textkiln.cli.app import run
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated import partition
 
 TEST = ("--test", TICKETS / "test.csv")
@@ -23,7 +26,9 @@ def largest_difference(one, other):
 
 
 def probabilities(folder, texts=None):
-    return TextClassifier.load(folder).predict_proba(texts or tickets("test")[0])
+    """Without repair, in which the sites' copies differ."""
+    model = TextClassifier.load(folder).set_params(repair=False)
+    return model.predict_proba(texts or tickets("test")[0])
 
 
 @isolated
@@ -65,6 +70,79 @@ def test_rounds(tmp_path, encoder, settings):
 
 
 @isolated
+def test_head_rounds(tmp_path, encoder):
+    federation, flags = Federation(encoder), (*TEST, "--strategy", "head-rounds", "--rounds", 2)
+    simulated = federation.simulate(*flags)
+    for more in ((), ("--secure-aggregation",)):
+        real = federation.run(*flags, *more)
+        assert (real["rounds"], real["accuracy"]) == (5, simulated["accuracy"])
+        np.testing.assert_allclose(probabilities("model"), probabilities("simulated"), atol=0.01)
+
+
+@isolated
+def test_long_texts_in_several_columns_with_several_labels(tmp_path, encoder):
+    federation, rows = Federation(encoder), list(zip(*tickets(), strict=True))
+    header, flags = ("title", "body", "label"), ("--text", "title", "--text", "body")
+    table = [
+        ("please " * 150, text, ";".join([label] * (n % 7 > 0) + ["question"] * ("?" in text)))
+        for n, (text, label) in enumerate(rows)
+    ]
+    sited = [(*row, federation.sites[n % 3]) for n, row in enumerate(table)]
+    federation.table = "all.csv"
+    write_table("all.csv", [(*header, "site"), *sited])
+    for n, site in enumerate(federation.sites):
+        write_table(f"{site}.csv", [header, *table[n::3]])
+    both = ("--multi-label", "--max-length", 24)
+    simulated = federation.simulate(*flags, *both, "--test", "all.csv")
+    cut_short = federation.simulate(*flags, *both, "--test", "all.csv", "--windows", 1)
+    assert simulated["micro_f1"] > cut_short["micro_f1"] + 0.05
+
+    for more in ((), ("--secure-aggregation",)):
+        sites = [federation.join(site, *flags, "--multi-label") for site in federation.sites]
+        assert 0.2 < federation.coordinate(*both, *more).result()["micro_f1"] < 1
+        for site in sites:
+            site.ends()
+    # The coordinator has seen no table, yet its model finds both columns.
+    assert run(["predict", "model", "all.csv", "--out", "found.csv"]) == 0
+    with open("found.csv", newline="") as file:
+        found = [set(row["prediction"].split(";")) for row in csv.DictReader(file)]
+    right = [own == set(row[2].split(";")) for own, row in zip(found, table, strict=True)]
+    assert np.mean(right) > 0.5
+
+    site = federation.join("oslo", *flags)
+    federation.coordinate(*both, "--wait", 3).ends(2)
+    assert "The run has --multi-label and the site has not" in site.ends(2).err
+
+
+@isolated
+def test_a_site_loads_its_encoder_once_and_keeps_its_words(tmp_path, encoder):
+    def count_loads():
+        load = TransformerEncoder.load
+
+        def counted(*arguments, **options):
+            with open("loads", "a") as file:
+                file.write("x")
+            return load(*arguments, **options)
+
+        TransformerEncoder.load = counted
+
+    federation = Federation(encoder)
+    with open("oslo.csv", "a") as file:
+        file.write("my fjordcard is broken,billing\n")
+    sites = [federation.join(s, prepare=count_loads) for s in federation.sites]
+    federation.coordinate("--strategy", "fedavg", "--rounds", 2).ends()
+    for site in sites:
+        site.ends()
+    assert Path("loads").read_text() == "xxx"
+    repaired = {
+        folder: load_model(Path(folder)).repaired(["my pasword and fjordcrad"])[0]
+        for folder in ("model", "lisbon-model", "oslo-model")
+    }
+    assert repaired["model"] == repaired["lisbon-model"] == "my password and fjordcrad"
+    assert repaired["oslo-model"] == "my password and fjordcard"
+
+
+@isolated
 def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, encoder):
     federation, settings = Federation(encoder), ("--strategy", "fedavg", "--rounds", 1)
     plain = federation.run(*settings)
@@ -88,6 +166,7 @@ def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, enco
     [
         ("--epsilon 200", "row"),
         ("--epsilon 200 --secure-aggregation", "row"),
+        ("--epsilon 200 --strategy head-rounds --rounds 2", "row"),
         ("--epsilon 8 --strategy fedavg --rounds 1 --secure-aggregation", "site"),
     ],
 )
@@ -100,7 +179,13 @@ def test_differential_privacy(tmp_path, encoder, settings, unit):
     np.testing.assert_array_equal(probabilities("model"), probabilities("oslo-model"))
     assert np.abs(probabilities("model") - probabilities("simulated")).max() > 1e-4
     asked = {entry["request"] for entry in sent("oslo") if "request" in entry}
-    assert asked == {"summarize" if unit == "row" else "train", "finish"}
+    work = "train" if unit == "site" else "step" if "head" in settings else "summarize"
+    assert asked == {"introduce", work, "finish"}
+    assert not any(entry.get("fields") for entry in sent("oslo"))
+    for folder in ("model", "oslo-model"):
+        provenance = json.loads(Path(folder, "textkiln.json").read_text())["provenance"]
+        # A site's copy holds its words, so it claims no privacy.
+        assert ("rows" in provenance, "privacy" in provenance) == (False, folder == "model")
 
 
 @pytest.mark.parametrize("flags", [(), ("--epsilon", 8, "--labels", "labels.txt")])

@@ -22,7 +22,7 @@ from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
 from textkiln.errors import InputError, first_line, require
 from textkiln.folders import MANIFEST, model_folder
 from textkiln.heads.head import BASES, Head
-from textkiln.heads.ngrams import Ngrams
+from textkiln.heads.ngrams import FoldedNgrams, Ngrams
 from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln model", 2)
@@ -86,12 +86,9 @@ def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
 
 def _save_head(head: Head, path: Path) -> dict[str, Any]:
     arrays = {"basis": head.basis.vectors, "weights": head.weights}
-    if head.ngrams is not None and head.ngram_weights is not None:
-        arrays |= {
-            "ngram_buckets": head.ngrams.buckets,
-            "ngram_idf": head.ngrams.idf,
-            "ngram_weights": head.ngram_weights,
-        }
+    if isinstance(head.ngrams, Ngrams):
+        arrays |= {"ngram_buckets": head.ngrams.buckets, "ngram_idf": head.ngrams.idf}
+    arrays |= {} if head.ngram_weights is None else {"ngram_weights": head.ngram_weights}
     arrays |= {} if head.linear is None else {"linear": head.linear}
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
     return {
@@ -105,11 +102,13 @@ def _save_head(head: Head, path: Path) -> dict[str, Any]:
 
 def _load_head(header: dict[str, Any], path: Path) -> Head:
     arrays = load_file(path)
-    ngrams = None
-    if "ngram_weights" in arrays:
+    ngrams: Ngrams | FoldedNgrams | None = None
+    if "ngram_buckets" in arrays:
         ngrams = Ngrams(
             arrays["ngram_buckets"], arrays["ngram_idf"], header.get("characters", 1000)
         )
+    elif "ngram_weights" in arrays:
+        ngrams = FoldedNgrams(len(arrays["ngram_weights"]), header["characters"])
     basis = BASES[header["basis"]](arrays["basis"], header["sharpness"])
     extras = (arrays.get("ngram_weights"), arrays.get("linear"), header.get("centre"))
     return Head(basis, arrays["weights"], header["temperature"], ngrams, *extras)

@@ -12,6 +12,7 @@ from textkiln.chunks import chunks
 from textkiln.classifier import sentences
 from textkiln.classifier.recipe import Recipe, check_threshold
 from textkiln.classifier.repair import SpellingRepair
+from textkiln.classifier.vocabulary import whole_words
 from textkiln.encoders.base import Encoder
 from textkiln.heads.head import Head
 from textkiln.language import main_language
@@ -71,10 +72,8 @@ class Model:
     def noting(self, facts: dict[str, Any]) -> Self:
         return replace(self, provenance=self.provenance | facts)
 
-    def predict(self, texts: Sequence[str], embeddings: np.ndarray | None = None) -> list[Any]:
-        if embeddings is None:
-            return self.decide(self.probabilities(texts))
-        return self.decide(self.head.probabilities(texts, embeddings))
+    def predict(self, texts: Sequence[str]) -> list[Any]:
+        return self.decide(self.probabilities(texts))
 
     def decide(
         self, probabilities: np.ndarray, threshold: float | None = None, texts: Sequence[str] = ()
@@ -120,10 +119,18 @@ class Model:
         return [(self.labels[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:count]]
 
     def repaired(self, texts: Sequence[str]) -> Sequence[str]:
-        return [self._repair(text) for text in texts] if self.word_counts else texts
+        can = self.word_counts or self._repairs_from_vocabulary
+        return [self._repair(text) for text in texts] if can else texts
+
+    @property
+    def _repairs_from_vocabulary(self) -> bool:
+        return self.recipe.repair and self.provenance.get("vocabulary_repair", False)
 
     @cached_property
     def _repair(self) -> SpellingRepair:
         # Models of format version 1 did not note their language.
         language = self.provenance.get("language") or main_language([" ".join(self.word_counts)])
-        return SpellingRepair(self.word_counts, self.encoder.tokens.is_whole_word, language)
+        tokens, counts = self.encoder.tokens, self.word_counts
+        if self._repairs_from_vocabulary:
+            counts = counts | {w: 0 for w in whole_words(tokens, language) if w not in counts}
+        return SpellingRepair(counts, tokens.is_whole_word, language)

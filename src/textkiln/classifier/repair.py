@@ -38,7 +38,10 @@ def count_words(texts: Iterable[str]) -> dict[str, int]:
 
 
 class SpellingRepair:
-    """Changes only lower-case words that the training data lacks. `counts` is commonest first."""
+    """Changes only lower-case words that `counts` lacks.
+
+    It has the commonest first. A word counted 0 times is known from elsewhere, and comes second.
+    """
 
     def __init__(
         self, counts: Mapping[str, int], is_word: Callable[[str], bool], language: str = "en"
@@ -72,7 +75,7 @@ class SpellingRepair:
                 yield start, end, self._repaired(word)
 
     def _is_split(self, first: str, second: str) -> bool:
-        if {first, second} & PROTECTED or (first in self.counts and second in self.counts):
+        if {first, second} & PROTECTED or all(map(self.counts.get, (first, second))):
             return False
         apart = self._general(first) + self._general(second) - 9
         return self._general(first + second) - _JOIN_COST > apart
@@ -100,7 +103,7 @@ class SpellingRepair:
         near -= {word[1:]} if word[0] != word[1] else set()
         near = {k for k in near if DamerauLevenshtein.distance(word, k) <= edits}
         near = {k for k in near if self._outweighs(self._here(k), word, edits)}
-        return max(near, key=lambda k: (k[0] == word[0], self.counts[k], k), default=None)
+        return max(near, key=lambda k: (k[0] == word[0], self._weight(k), k), default=None)
 
     def _split(self, word: str) -> str | None:
         """Two training words run together."""
@@ -109,15 +112,19 @@ class SpellingRepair:
         known = [
             (a, b) for a, b in known if self._outweighs(self._here(a) + self._here(b) - 9, word, 1)
         ]
-        best = max(known, key=lambda ab: self.counts[ab[0]] * self.counts[ab[1]], default=None)
+        best = max(known, key=lambda ab: math.prod(map(self._weight, ab)), default=None)
         return " ".join(best) if best else None
+
+    def _weight(self, word: str) -> float:
+        return self.counts[word] or 10 ** (self._general(word) - 9)
 
     def _outweighs(self, frequency: float, word: str, edits: int) -> bool:
         return frequency - edits * _EDIT_COST > self._general(word)
 
     def _here(self, word: str) -> float:
         """A training word's frequency. A few texts make every word of theirs look common."""
-        return max(self._general(word), 9 + math.log10(self.counts[word] / max(self._total, 1e5)))
+        share = self.counts[word] / max(self._total, 1e5)
+        return max(self._general(word), 9 + math.log10(share or 1e-9))
 
     def _general(self, word: str) -> float:
         return 9 + math.log10(max(words.get(word.casefold(), 1e-9) for words in self._word_lists))

@@ -15,12 +15,27 @@ _BOUNDARY = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\s*\n\s*")
 _SHORTEST, _LONGEST = 150, 500
 _CHARACTERS = 20_000
 _SOFTNESS = 0.1
+_BIN_ENDS = range(_SHORTEST, _LONGEST + 1, 50)  # Site summaries depend on these.
+LENGTH_BINS = len(_BIN_ENDS) + 1
 
 
 def usual_length(texts: Sequence[str]) -> int | None:
     """The characters that nearly all training texts stay within; None if they are long ones."""
     length = int(np.percentile([len(text) for text in texts], 99))
     return max(length, _SHORTEST) if length <= _LONGEST else None
+
+
+def length_histogram(texts: Sequence[str]) -> np.ndarray:
+    """What sites can add up in place of their lengths. The last bin has the long texts."""
+    bins = np.searchsorted(_BIN_ENDS, [len(text) for text in texts])
+    return np.bincount(bins, minlength=LENGTH_BINS).astype(float)
+
+
+def usual_length_in(histogram: np.ndarray) -> int | None:
+    # Whole numbers, since a secure sum is slightly off.
+    rows = np.cumsum(histogram.round())
+    place = np.searchsorted(rows, 0.99 * rows[-1])
+    return _BIN_ENDS[place] if place < len(_BIN_ENDS) else None
 
 
 def pieces(text: str, span: int | None) -> list[str]:

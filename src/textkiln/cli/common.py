@@ -38,6 +38,19 @@ LabelSeparator = Annotated[
         group="Reading the table",
     ),
 ]
+MultiLabel = Annotated[
+    bool, Parameter(help="Each row has any number of labels, or none.", group="Reading the table")
+]
+Separator = Annotated[
+    str,
+    Parameter(
+        help="What stands between a cell's labels, with --multi-label.", group="Reading the table"
+    ),
+]
+Windows = Annotated[
+    int | None,
+    Parameter(help="The most stretches of --max-length tokens to read of one text; 16 by default."),
+]
 WordResources = Annotated[Resources, Parameter(name="*", group="Changing words")]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
 Workers = Annotated[int | None, Parameter(help="Processes. By default one for each GPU or core.")]

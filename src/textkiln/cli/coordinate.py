@@ -2,7 +2,17 @@ from pathlib import Path
 from typing import Any
 
 from textkiln.classifier.recipe import Recipe
-from textkiln.cli.common import AsJson, Device, Label, Protection, Reading, TrainingOptions
+from textkiln.cli.common import (
+    AsJson,
+    Device,
+    Label,
+    MultiLabel,
+    Protection,
+    Reading,
+    Separator,
+    TrainingOptions,
+    Windows,
+)
 from textkiln.cli.federation_output import print_outcome
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
@@ -24,12 +34,15 @@ def coordinate(
     resume: bool = False,
     random_head: bool = False,
     max_length: int = Recipe.max_length,
+    windows: Windows = None,
     max_site_rows: int | None = None,
     timeout: float = 3600,
     wait: float = 900,
     listen: str | None = None,
     device: Device = "auto",
     label: Label = None,
+    multi_label: MultiLabel = False,
+    label_separator: Separator = ";",
     reading: Reading = TableOptions(),
     training: TrainingOptions = Training(),
     privacy: Protection = Privacy(),
@@ -55,7 +68,7 @@ def coordinate(
     random_head
         Skip the closed-form start, as plain FedAvg does.
     max_length
-        Tokens of each text that the encoder reads.
+        Tokens that the encoder reads at once.
     max_site_rows
         Count no site as more than this many rows, whatever it claims.
     timeout
@@ -71,7 +84,11 @@ def coordinate(
     members, names = Federation(federation), read_labels(labels, reading.encoding) if labels else []
     share = (0 if test or privacy.epsilon else 0.1) if validation is None else validation
     text: dict[str, Any] = {"model": model, "max_length": max_length, "random_head": random_head}
+    separator = label_separator if multi_label else None
+    text |= {"windows": windows, "multi_label": multi_label}
+    columns = {"text_column": list(reading.text or ()), "label_separator": separator}
+    text["columns"] = {name: value for name, value in columns.items() if value}
     draft = TextPlan(privacy, validation=share, max_site_rows=max_site_rows, labels=names, **text)
-    rows = read_labelled(test, reading, label) if test else None
+    rows = read_labelled(test, reading, label, separator=separator) if test else None
     result = coordinate(members, out, draft, training, rows, resume, device, listen, timeout, wait)
     print_outcome(result, out, as_json)

@@ -28,8 +28,11 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
         print_json(result)
         return
 
+    shown = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+    shown |= {"micro_f1": "Micro-F1"} if "micro_f1" in result else {}
+
     def row(name: str, scores: dict[str, Any], sent: str) -> list[Any]:
-        return [name, scores["accuracy"], scores["macro_f1"], sent]
+        return [name, *(scores.get(score) for score in shown), sent]
 
     rounds = "" if result["strategy"] == "one-round" else f", round {result['rounds']}"
     name = f"Federated ({result['strategy']}{rounds})"
@@ -42,7 +45,7 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
             *rows,
             row("Pooled", comparison["pooled"], "every row"),
         ]
-    print_table(("", "Accuracy", "Macro-F1", "Sent"), rows)
+    print_table(("", *shown.values(), "Sent"), rows)
     if "epsilon" in (promise := result["privacy"]):
         bound = "{unit}, at epsilon {epsilon:g} and delta {delta:g}".format(**promise)
         print(f"\nThe model is differentially private for each {bound}.")

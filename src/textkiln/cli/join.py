@@ -3,7 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from textkiln.cli.common import Data, Device, Label, Reading
+from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator
 from textkiln.network.site.policy import Policy
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
@@ -21,6 +21,8 @@ def join(
     threads: int = 1,
     device: Device = "auto",
     label: Label = None,
+    multi_label: MultiLabel = False,
+    label_separator: Separator = ";",
     reading: Reading = TableOptions(),
 ) -> None:
     """At a site: take part in a coordinator's run, and end with the model.
@@ -40,7 +42,8 @@ def join(
     """
     from textkiln.network.credentials import Invitation
 
-    invited, rows = Invitation.read(invitation), read_training_rows(data, reading, label)
+    invited, separator = Invitation.read(invitation), label_separator if multi_label else None
+    rows = read_training_rows(data, reading, label, separator=separator)
     out = out or Path(f"{Path(invited.site).name}-model")
 
     from textkiln.text_federation.site import join

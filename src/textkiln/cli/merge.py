@@ -1,10 +1,18 @@
 from pathlib import Path
 
 from textkiln.classifier.recipe import Recipe
+from textkiln.cli.common import Reading
+from textkiln.tables.lists import first_texts
+from textkiln.tables.options import TableOptions
 
 
 def merge(
-    *files: Path, out: Path, model: str | None = None, balance: float = Recipe.balance
+    *files: Path,
+    out: Path,
+    model: str | None = None,
+    balance: float = Recipe.balance,
+    words: Path | None = None,
+    reading: Reading = TableOptions(),
 ) -> None:
     """Anywhere: make the model from the sites' summaries.
 
@@ -18,10 +26,13 @@ def merge(
         Where to find the sites' encoder, if not under the name that they used.
     balance
         How much to favour classes with few rows; 0 does not.
+    words
+        At a site: its own table or texts. This copy then also repairs spelling to their words.
     """
     from textkiln.text_federation.merge import merge_summaries
 
-    merged = merge_summaries(files, out, model, balance)
+    own_texts = first_texts(words, reading) if words else []
+    merged = merge_summaries(files, out, model, balance, own_texts)
     print(
         f"Merged {len(files):,} summaries of {merged.provenance['rows']:,} rows in "
         f"{len(merged.labels):,} classes. The model is in {out}."

@@ -8,13 +8,17 @@ from textkiln.cli.common import (
     AsJson,
     Device,
     Label,
+    MultiLabel,
     Protection,
     Ray,
     Reading,
+    Separator,
     TrainingOptions,
+    Windows,
     Workers,
 )
 from textkiln.cli.federation_output import print_label_mix, print_outcome
+from textkiln.errors import require
 from textkiln.federated.options import Split, Training
 from textkiln.federated.settings import Privacy
 from textkiln.tables.labelled import read_labelled, read_training_rows
@@ -34,10 +38,13 @@ def simulate(
     random_head: bool = False,
     min_class_rows: int = 1,
     max_length: int = Recipe.max_length,
+    windows: Windows = None,
     workers: Workers = None,
     ray: Ray = None,
     device: Device = "auto",
     label: Label = None,
+    multi_label: MultiLabel = False,
+    label_separator: Separator = ";",
     reading: Reading = TableOptions(),
     split: Annotated[Split, Parameter(name="*", group="Sites")] = Split(),
     training: TrainingOptions = Training(),
@@ -64,7 +71,7 @@ def simulate(
     min_class_rows
         For text: a site leaves out its classes with fewer rows.
     max_length
-        Tokens of each text that the encoder reads.
+        Tokens that the encoder reads at once.
     """
     from textkiln.federated.simulation.experiment import Experiment, run_experiment
     from textkiln.federated.simulation.image_experiment import ImageExperiment
@@ -72,14 +79,22 @@ def simulate(
 
     experiment: Experiment
     if data.is_dir():
+        require(not (multi_label or windows), "--multi-label and --windows are for texts only.")
         experiment = ImageExperiment(data, test, model or "2nn")
     else:
         from textkiln.text_federation.simulate import TextExperiment, TextPlan
 
-        rows = read_training_rows(data, reading, label, split.site_column)
+        separator = label_separator if multi_label else None
+        rows = read_training_rows(data, reading, label, split.site_column, separator)
         columns = (rows.text_column, rows.label_column)
-        test_rows = read_labelled(test, reading, label, columns) if test else None
-        draft = TextPlan(model=model, max_length=max_length, random_head=random_head)
+        test_rows = read_labelled(test, reading, label, columns, None, separator) if test else None
+        draft = TextPlan(
+            model=model,
+            max_length=max_length,
+            random_head=random_head,
+            windows=windows,
+            multi_label=multi_label,
+        )
         experiment = TextExperiment(rows, test_rows, draft, device, min_class_rows)
     where, show = (
         Execution(workers, ray, device, resume=resume),

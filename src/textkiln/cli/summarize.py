@@ -2,7 +2,16 @@ from pathlib import Path
 
 from textkiln.atomic import require_file_destination
 from textkiln.classifier.recipe import Recipe
-from textkiln.cli.common import Data, Device, Label, Reading, megabytes
+from textkiln.cli.common import (
+    Data,
+    Device,
+    Label,
+    MultiLabel,
+    Reading,
+    Separator,
+    Windows,
+    megabytes,
+)
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
 
@@ -15,7 +24,10 @@ def summarize(
     model: str | None = None,
     min_class_rows: int = 3,
     max_length: int = Recipe.max_length,
+    windows: Windows = None,
     label: Label = None,
+    multi_label: MultiLabel = False,
+    label_separator: Separator = ";",
     reading: Reading = TableOptions(),
     device: Device = "auto",
 ) -> None:
@@ -24,23 +36,23 @@ def summarize(
     Parameters
     ----------
     out
-        The file to write. It holds no text, but shows each class's size and mean embedding.
+        The file to write. It holds no text, but shows each class's size, mean embedding and
+        hashed character n-grams.
     model
         The encoder, which must be the same at every site. By default one for the language.
     min_class_rows
         Leave out classes with fewer rows, since their mean says much about each row.
     max_length
-        Tokens of each text that the encoder reads; the same at every site.
+        Tokens that the encoder reads at once; the same at every site.
     """
     from textkiln.text_federation.merge import TextPlan, write_summary
 
     require_file_destination(out)
-    rows, draft = (
-        read_training_rows(data, reading, label),
-        TextPlan(model=model, max_length=max_length),
-    )
+    separator = label_separator if multi_label else None
+    rows = read_training_rows(data, reading, label, separator=separator)
+    draft = TextPlan(model=model, max_length=max_length, windows=windows, multi_label=multi_label)
     summary = write_summary(rows, out, draft, min_class_rows, device)
     print(
-        f"Summarised {summary.counts.sum():,} rows in {len(summary.labels):,} classes to {out} "
-        f"({megabytes(summary.size_in_bytes)})."
+        f"Summarised {summary.rows:,.0f} rows in {len(summary.labels):,} classes to {out} "
+        f"({megabytes(out.stat().st_size)})."
     )

@@ -11,6 +11,7 @@ from textkiln.cli.common import (
     Device,
     Label,
     Reading,
+    Separator,
     WordResources,
     print_json,
     print_table,
@@ -35,7 +36,7 @@ def train(
         Recipe, Parameter(name="*", group="Training", negative_bool="no-", negative=None)
     ] = Recipe(),
     resources: WordResources = Resources(),
-    label_separator: str = ";",
+    label_separator: Separator = ";",
     as_json: AsJson = False,
     resume: bool = False,
     checkpoint_seconds: float = 30,
@@ -49,8 +50,6 @@ def train(
         The model folder to write.
     unlabelled
         More texts of the same classes to learn from: a table, or a file with one text a line.
-    label_separator
-        What stands between a cell's labels, with --multi-label.
     resume
         Go on from the checkpoint that a stopped run left beside the folder.
     checkpoint_seconds

@@ -17,7 +17,7 @@ from textkiln.federated.weights import Weights
 from textkiln.progress import log
 from textkiln.storage import Format, chosen, require_same_run
 
-FORMAT = Format("textkiln federated checkpoint", 1)
+FORMAT = Format("textkiln federated checkpoint", 2)
 _CHECKPOINT, _HISTORY = "checkpoint.safetensors", "history.jsonl"
 
 
@@ -96,6 +96,12 @@ def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], dat
     for array in start.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def stored_version(folder: Path) -> int | None:
+    """The versions are laid out alike. A run of version 1 began under the first release's rules."""
+    path = folder / _CHECKPOINT
+    return FORMAT.load_header(path)["format_version"] if path.exists() else None
 
 
 def run_folder(out: Path) -> Path:

@@ -4,10 +4,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from textkiln.errors import require
-from textkiln.federated.plan import ONE_ROUND, AnyPlan
+from textkiln.federated.plan import HEAD_ROUNDS, MASKS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan
 from textkiln.federated.settings import STRATEGIES, Rounds
 from textkiln.progress import log
 from textkiln.training.names import AdversaryName, SamplerName
+
+_HEAD_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,11 @@ class Training:
     Parameters
     ----------
     strategy
-        By default one-round for text and fedavg for images.
+        By default one-round for text and fedavg for images. With --epsilon, head-rounds is the
+        most accurate for text.
     rounds
-        By default 3 for text and 10 for images.
+        By default 3 for text and 10 for images. In head-rounds, the steps of logistic regression
+        after its three opening rounds; 20 by default.
     fraction
         The share of sites asked in each round; all by default.
     epochs
@@ -85,7 +89,7 @@ class Training:
         For text: adversarial training on the word embeddings.
     """
 
-    strategy: Literal[ONE_ROUND, *STRATEGIES] | None = None  # type: ignore[valid-type]
+    strategy: Literal[ONE_ROUND, HEAD_ROUNDS, *STRATEGIES] | None = None  # type: ignore[valid-type]
     rounds: int | None = None
     fraction: float | None = None
     epochs: float | None = None
@@ -117,11 +121,14 @@ class Training:
         values["strategy"] = self.strategy or defaults["strategy"]
         if privacy.epsilon:
             values |= {"epsilon": privacy.epsilon, "delta": privacy.delta, "clip": privacy.clip}
-        if values["strategy"] != ONE_ROUND:
+        steps = (self.rounds or _HEAD_STEPS) if values["strategy"] == HEAD_ROUNDS else 0
+        require(steps <= MAX_HEAD_STEPS, f"head-rounds takes at most {MAX_HEAD_STEPS:,} --rounds.")
+        used = ("quorum", "rounds") if steps else ("quorum",)
+        if values["strategy"] in STRATEGIES:
             rounds = Rounds(**values)
-        elif unused := [f"--{name.replace('_', '-')}" for name in self.given() if name != "quorum"]:
-            advice = "Add --strategy fedavg to train in rounds."
-            log.warning("one-round does not use %s. %s", ", ".join(unused), advice)
+        elif unused := [f"--{name.replace('_', '-')}" for name in self.given() if name not in used]:
+            advice = "Use --strategy fedavg to fine-tune in rounds."
+            log.warning("%s does not use %s. %s", values["strategy"], ", ".join(unused), advice)
         if rounds and privacy.secure_aggregation:
             rounds.require_sums("Secure aggregation")
             require(
@@ -132,4 +139,5 @@ class Training:
         asking = rounds or Rounds(quorum=self.quorum or 1)
         asking.require_quorum(sites)
         sharers = privacy.sharers(asking.sites_per_round(sites), asking.quorum)
+        draft = replace(draft, masks=MASKS if privacy.secure_aggregation else "", head_steps=steps)
         return replace(draft, seed=self.seed, rounds=rounds, sharers=sharers)

@@ -1,11 +1,18 @@
 """A run's settings, as every site is told them. A task adds its own in a subclass."""
 
-from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from textkiln.federated.settings import Privacy, Rounds
 
-ONE_ROUND = "one-round"
+ONE_ROUND, HEAD_ROUNDS = "one-round", "head-rounds"
+MAX_HEAD_STEPS = 1000
+MASKS = "chacha20"  # how a secure sum expands its seeds; the first release named nothing
+
+
+def added(default: Any) -> Any:
+    """A setting that the first release lacks. Its default is what that release did."""
+    return field(default=default, metadata={"added": True})
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,12 @@ class Plan:
     sharers: int = 1  # the fewest sites in a secure sum
     rounds: Rounds | None = None
     labels: list[str] = field(default_factory=list)  # empty until they are settled
+    masks: str = added("")
+    head_steps: int = added(0)  # of logistic regression, in head-rounds
+    multi_label: bool = added(False)
+
+    # Added settings that a site may ignore, as they change nothing that it sends.
+    OPTIONAL: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -24,14 +37,36 @@ class Plan:
         parts: dict[str, Any] = {"privacy": Privacy(**stored["privacy"]), "rounds": rounds}
         return cls(**stored | parts)
 
+    def to_json(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The first release's settings, and the added ones that are in use."""
+        first = asdict(self)
+        later = [(own, first.pop(own.name)) for own in fields(self) if own.metadata]
+        return first, {own.name: value for own, value in later if value != own.default}
+
     @property
     def strategy(self) -> str:
-        return self.rounds.strategy if self.rounds else ONE_ROUND
+        return (
+            self.rounds.strategy if self.rounds else HEAD_ROUNDS if self.head_steps else ONE_ROUND
+        )
 
     @property
     def protects_rows(self) -> bool:
-        """In rounds, differential privacy is for each site instead."""
+        """In rounds that fine-tune, differential privacy is for each site instead."""
         return bool(self.privacy.epsilon and not self.rounds)
+
+    @property
+    def shares_noise(self) -> bool:
+        """Whether a site may add less than all of the noise, and so must say how much."""
+        return self.protects_rows and self.privacy.secure_aggregation
+
+    def needs_this_release(self) -> list[str]:
+        """The flags in use that a site of the first release cannot follow."""
+        used = {
+            "--secure-aggregation": self.masks,
+            "--strategy head-rounds": self.head_steps,
+            "--multi-label": self.multi_label,
+        }
+        return [flag for flag, value in used.items() if value]
 
     def weight(self, rows: int) -> int:
         """How many rows a site counts as."""
@@ -39,7 +74,7 @@ class Plan:
 
     def capped(self, summary: dict[str, Any]) -> dict[str, Any]:
         """A summary's arrays, scaled down to what the site counts as."""
-        rows = summary["counts"].sum().item()
+        rows = summary.get("histogram", summary["counts"]).sum().item()
         if (weight := self.weight(rows)) == rows:
             return summary
         return {name: array * (weight / rows) for name, array in summary.items()}

@@ -14,6 +14,7 @@ def results(plan: Plan, history: list[dict[str, Any]], sites: list[Any]) -> dict
     return {
         "rounds": history[-1]["round"],
         **{score: history[-1].get(score) for score in ("accuracy", "macro_f1")},
+        **({"micro_f1": history[-1].get("micro_f1")} if plan.multi_label else {}),
         "bytes_sent": sum(record["bytes_up"] + record["bytes_down"] for record in history),
         "strategy": plan.strategy,
         "sites": sites,

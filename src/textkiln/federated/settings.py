@@ -27,14 +27,14 @@ class Privacy:
     Parameters
     ----------
     epsilon
-        Differential privacy: for each row in one-round, and for each site in other strategies.
-        Lower is more private and less accurate.
+        Differential privacy: for each row in one-round and head-rounds, and for each site in other
+        strategies. Lower is more private and less accurate.
     delta
         The chance that the bound fails. Keep it well below one over the rows, or the sites.
     clip
         With --epsilon and rounds: the largest norm of a site's update.
     secure_aggregation
-        The coordinator sees only sums over sites. In one-round the sites also share the noise.
+        The coordinator sees only sums over sites. The sites also share the noise for each row.
     """
 
     epsilon: float | None = None

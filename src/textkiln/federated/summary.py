@@ -4,17 +4,18 @@ This is Fed3R (Fani et al. 2024).
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from textkiln.errors import require
-from textkiln.training.labels import class_sums, sorted_classes
+from textkiln.tables.names import listed
 
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
+LARGEST_PRODUCT = 1.6  # of two rows' features, which a task must keep to
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,19 @@ class Summary:
     counts: np.ndarray  # rows of each label
     sums: np.ndarray  # (labels, features)
     products: np.ndarray  # the upper triangle of X'X, row by row
+    # All rows, in bins of the task's choosing. Without it each row has exactly one label.
+    histogram: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[np.ndarray, Sequence[str]]]) -> Self:
-        """Summarise (features, labels) blocks, and round to the precision that is sent."""
+    def of(cls, blocks: Iterable[tuple[np.ndarray, Sequence[Any]]]) -> Self:
+        """Summarise (features, labels) blocks, and round to the precision that is sent.
 
-        def one(features: np.ndarray, labels: Sequence[str]) -> Summary:
-            names, classes = sorted_classes(labels)
-            sums = class_sums(features, classes, len(names))
+        Each row has a label, or a list of them.
+        """
+
+        def one(features: np.ndarray, labels: Sequence[Any]) -> Summary:
             products = (features.T @ features)[upper(features.shape[1])]
-            return cls(names, np.bincount(classes), sums, products)
+            return cls(*_class_sums(features, labels), products)
 
         whole = cls.total(one(*block) for block in blocks)
         narrow = (array.astype(np.float32) for array in (whole.sums, whole.products))
@@ -46,27 +50,44 @@ class Summary:
         products = None
         for summary in summaries:
             if products is None:
-                products = np.zeros(len(summary.products))
+                products, width = np.zeros(len(summary.products)), summary.sums.shape[1]
+                histogram = np.zeros(len(summary.histogram))
             products += summary.products
+            histogram += summary.histogram
             for label, count, row in zip(summary.labels, summary.counts, summary.sums, strict=True):
                 counts[label] = counts.get(label, 0) + count.item()
                 sums[label] = sums.get(label, 0) + row.astype(np.float64)
         require(products is not None, "There are no rows to summarise.")
         labels = sorted(counts)
         all_counts, all_sums = (np.array([t[label] for label in labels]) for t in (counts, sums))
-        return cls(labels, all_counts, all_sums, np.asarray(products))
+        return cls(labels, all_counts, all_sums.reshape(-1, width), np.asarray(products), histogram)
 
     def over(self, labels: Sequence[str]) -> "Summary":
         """With just these labels, in this order; those that it lacks get zeros."""
         places = {label: place for place, label in enumerate(self.labels)}
         rows = [places.get(label, -1) for label in labels]
         counts = np.append(self.counts, 0)[rows]
-        sums = np.vstack([self.sums, np.zeros_like(self.sums[:1])])[rows]
-        return Summary(list(labels), counts, sums, self.products)
+        sums = np.vstack([self.sums, np.zeros((1, self.sums.shape[1]), self.sums.dtype)])[rows]
+        return replace(self, labels=list(labels), counts=counts, sums=sums)
+
+    def narrowed(self, width: int) -> "Summary":
+        """Of the first `width` features alone, and without the histogram."""
+        starts = np.cumsum([0, *range(self.sums.shape[1], 1, -1)])[:width]
+        products = np.concatenate([self.products[s : s + width - n] for n, s in enumerate(starts)])
+        return Summary(self.labels, self.counts, self.sums[:, :width], products)
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        named = {"counts": self.counts, "sums": self.sums, "products": self.products}
+        return named | ({"histogram": self.histogram} if len(self.histogram) else {})
+
+    @property
+    def rows(self) -> float:
+        return self.arrays.get("histogram", self.counts).sum().item()
 
     @property
     def size_in_bytes(self) -> int:
-        return self.counts.nbytes + self.sums.nbytes + self.products.nbytes
+        return sum(array.nbytes for array in self.arrays.values())
 
 
 @dataclass(frozen=True)
@@ -75,44 +96,58 @@ class Ridge:
     counts: np.ndarray
     weights: np.ndarray  # (features, labels)
     penalty: float
-    error: float  # the estimated squared error on a new row
+    error: float  # the estimated squared error on new rows, as a share of their targets' squares
 
 
-def spectrum(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues and eigenvectors of X'X."""
-    width = summary.sums.shape[1]
-    gram = np.zeros((width, width))
-    gram[upper(width)] = summary.products
-    return linalg.eigh(gram, lower=False, driver="evd", overwrite_a=True)
+def symmetric(triangle: np.ndarray, width: int) -> np.ndarray:
+    matrix = np.zeros((width, width))
+    matrix[upper(width)] = triangle
+    return matrix + np.triu(matrix, 1).T
 
 
 def solve(summary: Summary) -> Ridge:
-    values, vectors = spectrum(summary)
-    return _ridge(summary.labels, summary.counts, summary.sums, values.clip(min=0), vectors)
+    gram = np.zeros((width := summary.sums.shape[1], width))
+    gram[upper(width)] = summary.products
+    values, vectors = linalg.eigh(gram, lower=False, driver="evd", overwrite_a=True)
+    classes = (summary.labels, summary.counts, summary.sums)
+    return _ridge(*classes, summary.rows, values.clip(min=0), vectors)
 
 
-def solve_rows(features: np.ndarray, labels: Sequence[str]) -> Ridge:
+def solve_rows(features: np.ndarray, labels: Sequence[Any]) -> Ridge:
     """The same for rows at hand, and far faster when they are fewer than the features."""
-    names, classes = sorted_classes(labels)
     wide = features.astype(np.float64)
     values, mixes = linalg.eigh(wide @ wide.T, driver="evd")
     kept = values > 1e-9
     vectors = wide.T @ (mixes[:, kept] / np.sqrt(values[kept]))
-    sums = class_sums(features, classes, len(names))
-    return _ridge(names, np.bincount(classes), sums, values[kept], vectors)
+    return _ridge(*_class_sums(features, labels), len(labels), values[kept], vectors)
+
+
+def _class_sums(
+    features: np.ndarray, labels: Sequence[Any]
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    pairs = [(label, row) for row, own in enumerate(labels) for label in listed(own)]
+    numbers = {name: n for n, name in enumerate(sorted({label for label, _ in pairs}))}
+    classes, rows = np.array([(numbers[x], row) for x, row in pairs], int).reshape(-1, 2).T
+    members = sparse.csr_array((np.ones(len(rows)), (classes, rows)), (len(numbers), len(labels)))
+    return list(numbers), np.bincount(classes), members @ features
 
 
 def _ridge(
-    labels: list[str], counts: np.ndarray, sums: np.ndarray, values: np.ndarray, vectors: np.ndarray
+    labels: list[str],
+    counts: np.ndarray,
+    sums: np.ndarray,
+    rows: float,
+    values: np.ndarray,
+    vectors: np.ndarray,
 ) -> Ridge:
     """Choose the penalty by generalised cross-validation, which needs only these sums."""
-    rows, aligned = counts.sum(), (sums @ vectors).T
+    aligned, squares = (sums @ vectors).T, max(counts.sum(), 1)
     strengths = (aligned**2).sum(axis=1)
 
     def error(penalty: float) -> float:
         explained = (strengths * (values + 2 * penalty) / (values + penalty) ** 2).sum()
         leverage = (values / (values + penalty)).sum() / rows
-        return float(np.clip((1 - explained / rows) / max(1 - leverage, 1e-3) ** 2, 1e-4, 1))
+        return float(np.clip((1 - explained / squares) / max(1 - leverage, 1e-3) ** 2, 1e-4, 1))
 
     penalty = min(reversed(PENALTIES), key=error)
     weights = vectors @ (aligned / (values + penalty)[:, None])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +13,52 @@ from textkiln.errors import InputError, first_line, require
 from textkiln.federated.summary import Summary
 from textkiln.storage import Format
 
-FORMAT = Format("textkiln site summary", 1)
-_ARRAYS = ("counts", "sums", "products")
+FORMAT = Format("textkiln site summary", 2)
+_OLD = "version_1/"
 
 
-def save_summary(path: Path, summary: Summary, settings: dict[str, Any]) -> None:
-    """`settings` say how the features were made; only equal settings can be merged."""
-    arrays = {name: getattr(summary, name) for name in _ARRAYS}
-    header = {"labels": summary.labels, "settings": settings}
-    FORMAT.save_arrays(path, arrays, header | {"sha256": _checksum(summary, settings)})
+@dataclass(frozen=True)
+class SummaryFile:
+    summary: Summary
+    settings: dict[str, Any]  # how the features were made; only equal settings can be merged
+    notes: dict[str, Any] = field(default_factory=dict)  # which may differ between sites
+    # What version 1 would have held, where that is not just the first of the features.
+    old: Summary | None = None
+
+    def save(self, path: Path) -> None:
+        arrays = self.summary.arrays
+        arrays |= {_OLD + name: a for name, a in self.old.arrays.items()} if self.old else {}
+        header = {"labels": self.summary.labels, "settings": self.settings, "notes": self.notes}
+        FORMAT.save_arrays(path, arrays, header | {"sha256": self.checksum()})
+
+    @classmethod
+    def load(cls, path: Path) -> "SummaryFile":
+        arrays, header = FORMAT.load_arrays(path)
+        try:
+            old = {n.removeprefix(_OLD): arrays.pop(n) for n in list(arrays) if n.startswith(_OLD)}
+            file = cls(
+                Summary(header["labels"], **arrays),
+                dict(header["settings"]),
+                dict(header.get("notes", {})),
+                Summary(header["labels"], **old) if old else None,
+            )
+            require(header["sha256"] == file.checksum(), "its checksum is wrong")
+            for summary in filter(None, (file.summary, file.old)):
+                _check(summary)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}). Make it again.") from error
+        return file
+
+    def checksum(self) -> str:
+        described = json.dumps([self.summary.labels, self.settings], sort_keys=True)
+        digest = hashlib.sha256(described.encode())
+        for summary in filter(None, (self.summary, self.old)):
+            for array in summary.arrays.values():
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
 
-def load_summary(path: Path) -> tuple[Summary, dict[str, Any]]:
-    arrays, header = FORMAT.load_arrays(path)
-    try:
-        summary = Summary(header["labels"], *(arrays[name] for name in _ARRAYS))
-        settings = dict(header["settings"])
-        require(header["sha256"] == _checksum(summary, settings), "its checksum is wrong")
-        check_summary(summary)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}). Make it again.") from error
-    return summary, settings
-
-
-def check_summary(summary: Summary) -> None:
+def _check(summary: Summary) -> None:
     labels, (classes, width) = summary.labels, summary.sums.shape
     require(
         all(isinstance(label, str) for label in labels)
@@ -44,36 +67,30 @@ def check_summary(summary: Summary) -> None:
         and summary.products.shape == (width * (width + 1) // 2,),
         "its parts do not fit together",
     )
-    finite = np.isfinite(summary.sums).all() and np.isfinite(summary.products).all()
+    finite = all(np.isfinite(array).all() for array in summary.arrays.values())
     require(finite and (summary.counts > 0).all(), "it holds impossible values")
 
 
-def matching_summaries(paths: Sequence[Path], ignored: Sequence[str]) -> Iterator[Summary]:
+def matching_files(
+    paths: Sequence[Path], ignored: Sequence[str], advice: str
+) -> Iterator[SummaryFile]:
     """Read the files one at a time, refusing repeats and any whose settings are not the first's."""
     seen: dict[str, Path] = {}
     first: dict[str, Any] = {}
     for path in paths:
-        summary, settings = load_summary(path)
-        first = first or settings
+        file = SummaryFile.load(path)
+        first, settings = first or file.settings, file.settings
         for name in sorted((first.keys() | settings.keys()) - set(ignored)):
             require(
                 settings.get(name) == first.get(name),
                 f"{path} was made with another encoder or other settings than {paths[0]}: its "
-                f"{name} is {settings.get(name)!r}, not {first.get(name)!r}. "
-                "Summarize every site with the same --model and --max-length.",
+                f"{name} is {settings.get(name)!r}, not {first.get(name)!r}. {advice}",
             )
-        content = _checksum(summary, {})
+        content = replace(file, settings={}).checksum()
         require(
             content not in seen,
             f"{path} is the same summary as {seen.get(content)}, so it would count twice. "
             "Give each site's file once.",
         )
         seen[content] = path
-        yield summary
-
-
-def _checksum(summary: Summary, settings: dict[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps([summary.labels, settings], sort_keys=True).encode())
-    for name in _ARRAYS:
-        digest.update(np.ascontiguousarray(getattr(summary, name)).data)
-    return digest.hexdigest()
+        yield file

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 from scipy.special import expit, softmax
 from threadpoolctl import ThreadpoolController
 
-from textkiln.heads.ngrams import Ngrams
+from textkiln.heads.ngrams import FoldedNgrams, Ngrams
 
 LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
 _ROWS_PER_BLOCK = 256
@@ -46,17 +46,31 @@ class Waves:
         return library.hstack([*waves, embeddings * LINEAR_SHARE])
 
 
-BASES: dict[str, type[Landmarks | Waves]] = {"landmarks": Landmarks, "waves": Waves}
+@dataclass(frozen=True)
+class Projection:
+    """The vector in fewer directions, at length 1. The last row of `vectors` is an offset."""
+
+    kind: ClassVar[str] = "projection"
+    vectors: np.ndarray
+    sharpness: float = 0.0  # unused
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        moved = embeddings @ self.vectors[:-1] + self.vectors[-1]
+        return moved / np.linalg.norm(moved, axis=1, keepdims=True).clip(min=1e-12)
+
+
+Basis = Landmarks | Waves | Projection
+BASES: dict[str, type[Basis]] = {basis.kind: basis for basis in get_args(Basis)}
 
 
 @dataclass(frozen=True)
 class Head:
-    basis: Landmarks | Waves
+    basis: Basis
     weights: np.ndarray
     temperature: float
-    ngrams: Ngrams | None = None
+    ngrams: Ngrams | FoldedNgrams | None = None
     ngram_weights: np.ndarray | None = None
-    linear: np.ndarray | None = None  # (width + 1, classes): what the classes' names add
+    linear: np.ndarray | None = None  # (width + 1, classes): such as what the classes' names add
     centre: float | None = None  # With several labels a row, the score that is a chance of half.
 
     def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:

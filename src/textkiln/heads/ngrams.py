@@ -9,7 +9,7 @@ from scipy import sparse
 
 from textkiln.chunks import chunks
 
-# Stored models depend on all three of these.
+# Stored models and site summaries depend on all three of these.
 _LONGEST = 4
 _BUCKET_BITS = 22
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -47,6 +47,24 @@ class Ngrams:
         places = (rows[known].astype(np.int32), columns[known].astype(np.int32))
         shape = (len(texts), len(self.buckets))
         return sparse.csr_array((values[known].astype(np.float32), places), shape=shape)
+
+
+@dataclass(frozen=True)
+class FoldedNgrams:
+    """The same n-grams in a few columns, without IDF. Sites agree on it without a word list."""
+
+    columns: int
+    characters: int
+
+    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
+        return sparse.vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
+
+    def _features(self, texts: Sequence[str]) -> sparse.csr_array:
+        rows, buckets, counts = _count(texts)
+        places, shape = (rows, buckets % self.columns), (len(texts), self.columns)
+        sums = sparse.csr_array(((1 + np.log(counts)).astype(np.float32), places), shape=shape)
+        sums.data /= np.repeat(np.sqrt(sums.power(2).sum(axis=1)), np.diff(sums.indptr))
+        return sums
 
 
 def _cut(texts: Sequence[str], characters: int) -> Iterator[list[str]]:

@@ -1,10 +1,13 @@
 """What coordinator and sites say to each other: a kind, JSON fields, and named sets of arrays."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from textkiln.federated.plan import Plan
 from textkiln.federated.weights import Weights
+
+# Rises when plans gain settings. The first release sends none, and counts as 1.
+RELEASE = 2
 
 
 @dataclass(frozen=True)
@@ -12,8 +15,16 @@ class Message:
     kind: str
     fields: dict[str, Any] = field(default_factory=dict)
     parts: dict[str, Weights] = field(default_factory=dict)
+    release: int = RELEASE  # of its sender
 
 
 def request(plan: Plan, kind: str, parts: dict[str, Weights] | None = None, **more: Any) -> Message:
-    """The plan goes with every request, so a site that restarts has missed nothing."""
-    return Message(kind, {"plan": asdict(plan), **more}, parts or {})
+    """The plan goes with every request, so a site that restarts has missed nothing.
+
+    A site of the first release stops at a setting in "plan" that it does not know, and overlooks
+    those in "added". Any site must be able to introduce itself, to be told what to upgrade.
+    """
+    first, added = plan.to_json()
+    if kind != "introduce":
+        first |= {name: added.pop(name) for name in list(added) if name not in plan.OPTIONAL}
+    return Message(kind, {"plan": first, "added": added, **more}, parts or {})

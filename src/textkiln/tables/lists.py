@@ -27,7 +27,7 @@ def read_texts(path: Path, encoding: str | None, usual: Names) -> list[str]:
     return texts
 
 
-def first_texts(path: Path, options: TableOptions, limit: int) -> list[str]:
+def first_texts(path: Path, options: TableOptions, limit: int | None = None) -> list[str]:
     with open_table(path, options, lines_ok=True) as table:
         columns = text_columns(table, options.text)
         return [joined(cells, columns) for _, cells in islice(table.rows(), limit)]

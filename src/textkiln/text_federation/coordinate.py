@@ -15,17 +15,19 @@ from textkiln.devices import choose_device
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from textkiln.errors import require
 from textkiln.federated.engine import History, train_in_rounds
+from textkiln.federated.head_rounds import HeadRounds
 from textkiln.federated.options import Training
 from textkiln.federated.results import result_files, results
-from textkiln.federated.summary import Ridge
+from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, read_weights, travelling
 from textkiln.folders import check_destination
+from textkiln.language import main_language
 from textkiln.network.coordinator.run import Coordinator
 from textkiln.network.credentials import Federation
 from textkiln.network.messages import request
 from textkiln.progress import log
 from textkiln.scores import score_round
-from textkiln.tables.labelled import Labelled
+from textkiln.tables.labelled import Labelled, some
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.task import TextTask
@@ -63,21 +65,28 @@ def coordinate(
 
     with run.open(listen):
         if resume and (setup := run.resume(TextPlan)):
-            sites = _Remote(setup, load(setup.plan.model), run, [], test, resume=True)
-            same = sites.encoder.digest() == setup.plan.digest
+            encoder, names = load(setup.plan.model), list(setup.site_rows)
+            same = encoder.digest() == setup.plan.digest
             require(same, f"{setup.plan.model} has changed since this run began. Start again.")
+            setup.plan = replace(setup.plan, masks=draft.masks)
             if (plan := with_rounds(setup.plan)) != setup.plan:
                 setup.plan, run.checkpoint.served = plan, []
-            run.sites.wait_for(run.unserved())
+            run.meet_again(draft)
         else:
             if draft.model:
                 load(draft.model)  # A mistyped name should not have to wait for the sites.
-            about = run.meet(draft)
-            setup = run.set_up(with_rounds(_settle(draft, list(about.values()), load)), about)
+            about, resume = run.meet(draft), False
+            plan = _settle(_for_releases(draft, run.older), list(about.values()), load, test)
             # A latecomer may have labels that the plan lacks, so it waits for the rounds.
-            flow.solve_head(sites := _Remote(setup, load(setup.plan.model), run, list(about), test))
-            shutil.rmtree(run.checkpoint.folder, ignore_errors=True)
-            run.checkpoint.save(setup)
+            encoder, names, setup = (
+                load(plan.model),
+                list(about),
+                run.set_up(with_rounds(plan), about),
+            )
+        sites = _Remote(setup, setup.plan.adapt(encoder), run, names, test, resume)
+        flow.solve_head(sites)
+        flow.require_enough_labels(setup.plan.labels, setup.plan.multi_label)
+        sites.keep()
         warn_of_unknown_labels(test.labels if test else (), setup.plan.labels)
         model, history = flow.finish(sites)
         sizes = [{"name": name, "rows": rows or None} for name, rows in setup.site_rows.items()]
@@ -89,15 +98,32 @@ def coordinate(
     return result
 
 
-def _settle(draft: TextPlan, about: list[dict[str, Any]], load: Callable[[str], Any]) -> TextPlan:
+def _for_releases(draft: TextPlan, older: list[str]) -> TextPlan:
+    if draft.rounds or not older:
+        return draft.current()
+    log.warning(
+        "The model leaves out character n-grams and all but a text's first --max-length tokens, "
+        "until textkiln is upgraded at %s.",
+        some(older),
+    )
+    return replace(draft, repair=True, windows=None)
+
+
+def _settle(
+    draft: TextPlan, about: list[dict[str, Any]], load: Callable[[str], Any], test: Labelled | None
+) -> TextPlan:
     labels = draft.labels or sorted({name for site in about for name in site.get("labels", [])})
     require(labels, "The sites named no labels.")
     require(len(labels) <= MAX_CLASSES, f"The sites have more than {MAX_CLASSES:,} labels.")
-    flow.check_labels(labels)
+    flow.check_labels(labels, draft.multi_label)
     foreign = any(site.get("model") == MULTILINGUAL_ENCODER for site in about)
     name = draft.model or (MULTILINGUAL_ENCODER if foreign else ENGLISH_ENCODER)
     log.info("There are %d labels, and the encoder is %s.", len(labels), name)
-    return replace(draft, labels=labels).with_encoder(name, load(name))
+    told = flow.agreed(about)
+    language = told.pop("language", None) or (main_language(test.texts) if test else None)
+    columns = told | (draft.columns or {}) | (test.columns if test else {})
+    plan = replace(draft, labels=labels, columns=columns).with_encoder(name, load(name))
+    return plan.with_language(language, load(name))
 
 
 @dataclass
@@ -105,20 +131,31 @@ class _Remote(flow.Transport):
     run: Coordinator
     introduced: list[str]
     test: Labelled | None
-    resume: bool = False
+    resume: bool
     _tuned: Objective | None = None
 
-    def solve(self) -> tuple[Ridge, flow.Record]:
-        plan, width = self.setup.plan, self.encoder.width
+    def __post_init__(self) -> None:
+        self._replies = self.run.replies(self.setup.plan, self.introduced)
+        self._stale = not self.resume
+
+    def summary(self) -> tuple[Summary, float, flow.Record]:
         log.info("The sites are summarising their rows.")
-        replies, features = (
-            self.run.replies(plan, self.introduced),
-            2 * len(plan.waves(width).vectors) + width,
-        )
-        total, senders = replies.summary(features, self.setup.total_rows)
-        ridge = plan.solve(total, len(senders))
-        flow.require_two_classes(ridge.labels)
-        return ridge, {"sites": senders}
+        plan = self.setup.plan
+        like = plan.features(self.encoder.width).summary_like(len(plan.labels))
+        total, senders, noises = self._replies.summary(like, self.setup.total_rows)
+        return total, noises, {"sites": senders}
+
+    def step(self, rounds: HeadRounds, number: int) -> tuple[Weights, float, flow.Record]:
+        setup, like = self.setup, rounds.answer_like(number)
+        message = request(setup.plan, "step", {"state": setup.head}, round=number)
+        total, senders, noises = self._replies.sums(message, like, setup.total_rows)
+        return total, noises, {"sites": senders} | self.run.traffic()
+
+    def keep(self) -> None:
+        if self._stale:  # An earlier run's checkpoint stays until this one has something to keep.
+            shutil.rmtree(self.run.checkpoint.folder, ignore_errors=True)
+            self._stale = False
+        self.run.checkpoint.save(self.setup)
 
     def train(self, task: TextTask, model: Objective, evaluate: Callable[[], Any]) -> History:
         plan, rows = self.setup.plan, self.setup.site_rows
@@ -132,7 +169,9 @@ class _Remote(flow.Transport):
         plan, names = self.setup.plan, list(self.setup.site_rows)
         record = self.run.replies(plan, names).scores(self.parts()) if plan.validation else {}
         if self.test:
-            record |= score_round((self.test.labels, model.predict(self.test.texts)), {})
+            record |= score_round(
+                (self.test.labels, model.predict(self.test.texts)), {}, plan.multi_label
+            )
         return record | self.run.traffic()
 
     def parts(self) -> dict[str, Weights]:

@@ -1,20 +1,27 @@
 """A federation by files: each site writes a summary, and anyone merges them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, require
 from textkiln.federated.plan import Setup
-from textkiln.federated.summary import Ridge, Summary
-from textkiln.federated.summary_file import load_summary, matching_summaries, save_summary
+from textkiln.federated.summary import Summary
+from textkiln.federated.summary_file import FORMAT, SummaryFile, matching_files
 from textkiln.folders import check_destination
-from textkiln.tables.labelled import Labelled
+from textkiln.language import main_language
+from textkiln.progress import log
+from textkiln.tables.labelled import Labelled, count, some
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share
+
+_FEW_LONG_TEXTS = 100
 
 
 def write_summary(
@@ -23,41 +30,120 @@ def write_summary(
     """``textkiln federate summarize``."""
     texts, labels = data.take(rows_to_share(data.labels, min_class_rows, "The summary"))
     name, encoder = draft.load_encoder(device, texts)
-    plan = draft.with_encoder(name, encoder)
-    summary = plan.summarize(encoder.embed(texts, "Embedding"), labels)
+    plan = draft.current().with_encoder(name, encoder)
+    embeddings = plan.adapt(encoder, texts).embed(texts, "Embedding")
     settings = {"model": plan.model, "encoder": plan.digest, "sharpness": plan.sharpness}
-    save_summary(out, summary, settings | {"max_length": encoder.tokens.max_length})
+    settings |= {"max_length": encoder.tokens.max_length}
+    settings |= {"windows": plan.windows, "multi_label": plan.multi_label}
+    notes: flow.Record = {"language": main_language(texts), "label_separator": data.separator}
+    notes |= {"text_column": data.text_column} if isinstance(data.text_column, list) else {}
+    summary = plan.features(encoder.width).summarize(texts, embeddings, labels)
+    old = _as_version_1(plan, encoder, texts, embeddings, labels)
+    SummaryFile(summary, settings, notes, old).save(out)
     return summary
+
+
+def _as_version_1(
+    plan: TextPlan,
+    encoder: TransformerEncoder,
+    texts: list[str],
+    embeddings: np.ndarray,
+    labels: list[str],
+) -> Summary | None:
+    """Version 1 read first windows only, so long texts are summed once more to merge with it."""
+    if plan.multi_label or plan.windows == 1:
+        return None
+    long = [row for row, own in enumerate(encoder.tokens.windows(texts, 2)) if own[1:]]
+    if not long:
+        return None
+    if len(long) < _FEW_LONG_TEXTS:
+        log.warning(
+            "The file sums %s both whole and cut short, to merge with version 1 summaries. The "
+            "difference says much about so few; --windows 1 avoids that.",
+            count(len(long), "long text"),
+        )
+    old, firsts = replace(plan, windows=None, summary_version=1), embeddings.copy()
+    firsts[long] = old.adapt(encoder).embed([texts[row] for row in long], "Embedding")
+    return old.features(encoder.width).summarize(texts, firsts, labels)
 
 
 @dataclass
 class _Files(flow.Transport):
     total: Summary
 
-    def solve(self) -> tuple[Ridge, flow.Record]:
-        return self.setup.plan.solve(self.total, len(self.setup.site_rows)), {}
+    def summary(self) -> tuple[Summary, float, flow.Record]:
+        return self.total, 0, {}
 
 
-def merge_summaries(paths: Sequence[Path], out: Path, source: str | None, balance: float) -> Model:
+def merge_summaries(
+    paths: Sequence[Path],
+    out: Path,
+    source: str | None,
+    balance: float,
+    own_texts: Sequence[str] = (),
+) -> Model:
     """``textkiln federate merge``. `source` names the encoder, if not as the sites did."""
     check_destination(out)
     require(paths, "Give the sites' summary files.")
-    # Sites may keep one encoder under different names; its digest is what must agree.
-    total = Summary.total(matching_summaries(paths, ignored=["model"]))
-    flow.check_labels(total.labels)
-    settings = load_summary(paths[0])[1]
-    try:
-        plan = TextPlan(model=source or settings["model"], max_length=settings["max_length"])
-        plan = replace(plan, digest=settings["encoder"], sharpness=float(settings["sharpness"]))
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{paths[0]} does not say how it was made. Make it again.") from error
-    recipe = replace(plan.recipe, preset="fast", balance=balance)
+    headers = {path: FORMAT.load_header(path) for path in paths}
+    old = [path for path, header in headers.items() if header["format_version"] == 1]
+    require(
+        not (old and own_texts),
+        f"--words cannot be used with {some(old)}, of version 1. Summarize again first.",
+    )
+    plan = _plan(paths[0], headers[paths[0]], source, bool(old))
+    recipe = replace(plan.recipe, preset="fast", balance=balance, repair=plan.repair)
     _, encoder = plan.load_encoder("cpu")
     require(
         encoder.digest() == plan.digest,
         f"{plan.model} is not the encoder that {paths[0]} was made with. Name that with --model.",
     )
+    notes, dense = [], plan.features(encoder.width).dense
+
+    def summaries() -> Iterator[Summary]:
+        # Sites may keep one encoder under different names; its digest is what must agree.
+        ignored = ["model", "windows", "multi_label"] if old else ["model"]
+        advice = "Give every site the same --model, --max-length, --windows and --multi-label."
+        for path, file in zip(paths, matching_files(paths, ignored, advice), strict=True):
+            require(
+                not (old and file.settings.get("multi_label")),
+                f"{path} has several labels a row, which a version 1 summary cannot. "
+                f"Summarize {some(old)} again with this release and --multi-label.",
+            )
+            notes.append(file.notes)
+            yield (file.old or file.summary).narrowed(dense) if old else file.summary
+
+    total = Summary.total(summaries())
+    flow.check_labels(total.labels, plan.multi_label)
+    if old:
+        log.warning(
+            "As %s of version 1, the model is the one that version gave. It leaves out character "
+            "n-grams, spelling repair, and all but the first --max-length tokens of a text. To "
+            "have those, summarize again with this release.",
+            some(old) + (" are" if old[1:] else " is"),
+        )
+    told = flow.agreed(notes)
+    separator = notes[0].get("label_separator")
+    columns = {"text_column": told.get("text_column"), "label_separator": separator}
+    plan = replace(
+        plan, language=told.get("language"), columns={k: v for k, v in columns.items() if v}
+    )
     sites = _Files(Setup(plan, dict.fromkeys(map(str, paths), 0), 0), encoder, total)
     flow.solve_head(sites, balance)
-    save_model(model := replace(flow.finish(sites)[0], recipe=recipe), out)
+    model = replace(flow.finish(sites)[0], recipe=recipe)
+    save_model(model := flow.with_own_words(model, own_texts) if own_texts else model, out)
     return model
+
+
+def _plan(path: Path, header: flow.Record, source: str | None, old: bool) -> TextPlan:
+    try:
+        settings = header["settings"]
+        plan = TextPlan(model=source or settings["model"], max_length=settings["max_length"])
+        plan = replace(plan, digest=settings["encoder"], sharpness=float(settings["sharpness"]))
+        if old:
+            return plan
+        return replace(
+            plan, windows=settings["windows"], multi_label=settings["multi_label"]
+        ).current()
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} does not say how it was made. Make it again.") from error

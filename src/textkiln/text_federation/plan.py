@@ -1,31 +1,26 @@
-"""A text run's settings, and the features and head that follow from them."""
+"""A text run's settings, and the encoder and model that follow from them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
+from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder, report_fit
 from textkiln.classifier.recipe import Recipe
+from textkiln.classifier.vocabulary import is_english
 from textkiln.devices import choose_device
+from textkiln.encoders.base import Encoder
 from textkiln.encoders.defaults import default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.options import Training
-from textkiln.federated.plan import ONE_ROUND, Plan
-from textkiln.federated.privacy.rows import RowPrivacy
-from textkiln.federated.settings import Rounds
-from textkiln.federated.summary import Ridge, Summary, solve
-from textkiln.federated.weights import Weights
-from textkiln.heads.fit import class_targets
-from textkiln.heads.head import LINEAR_SHARE, Head, Waves
-from textkiln.text_federation.summaries import no_waves, sharpness_for, summarize, waves_at
+from textkiln.federated.plan import ONE_ROUND, Plan, added
+from textkiln.federated.settings import STRATEGIES, Rounds
+from textkiln.heads.head import Head
+from textkiln.text_federation.summaries import Features, no_waves, sharpness_for
 from textkiln.training.names import AdversaryName, SamplerName
 
-_TEMPERATURE = 0.55
-_PRIVATE_TEMPERATURE = 0.65
+_LABEL_THRESHOLD = 0.4  # the best micro-F1 on held-out rows of several data sets
 
 
 @dataclass(frozen=True)
@@ -37,83 +32,101 @@ class TextPlan(Plan):
     model: str | None = None
     digest: str = ""
     sharpness: float = 0.0
+    windows: int | None = added(None)  # In a draft this means the usual number, and later 1.
+    summary_version: int = added(1)
+    repair: bool = added(False)
+    language: str | None = added(None)  # of the words that the coordinator's copy repairs to
+    columns: dict[str, Any] | None = added(None)  # the tables', for the model to note
+
+    OPTIONAL = ("repair", "language", "columns")
 
     def with_training(self, training: Training, sites: int, width: int) -> Self:
         # Half the central rate, since a site's fresh optimiser has no warm-up.
         defaults: dict[str, Any] = {"lr": self.recipe.lr_for(width) / 2}
-        if training.strategy not in (None, ONE_ROUND):
+        if training.strategy in STRATEGIES:
             strategy = Rounds(training.strategy).new_strategy()
             defaults |= {"lr": 0.01} if strategy.needs_plain_sgd else {}
             defaults |= {"server_lr": 0.001} if strategy.adaptive else {}
         defaults |= {"strategy": ONE_ROUND, "rounds": 3, "batch_size": 32}
         plan = training.plan(self, sites, defaults)
-        require(
-            plan.rounds or not plan.random_head, "--random-head needs a multi-round --strategy."
-        )
+        plan._refuse_what_cannot_be_federated()
         return replace(plan, sampler=training.sampler, adversary=training.adversary)
+
+    def _refuse_what_cannot_be_federated(self) -> None:
+        require(
+            self.rounds or not self.random_head,
+            "--random-head needs a multi-round --strategy that fine-tunes, such as fedavg.",
+        )
+        require(
+            self.strategy == ONE_ROUND or not self.multi_label,
+            f"--multi-label cannot be federated with {self.strategy}. Use --strategy one-round.",
+        )
+        require(
+            not (self.privacy.epsilon and self.multi_label),
+            "--multi-label cannot be federated with --epsilon, whose noise allows for one label a "
+            "row. Leave out one of them; --secure-aggregation works with either.",
+        )
+        require(
+            not self.rounds or self.recipe.windows == 1,
+            f"--windows cannot be federated with {self.strategy}, which reads a text's first "
+            "--max-length tokens. Raise that, or use --strategy one-round.",
+        )
+
+    def current(self) -> Self:
+        """With all that this release adds, for when no site runs the first one."""
+        if self.rounds:
+            return replace(self, repair=True, windows=None)
+        return replace(self, repair=True, windows=self.windows or Recipe.windows, summary_version=2)
+
+    def needs_this_release(self) -> list[str]:
+        return super().needs_this_release() + ["--windows"] * (self.recipe.windows > 1)
 
     def load_encoder(
         self, device: str, texts: Sequence[str] = ()
     ) -> tuple[str, TransformerEncoder]:
         """Sites and stored summaries must agree, so any encoder is mean-pooled, with no prompt."""
         name = self.model or default_encoder(texts)
-        encoder = load_encoder(name, self.recipe, choose_device(device), plain=True)
+        return name, load_encoder(name, self.recipe, choose_device(device), plain=True)
+
+    def adapt(self, encoder: TransformerEncoder, texts: Sequence[str] = ()) -> TransformerEncoder:
+        """Have an encoder that was loaded for a draft read as this plan says."""
+        encoder.windows = self.recipe.windows
         if texts:
             report_fit(encoder, texts)
-        return name, encoder
+        return encoder
 
     def with_encoder(self, name: str | None, encoder: TransformerEncoder) -> Self:
         return replace(self, model=name, digest=encoder.digest(), sharpness=sharpness_for(encoder))
 
+    def with_language(self, told: str | None, encoder: Encoder) -> Self:
+        """Sites do not always tell it. Repair in a wrong language would do harm, so never guess."""
+        return replace(self, language=told or ("en" if is_english(encoder.tokens) else None))
+
     @property
     def recipe(self) -> Recipe:
-        model = (self.model,) if self.model else None
-        base = Recipe(model=model, max_length=self.max_length, repair=False, windows=1)
-        return replace(base, seed=self.seed, sampler=self.sampler, adversary=self.adversary)
+        """For training, which never repairs."""
+        settings: dict[str, Any] = {"model": (self.model,) if self.model else None, "repair": False}
+        settings["windows"] = 1 if self.windows is None else self.windows
+        shared = ("max_length", "seed", "sampler", "adversary", "multi_label")
+        return Recipe(**settings, **{name: getattr(self, name) for name in shared})
 
     @property
     def starts_at_random(self) -> bool:
         """A closed-form start would show what the rounds' noise is there to hide."""
         return self.random_head or bool(self.rounds and self.privacy.epsilon)
 
-    def waves(self, width: int) -> Waves:
-        return no_waves(width) if self.privacy.epsilon else waves_at(width, self.sharpness)
+    def features(self, width: int) -> Features:
+        if self.privacy.epsilon:
+            return Features(no_waves(width))
+        return Features.of(self.summary_version, width, self.sharpness, self.recipe.windows)
 
-    def summarize(self, embeddings: np.ndarray, labels: Sequence[str]) -> Summary:
-        """A private summary has every label of the run: which ones a site has is not to show."""
-        waves = self.waves(embeddings.shape[1])
-        if not (privacy := self._row_privacy):
-            return summarize(waves, embeddings, labels)
-        summary = Summary.of([(privacy.clip(waves(embeddings)), labels)])
-        return privacy.protect(summary.over(self.labels))
-
-    def solve(self, total: Summary, sites: int) -> Ridge:
-        if privacy := self._row_privacy:
-            return privacy.solve(total, sites)
-        return solve(
-            total.over([x for x, n in zip(total.labels, total.counts, strict=True) if n > 0])
+    def classifier(self, encoder: Encoder, head: Head, span: int | None = None) -> Model:
+        """The coordinator's copy."""
+        facts = dict(self.columns or {})
+        if self.repair and self.language:
+            facts |= {"language": self.language, "vocabulary_repair": True}
+        recipe, threshold = (
+            replace(self.recipe, repair=self.repair),
+            _LABEL_THRESHOLD * self.multi_label,
         )
-
-    def head_arrays(self, ridge: Ridge, balance: float) -> Weights:
-        """The closed-form head as it travels; `head` reads it back."""
-        weights = (ridge.weights * class_targets(ridge.counts, balance)).astype(np.float32)
-        # Sums cannot show which rows are misjudged. This rule follows the temperatures that
-        # held-out rows gave on several data sets.
-        scale = _TEMPERATURE * math.sqrt(ridge.error)
-        if self.protects_rows:
-            # The large penalty shrinks all scores, to about the share of the labels they explain.
-            scale = _PRIVATE_TEMPERATURE * (1 - ridge.error)
-        return {
-            "weights": weights,
-            "temperature": np.array(scale / math.log(len(ridge.labels) + 1)),
-        }
-
-    def head(self, arrays: Weights, width: int) -> Head:
-        return Head(self.waves(width), arrays["weights"], arrays["temperature"].item())
-
-    @property
-    def _row_privacy(self) -> RowPrivacy | None:
-        epsilon, delta = self.privacy.epsilon or 0, self.privacy.delta
-        return (
-            RowPrivacy(epsilon, delta, LINEAR_SHARE, self.sharers) if self.protects_rows else None
-        )
+        return Model(encoder, head, self.labels, recipe, {}, facts, threshold, span)

@@ -14,8 +14,11 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.objective import Objective
 from textkiln.classifier.tabular import warn_of_unknown_labels
 from textkiln.classifier.targets import Targets
+from textkiln.encoders.remembering import Remembering
 from textkiln.errors import require
+from textkiln.federated.checkpoint import stored_version
 from textkiln.federated.engine import History
+from textkiln.federated.head_rounds import HeadRounds
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Setup
 from textkiln.federated.settings import Privacy
@@ -23,10 +26,13 @@ from textkiln.federated.simulation.experiment import Outcome
 from textkiln.federated.simulation.partitions import SiteRows
 from textkiln.federated.simulation.simulator import Execution, run_simulation
 from textkiln.federated.summary import Ridge, Summary, solve_rows
+from textkiln.federated.weights import Weights, size_in_bytes
+from textkiln.language import main_language
 from textkiln.progress import progress
 from textkiln.scores import score_round
 from textkiln.tables.labelled import Labelled
-from textkiln.text_federation import flow
+from textkiln.tables.names import listed
+from textkiln.text_federation import flow, frozen
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share
 from textkiln.text_federation.task import TextTask
@@ -44,36 +50,49 @@ class TextExperiment:
         min_class_rows: int = 1,
     ) -> None:
         require(draft.model not in ("2nn", "cnn"), f"{draft.model} is for IDX images, not a table.")
-        warn_of_unknown_labels(test.labels if test else (), Targets.of(data.labels).names)
+        known = Targets.of(data.labels, draft.multi_label).names
+        warn_of_unknown_labels(test.labels if test else (), known)
         self.data, self.test, self._min_class_rows = data, test, min_class_rows
-        self.labels: Sequence[str] = data.labels
+        self.labels: Sequence[Any] = data.labels
         self.site_names: Sequence[str] = data.sites
         name, self._encoder = draft.load_encoder(device, data.texts)
-        self._draft = draft.with_encoder(name, self._encoder)
-        self._embeddings = np.full((len(data.texts), self._encoder.width), np.nan, np.float32)
+        self._draft = replace(draft.with_encoder(name, self._encoder), columns=data.columns)
+        self._windows = 0
 
     def plan(self, training: Training, privacy: Privacy, sites: int) -> TextPlan:
-        plan = replace(self._draft, privacy=privacy).with_training(
-            training, sites, self._encoder.width
-        )
+        draft, encoder = replace(self._draft, privacy=privacy), self._encoder
+        plan = draft.with_training(training, sites, encoder.width).current()
         allowed = self._min_class_rows == 1 or not plan.protects_rows
         require(allowed, "--epsilon does not allow for --min-class-rows. Leave it out.")
-        return plan
+        if self._windows != plan.recipe.windows:
+            self._windows = plan.adapt(encoder, self.data.texts).windows
+            self._embeddings = np.full((len(self.labels), encoder.width), np.nan, np.float32)
+            self.scoring_encoder = Remembering(encoder)
+        return plan.with_language(None if privacy.epsilon else self._language, encoder)
+
+    @cached_property
+    def _language(self) -> str:
+        return main_language(self.data.texts)
 
     def federate(self, plan: Any, sites: SiteRows, held: SiteRows, where: Execution) -> Outcome:
         sites = {
             name: rows[rows_to_share(self.data.take(rows)[1], self._min_class_rows, f"Site {name}")]
             for name, rows in sites.items()
         }
-        labels = sorted({self.labels[row] for rows in sites.values() for row in rows})
+        labels = sorted(
+            {x for rows in sites.values() for r in rows for x in listed(self.labels[r])}
+        )
+        if where.resume and where.folder and stored_version(where.folder) == 1:
+            plan = replace(plan, repair=False)
         sizes = {name: len(rows) for name, rows in sites.items()}
         setup = Setup(replace(plan, labels=labels), sizes, sum(sizes.values()))
-        flow.solve_head(transport := _Local(setup, self._encoder, self, sites, held, where))
+        transport = _Local(setup, self._encoder, self, sites, held, where)
+        flow.solve_head(transport, title=where.title)
         model, history = flow.finish(transport)
 
         def save(folder: Path, extras: Mapping[str, str]) -> None:
-            flow.require_two_classes(labels)
-            save_model(model.noting(self.data.columns), folder, extras)
+            flow.require_enough_labels(labels, plan.multi_label)
+            save_model(model, folder, extras)
 
         return history, save
 
@@ -83,10 +102,6 @@ class TextExperiment:
             self._embeddings[new] = self._encoder.embed(self.data.take(new)[0])
         return self._embeddings[rows]
 
-    @cached_property
-    def test_embeddings(self) -> np.ndarray:
-        return self._encoder.embed(self.test.texts if self.test else [])
-
 
 @dataclass
 class _Local(flow.Transport):
@@ -95,24 +110,51 @@ class _Local(flow.Transport):
     held: SiteRows
     where: Execution
 
-    def solve(self) -> tuple[Ridge, flow.Record]:
+    def summary(self) -> tuple[Summary, float, flow.Record]:
         plan, source, sent = self.setup.plan, self.source, []
 
         def summaries() -> Iterator[Summary]:
             with progress(self.where.title and "Summarising", self.setup.total_rows) as advance:
                 for rows in self.sites.values():
-                    summary = plan.summarize(source.embedded(rows), source.data.take(rows)[1])
-                    sent.append(summary.size_in_bytes)
-                    yield summary
+                    texts, labels = source.data.take(rows)
+                    own = frozen.summarize(plan, texts, source.embedded(rows), labels, plan.sharers)
+                    sent.append(own.size_in_bytes)
+                    yield own
                     advance(len(rows))
 
-        waves, (rows, *others) = plan.waves(self.encoder.width), self.sites.values()
-        if not others and len(rows) < 2 * len(waves.vectors):
-            ridge = solve_rows(waves(source.embedded(rows)), source.data.take(rows)[1])
-        else:
-            ridge = plan.solve(Summary.total(summaries()), len(self.sites))
-        back = 4 * ridge.weights.size * len(self.sites)
-        return ridge, {"sites": list(self.sites), "bytes_up": sum(sent), "bytes_down": back}
+        total = Summary.total(summaries()).over(plan.labels)
+        return total, self._noises, self._record(sum(sent), 4 * total.sums.size)
+
+    def ridge(self) -> tuple[Ridge, np.ndarray, flow.Record]:
+        features, (rows, *others) = (
+            self.setup.plan.features(self.encoder.width),
+            self.sites.values(),
+        )
+        if others or len(rows) > features.count:
+            return super().ridge()
+        texts, labels = self.source.data.take(rows)
+        ridge = solve_rows(features(texts, self.source.embedded(rows)), labels)
+        return ridge, features.histogram(texts), self._record(0, 4 * ridge.weights.size)
+
+    def step(self, rounds: HeadRounds, number: int) -> tuple[Weights, float, flow.Record]:
+        plan, state, total = self.setup.plan, self.setup.head, rounds.answer_like(number)
+        for rows in self.sites.values():
+            classes = TextTask(plan, None, [self.source.data.take(rows)]).classes(0)
+            answer = rounds.answer(number, state, self.source.embedded(rows), classes, plan.sharers)
+            total = {name: np.add(a, answer[name], dtype=float) for name, a in total.items()}
+        sent = size_in_bytes(answer) * len(self.sites)
+        return total, self._noises, self._record(sent, size_in_bytes(state))
+
+    @property
+    def _noises(self) -> float:
+        return len(self.sites) / self.setup.plan.sharers
+
+    def _record(self, sent: int, to_each: int) -> flow.Record:
+        return {
+            "sites": list(self.sites),
+            "bytes_up": sent,
+            "bytes_down": to_each * len(self.sites),
+        }
 
     def train(self, task: TextTask, model: Objective, evaluate: Callable[[], Any]) -> History:
         plan, names = task.plan, list(self.sites)
@@ -125,13 +167,10 @@ class _Local(flow.Transport):
         return run_simulation(task, model, names, plan.rounds, self.where, evaluate, data)
 
     def scores(self, model: Model) -> flow.Record:
-        source, frozen, by_site, test = self.source, model.encoder is self.encoder, {}, None
-        for site, rows in self.held.items():
-            texts, labels = source.data.take(rows)
-            by_site[site] = labels, model.predict(texts, source.embedded(rows) if frozen else None)
-        if table := source.test:
-            test = (
-                table.labels,
-                model.predict(table.texts, source.test_embeddings if frozen else None),
-            )
-        return score_round(test, by_site)
+        if model.encoder is self.encoder:
+            model = replace(model, encoder=self.source.scoring_encoder)
+        held = {site: self.source.data.take(rows) for site, rows in self.held.items()}
+        by_site = {site: (labels, model.predict(texts)) for site, (texts, labels) in held.items()}
+        table = self.source.test
+        test = (table.labels, model.predict(table.texts)) if table else None
+        return score_round(test, by_site, self.setup.plan.multi_label)

@@ -1,14 +1,15 @@
 """A federation of real sites, from a site's side: the work on its own rows."""
 
+import hashlib
+import json
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from textkiln.atomic import beside
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
@@ -19,6 +20,7 @@ from textkiln.federated.site import SiteTrainer
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, fault, read_weights, travelling, write_weights
 from textkiln.folders import check_destination
+from textkiln.language import main_language
 from textkiln.network.credentials import Invitation
 from textkiln.network.flower.connection import Connection
 from textkiln.network.messages import Message
@@ -26,9 +28,10 @@ from textkiln.network.site.client import Client
 from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.policy import Policy, Refusal
 from textkiln.progress import log
-from textkiln.scores import score_tally, tally
+from textkiln.scores import score_tally, tally, tally_sets
 from textkiln.tables.labelled import Labelled, count, some
-from textkiln.text_federation.flow import frozen_model
+from textkiln.tables.names import listed
+from textkiln.text_federation import flow, frozen
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share
 from textkiln.text_federation.task import TextTask
@@ -50,8 +53,7 @@ def join(
     require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
     check_destination(out)
     site = partial(TextSite, data, out, model, policy.min_class_rows, device, threads, {})
-    sent_log = beside(out, "sent.jsonl")
-    Client(Connection(invitation, wait), policy, TextPlan, site, sent_log).run()
+    Client(Connection(invitation, wait), policy, TextPlan, site, out).run()
 
 
 @dataclass
@@ -72,26 +74,51 @@ class TextSite(Handlers):
                 f"The run uses the encoder {plan.model!r}. A site loads none but the default ones "
                 "on the coordinator's word: if you trust it, name it with --model."
             )
+        if plan.multi_label != bool(self.data.separator):
+            has, lacks = ("run", "site") if plan.multi_label else ("site", "run")
+            raise Refusal(f"The {has} has --multi-label and the {lacks} has not. Give it to both.")
         self._local = replace(plan, model=self.own_model or plan.model)
         training, held = hold_out({"": np.arange(len(self.data.texts))}, plan.validation, plan.seed)
         rows, self._held = training[""], self.data.take(held.get("", []))
-        if known := set(plan.labels):
-            labels = self.data.take(rows)[1]
-            if others := Counter(label for label in labels if label not in known):
-                left, names = count(others.total(), "row"), some([repr(name) for name in others])
-                log.warning("Left out %s with labels that this run lacks: %s.", left, names)
-            rows = rows[[label in known for label in labels]]
-            require(len(rows), "None of this site's labels is among the run's.")
-        rows = rows[rows_to_share(self.data.take(rows)[1], self.min_class_rows, "This site")]
-        self.rows, (self._texts, self._labels) = len(rows), self.data.take(rows)
+        texts, labels = self._with_the_runs_labels(*self.data.take(rows))
+        rows = rows_to_share(labels, self.min_class_rows, "This site")
+        self._texts, self._labels = [texts[r] for r in rows], [labels[r] for r in rows]
+        self.rows = len(rows)
+
+    def _with_the_runs_labels(self, texts: list[str], labels: list[Any]) -> tuple[Any, Any]:
+        known = set(self.plan.labels)
+        others = Counter(x for own in labels for x in listed(own) if x not in known)
+        if not known or not others:
+            return texts, labels
+        names = some([repr(name) for name in others])
+        if self.plan.multi_label:
+            log.warning("Left out labels that this run lacks, and kept their rows: %s.", names)
+            return texts, [[x for x in own if x in known] for own in labels]
+        left = count(others.total(), "row")
+        log.warning("Left out %s with labels that this run lacks: %s.", left, names)
+        kept = [pair for pair in zip(texts, labels, strict=True) if pair[1] in known]
+        require(kept, "None of this site's labels is among the run's.")
+        return [text for text, _ in kept], [label for _, label in kept]
 
     def about(self) -> dict[str, Any]:
-        about = {} if self.plan.model else {"model": default_encoder(self._texts)}
-        return about if self.plan.labels else {**about, "labels": sorted(set(self._labels))}
+        plan, about = self.plan, dict[str, Any]()
+        if not plan.model:
+            about["model"] = default_encoder(self._texts)
+        if not (plan.model and plan.privacy.secure_aggregation):
+            about["language"] = main_language(self._texts)
+        if isinstance(self.data.text_column, list):
+            about["text_column"] = self.data.text_column
+        if not plan.labels:
+            about["labels"] = sorted({x for own in self._labels for x in listed(own)})
+        return about
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self._texts, self._labels]).encode()).hexdigest()
 
     def make_summary(self) -> Summary:
         privacy = self.plan.privacy
-        made = self.plan.summarize(self._encoder.embed(self._texts, "Embedding"), self._labels)
+        made = frozen.summarize(self.plan, self._texts, self._vectors, self._labels, self.sharers)
         small = int((made.counts < _REVEALING_ROWS).sum())
         if small and not (privacy.secure_aggregation or privacy.epsilon):
             log.warning(
@@ -101,6 +128,11 @@ class TextSite(Handlers):
             )
         return made.over(self.plan.labels)
 
+    def step(self, request: Message) -> Weights:
+        rounds, state = frozen.head_rounds(self.plan, self._encoder.width), request.parts["state"]
+        classes = self._task(request).classes(0)
+        return rounds.answer(request.fields["round"], state, self._vectors, classes, self.sharers)
+
     def trainer(self, request: Message) -> SiteTrainer:
         assert self.plan.rounds
         return SiteTrainer(
@@ -109,37 +141,43 @@ class TextSite(Handlers):
 
     def evaluate(self, request: Message) -> Weights:
         texts, labels = self._held
-        counts = tally(labels, self._model(request).predict(texts), self.plan.labels)
+        sets = self.plan.multi_label
+        guesses = self._model(request).predict(texts)
+        counts = (tally_sets if sets else tally)(labels, guesses, self.plan.labels)
         if labels:
-            accuracy = score_tally(counts)["accuracy"]
+            accuracy = score_tally(counts, sets)["accuracy"]
             log.info("Accuracy on %s held out: %.1f%%.", count(len(labels), "row"), 100 * accuracy)
         return {"tally": counts}
 
     def save(self, request: Message) -> None:
         provenance = request.fields["provenance"] | self.data.columns
-        save_model(self._model(request).noting(provenance), self.out)
+        model = self._model(request).noting(provenance)
+        save_model(flow.with_own_words(model, self.data.texts), self.out)
 
-    @property
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return self._encoder.embed(self._texts, "Embedding")
+
+    @cached_property
     def _encoder(self) -> TransformerEncoder:
         key = (self.plan.digest, self.plan.max_length)
         if key not in self.encoders:
-            _, encoder = self._local.load_encoder(self.device, self._texts)
+            _, encoder = self._local.load_encoder(self.device)
             if encoder.digest() != self.plan.digest:
                 raise Refusal(
                     f"This site's encoder is not the coordinator's {self.plan.model!r}. "
                     "Name the same one with --model."
                 )
             self.encoders[key] = encoder
-        return self.encoders[key]
+        return self.plan.adapt(self.encoders[key], self._texts)
 
     def _task(self, request: Message) -> TextTask:
-        arrays, width = request.parts.get("head"), self._encoder.width
-        head = self.plan.head(arrays, width) if arrays else None
-        return TextTask(self._local, head, [(self._texts, self._labels)])
+        task = TextTask.under(self._local, request.parts.get("head"), self._encoder)
+        return replace(task, sites=[(self._texts, self._labels)])
 
     def _model(self, request: Message) -> Model:
         if "weights" not in request.parts:
-            return frozen_model(self._local, request.parts["head"], self._encoder)
+            return frozen.frozen_model(self._local, request.parts["head"], self._encoder)
         task = self._task(request)
         objective = task.model(self._encoder.device)
         cause = fault(request.parts["weights"], read_weights(travelling(objective)))

@@ -3,27 +3,38 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any, Self
 
 import numpy as np
 
-from textkiln.encoders.base import Encoder
+from textkiln.classifier.sentences import LENGTH_BINS, length_histogram
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.summary import Summary
 from textkiln.heads.head import BLAS, Waves
+from textkiln.heads.ngrams import FoldedNgrams
 from textkiln.progress import log
 from textkiln.tables.labelled import count, some
+from textkiln.tables.names import listed
 
+# Stored summaries depend on these.
 _WAVES_PER_DIMENSION = 4
 _MAX_WAVES = 1536
 _SHARPNESS = 1.7
+_NGRAMS_PER_DIMENSION = 8
+_MAX_NGRAMS = 2048
+_NGRAM_SCALE = np.float32(0.4**0.5)
+
 _ROWS_PER_BLOCK = 2048
 
 
-def sharpness_for(encoder: Encoder) -> float:
+def sharpness_for(encoder: TransformerEncoder) -> float:
     """Sites must agree on the features without seeing each other's data, hence the samples."""
-    spread = max(float(encoder.embed(SAMPLE_TEXTS).var(axis=0, ddof=1).sum()), 0.005)
+    [vectors] = encoder.run([encoder.tokens(SAMPLE_TEXTS)])
+    spread = max(float(vectors.var(axis=0, ddof=1).sum()), 0.005)
     # Coarse steps, so that machines whose arithmetic differs slightly get the same value.
     return round(_SHARPNESS * 1.25 ** -round(math.log(spread, 1.25)), 3)
 
@@ -46,24 +57,70 @@ def waves_at(width: int, sharpness: float) -> Waves:
     return Waves(np.vstack(blocks)[:wanted].astype(np.float32), sharpness)
 
 
-def summarize(waves: Waves, embeddings: np.ndarray, labels: Sequence[str]) -> Summary:
-    blocks = (slice(at, at + _ROWS_PER_BLOCK) for at in range(0, len(labels), _ROWS_PER_BLOCK))
-    # The last digits depend on the threads, and fine-tuning would magnify the difference.
-    with BLAS.limit(limits=1):
-        return Summary.of((waves(embeddings[block]), labels[block]) for block in blocks)
+@dataclass(frozen=True)
+class Features:
+    """Version 2 has version 1's features first, then the n-grams; and it counts texts by length."""
+
+    waves: Waves
+    ngrams: FoldedNgrams | None = None
+
+    @classmethod
+    def of(cls, version: int, width: int, sharpness: float, windows: int) -> Self:
+        columns = min(_NGRAMS_PER_DIMENSION * width, _MAX_NGRAMS)
+        ngrams = FoldedNgrams(columns, 1000 if windows == 1 else 20_000)
+        return cls(waves_at(width, sharpness), ngrams if version > 1 else None)
+
+    @property
+    def dense(self) -> int:
+        return 2 * len(self.waves.vectors) + self.waves.vectors.shape[1]
+
+    @property
+    def count(self) -> int:
+        return self.dense + (self.ngrams.columns if self.ngrams else 0)
+
+    def __call__(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
+        hashed = [self.ngrams(texts).toarray() * _NGRAM_SCALE] if self.ngrams else []
+        return np.hstack([self.waves(embeddings), *hashed])
+
+    def ngram_weights(self, weights: np.ndarray) -> np.ndarray | None:
+        return weights[self.dense :] * _NGRAM_SCALE if self.ngrams else None
+
+    def histogram(self, texts: Sequence[str]) -> np.ndarray:
+        return length_histogram(texts) if self.ngrams else np.zeros(0)
+
+    def summarize(
+        self, texts: Sequence[str], embeddings: np.ndarray, labels: Sequence[Any]
+    ) -> Summary:
+        blocks = (slice(at, at + _ROWS_PER_BLOCK) for at in range(0, len(labels), _ROWS_PER_BLOCK))
+        # The last digits depend on the threads, and fine-tuning would magnify the difference.
+        with BLAS.limit(limits=1):
+            summary = Summary.of((self(texts[b], embeddings[b]), labels[b]) for b in blocks)
+        return replace(summary, histogram=self.histogram(texts))
+
+    def summary_like(self, labels: int) -> dict[str, np.ndarray]:
+        like: dict[str, np.ndarray] = {
+            "counts": np.empty(labels),
+            "sums": np.empty((labels, self.count), np.float32),
+            "products": np.empty(self.count * (self.count + 1) // 2, np.float32),
+        }
+        return like | ({"histogram": np.empty(LENGTH_BINS)} if self.ngrams else {})
 
 
-def rows_to_share(labels: Sequence[str], min_class_rows: int, site: str) -> np.ndarray:
+def rows_to_share(labels: Sequence[Any], min_class_rows: int, site: str) -> np.ndarray:
     """Leave out small classes, whose mean embedding would say too much about single rows."""
-    sizes = Counter(labels)
-    if small := sorted(label for label, size in sizes.items() if size < min_class_rows):
+    rows, left_out = list(range(len(labels))), set[str]()
+    # A row takes its other labels with it, which can leave those too few rows in turn.
+    while sizes := Counter(label for row in rows for label in listed(labels[row])):
+        if not (small := {label for label, size in sizes.items() if size < min_class_rows}):
+            break
+        rows, left_out = [r for r in rows if small.isdisjoint(listed(labels[r]))], left_out | small
+    if left_out:
         log.warning(
             "%s leaves out %s in classes with fewer than %d rows (%s). --min-class-rows sets that.",
             site,
-            count(sum(sizes[label] for label in small), "row"),
+            count(len(labels) - len(rows), "row"),
             min_class_rows,
-            some([repr(label) for label in small]),
+            some([repr(label) for label in sorted(left_out)]),
         )
-    rows = np.flatnonzero([sizes[label] >= min_class_rows for label in labels])
-    require(len(rows), f"{site} has no class with {min_class_rows} rows. Lower --min-class-rows.")
-    return rows
+    require(rows, f"{site} has no class with {min_class_rows} rows. Lower --min-class-rows.")
+    return np.array(rows)

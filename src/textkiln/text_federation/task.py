@@ -1,11 +1,12 @@
 """Fine-tuning the encoder at sites, as a task for the round engine."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from random import Random
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,9 +16,10 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated.settings import Rounds
-from textkiln.federated.weights import trainable
+from textkiln.federated.weights import Weights, trainable
 from textkiln.heads.head import LINEAR_SHARE, Head, Waves
 from textkiln.perturb.augment import Augmenter
+from textkiln.text_federation.frozen import read_head
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import no_waves
 from textkiln.training.adversaries import Adversary
@@ -50,7 +52,15 @@ class TextTask:
     plan: TextPlan
     head: Head | None  # without one, the sites also train a head that starts at random
     sites: Sequence[tuple[list[str], list[str]]] = ()  # texts and labels
+    encoder: TransformerEncoder | None = None  # to copy; a worker process loads its own
     max_grad_norm = MAX_GRAD_NORM
+
+    @classmethod
+    def under(cls, plan: TextPlan, head: Weights | None, encoder: TransformerEncoder) -> Self:
+        return cls(plan, read_head(plan, head, encoder.width) if head else None, (), encoder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"encoder": None}
 
     def rows(self, site: int) -> int:
         return len(self.sites[site][0])
@@ -61,7 +71,11 @@ class TextTask:
 
     def model(self, device: torch.device) -> Objective:
         plan = self.plan
-        encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device, plain=True)
+        if loaded := self.encoder:
+            unchanging = {id(part): part for part in (loaded.tokenizer, loaded.tokens)}
+            encoder = deepcopy(loaded, unchanging).to(device)
+        else:
+            encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device, plain=True)
         if self.head is not None:
             return Objective(encoder, FixedHead(self.head), plan.recipe)
         start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))
@@ -72,7 +86,7 @@ class TextTask:
         if (head := self.head) is None:
             vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
             head = Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
-        return Model(objective.encoder, head, self.plan.labels, self.plan.recipe)
+        return self.plan.classifier(objective.encoder, head)
 
     def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
         if settings.new_strategy().needs_plain_sgd:

@@ -36,11 +36,8 @@ class Checkpoint:
 
     def stored_version(self) -> int | None:
         """The format version of the file that will be resumed, if there is one."""
-        return (
-            FORMAT.load_arrays(self.path)[1]["format_version"]
-            if self.resume and self.path.exists()
-            else None
-        )
+        resumed = self.resume and self.path.exists()
+        return FORMAT.load_header(self.path)["format_version"] if resumed else None
 
     def remove(self) -> None:
         for number in range(_MOST_STAGES):

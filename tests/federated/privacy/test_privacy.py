@@ -11,7 +11,7 @@ from scipy.stats import norm
 from textkiln.federated import simulate
 from textkiln.federated.privacy import rows as private_summary
 from textkiln.federated.privacy.noise import noise_multiplier, with_noise
-from textkiln.federated.privacy.rows import RowPrivacy
+from textkiln.federated.privacy.rows import RowPrivacy, clipped
 from textkiln.federated.privacy.updates import PrivateMean
 from textkiln.federated.settings import Rounds
 from textkiln.federated.summary import Summary
@@ -42,8 +42,8 @@ def test_noise_ignores_every_seed():
 @given(row=arrays(float, (1, 6), elements=st.floats(-50, 50)), sharers=st.sampled_from([1, 4]))
 def test_one_row_moves_a_summary_by_no_more_than_the_noise_allows(row, sharers, monkeypatch):
     monkeypatch.setattr(private_summary, "with_noise", lambda values, spread: values / spread)
-    privacy = RowPrivacy(4, 1e-5, norm=0.3, sharers=sharers)
-    scaled = privacy.protect(Summary.of([(privacy.clip(row), ["a"])]).over(["a", "b"]))
+    privacy = RowPrivacy(4, 1e-5, norm=0.3)
+    scaled = privacy.protect(Summary.of([(clipped(row, 0.3), ["a"])]).over(["a", "b"]), sharers)
     moved = math.sqrt(sum((a**2).sum() for a in (scaled.counts, scaled.sums, scaled.products)))
     allowed = math.sqrt(sharers) / noise_multiplier(4, 1e-5)
     assert moved <= allowed * (1 + 1e-5)
@@ -54,10 +54,10 @@ def test_a_private_summary_still_teaches():
     rng = np.random.default_rng(0)
     classes = rng.integers(3, size=3000)
     privacy = RowPrivacy(2, 1e-5, norm=1)
-    features = privacy.clip(np.eye(3, 20)[classes] + rng.normal(0, 0.2, (3000, 20)))
+    features = clipped(np.eye(3, 20)[classes] + rng.normal(0, 0.2, (3000, 20)))
     summary = Summary.of([(features, list(map(str, classes)))])
-    weights = privacy.solve(privacy.protect(summary), sites=1).weights
-    assert ((features @ weights).argmax(axis=1) == classes).mean() > 0.97
+    found = privacy.solve(privacy.protect(summary), 1, anchors=np.zeros((3, 20)))
+    assert ((features @ found.weights + found.bias).argmax(axis=1) == classes).mean() > 0.97
 
 
 def test_updates_are_clipped_and_noised_and_buffers_stay():

@@ -36,6 +36,12 @@ def noise_multiplier(epsilon: float, delta: float, rounds: int = 1, chance: floa
     return min(float(found), unsampled)
 
 
+def epsilon_for(cost: float, delta: float) -> float:
+    """Of Gaussian answers together. Each costs its sensitivity over its noise, squared."""
+    accounting = import_extra("dp_accounting", "privacy")
+    return float(accounting.get_epsilon_gaussian(cost**-0.5, delta)) if cost else 0.0
+
+
 def secret_uniform(shape: tuple[int, ...]) -> np.ndarray:
     """From the operating system's entropy: there is no seed to know or guess."""
     bits = np.frombuffer(os.urandom(8 * math.prod(shape)), np.uint64) >> np.uint64(12)

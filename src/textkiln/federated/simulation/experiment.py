@@ -22,6 +22,7 @@ from textkiln.federated.simulation.simulator import Execution
 from textkiln.folders import check_destination
 from textkiln.progress import log, progress
 from textkiln.report.charts import accuracy_by_round
+from textkiln.tables.names import listed
 from textkiln.training.labels import sorted_classes
 
 # The history, and a function that writes the model folder with some further files.
@@ -31,7 +32,7 @@ Outcome = tuple[History, Callable[[Path, Mapping[str, str]], None]]
 class Experiment(Protocol):
     """A data set and a kind of model."""
 
-    labels: Sequence[str]
+    labels: Sequence[Any]  # for each row a label, or a list of them
     site_names: Sequence[str]  # for each row, if the data says
     test: Any
 
@@ -59,9 +60,13 @@ def run_experiment(
         log.info("The sites hold out %d rows for validation.", sum(map(len, held.values())))
     plan = experiment.plan(training, privacy, len(sites))
     plan.promise()
-    labels = {name: Counter(experiment.labels[r] for r in rows) for name, rows in sites.items()}
+    labels = {
+        name: Counter(x for r in rows for x in listed(experiment.labels[r]))
+        for name, rows in sites.items()
+    }
     mix = [
-        {"name": n, "rows": c.total(), "labels": dict(c.most_common())} for n, c in labels.items()
+        {"name": n, "rows": len(sites[n]), "labels": dict(c.most_common())}
+        for n, c in labels.items()
     ]
     if on_split:
         on_split(mix)
@@ -84,7 +89,8 @@ def _deal(experiment: Experiment, split: Split, seed: int) -> SiteRows:
         return dict(zip(names, group_rows(numbers), strict=True))
     count = 10 if split.sites is None else split.sites
     options: dict[str, Any] = {"alpha": split.alpha, "shards_per_site": split.shards_per_site}
-    shares = partition(experiment.labels, count, split.partition or "iid", seed=seed, **options)
+    classes = [tuple(listed(own)) for own in experiment.labels]
+    shares = partition(classes, count, split.partition or "iid", seed=seed, **options)
     return {str(site): rows for site, rows in enumerate(shares, start=1)}
 
 
@@ -97,7 +103,7 @@ def _compare(
         strategy = rounds.strategy if rounds.new_strategy().needs_plain_sgd else Rounds.strategy
         local = {name: getattr(rounds, name) for name in ("batch_size", "lr", "momentum", "seed")}
         rounds = Rounds(strategy, rounds=1, epochs=passes, **local)
-    plain = replace(plan, rounds=rounds, privacy=Privacy())
+    plain = replace(plan, rounds=rounds, privacy=Privacy(), sharers=1)
     quiet = replace(execution, ray=None, resume=False, title=None)
 
     with progress("Comparing", len(sites) + 1) as advance:
@@ -105,7 +111,8 @@ def _compare(
         def scores(name: str, rows: np.ndarray) -> dict[str, float]:
             history, _ = experiment.federate(plain, {name: rows}, held, quiet)
             advance()
-            return {score: history[-1][score] for score in ("accuracy", "macro_f1")}
+            names = ("accuracy", "macro_f1", "micro_f1")
+            return {score: history[-1][score] for score in names if score in history[-1]}
 
         alone = {name: scores(name, rows) for name, rows in sites.items()}
         pooled = scores("pooled", np.sort(np.concatenate(list(sites.values()))))

@@ -31,7 +31,7 @@ class ImageExperiment:
         self._images, self._classes = read_idx(folder)
         shape, classes = tuple(self._images.shape[1:]), int(self._classes.max()) + 1
         self._build: dict[str, Any] = {"name": architecture, "shape": shape, "classes": classes}
-        self.labels: Sequence[str] = [str(label) for label in self._classes.tolist()]
+        self.labels: Sequence[Any] = [str(label) for label in self._classes.tolist()]
         self.test = None
         require(test is None or test.is_dir(), "For images, --test is a folder of IDX files.")
         if test or any(idx_files(folder, "test")):
@@ -41,7 +41,8 @@ class ImageExperiment:
 
     def plan(self, training: Training, privacy: Privacy, sites: int) -> Plan:
         plan = training.plan(Plan(privacy), sites, {"strategy": Rounds.strategy})
-        require(plan.rounds, "one-round is for text. For images, use --strategy fedavg or another.")
+        advice = "For images, use --strategy fedavg or another."
+        require(plan.rounds, f"{plan.strategy} is for text. {advice}")
         return plan
 
     def federate(self, plan: Any, sites: SiteRows, held: SiteRows, where: Execution) -> Outcome:

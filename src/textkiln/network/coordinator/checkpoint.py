@@ -7,7 +7,7 @@ from typing import Any
 from textkiln.federated.plan import AnyPlan, Setup
 from textkiln.storage import Format, require_same_run
 
-FORMAT = Format("textkiln coordinator checkpoint", 1)
+FORMAT = Format("textkiln coordinator checkpoint", 2)
 FILE = "opening.safetensors"
 
 

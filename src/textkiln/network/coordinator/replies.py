@@ -1,7 +1,7 @@
 """What the coordinator asks of all sites, and how it checks and combines the answers."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from textkiln.errors import TrainingError
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Update
 from textkiln.federated.plan import Plan
-from textkiln.federated.summary import Summary
+from textkiln.federated.summary import LARGEST_PRODUCT, Summary
 from textkiln.federated.weights import Weights, fault, size_in_bytes
 from textkiln.network.coordinator.sites import Causes, Sites
 from textkiln.network.flower.secure_sum import WHOLE_NUMBERS
+from textkiln.network.flower.superlink import ABSENT, LOST, SAYS
 from textkiln.network.messages import Message, request
 from textkiln.progress import log
 from textkiln.scores import score_sites, score_tally
@@ -21,7 +22,7 @@ from textkiln.training.labels import MAX_CLASSES
 _MAX_ROWS = 10**9
 _LARGEST_CHANGE = 32.0  # of one weight in a round, and of the loss
 _PRIVATE_BOUND = 2.0**21  # It must not depend on the rows; noise dwarfs its grid.
-_LARGEST_PRODUCT = 1.1  # of two rows' features
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,9 @@ class Replies:
     plan: Plan
     names: list[str]
     quorum: int
+    _told: set[str] = field(default_factory=set)
 
-    def introductions(self) -> dict[str, dict[str, Any]]:
+    def introductions(self) -> dict[str, Message]:
         answers, causes = self.sites.ask(self._to_all(request(self.plan, "introduce")))
         for site, answer in answers.items():
             labels, rows = answer.fields.get("labels", []), answer.fields.get("rows", 1)
@@ -39,7 +41,7 @@ class Replies:
             counted = isinstance(rows, int) and 0 < rows <= _MAX_ROWS
             if not (named and len(labels) <= MAX_CLASSES and counted):
                 causes[site] = "its labels or its number of rows are impossible"
-        return {site: answers[site].fields for site in self._enough(causes, "answered")}
+        return {site: answers[site] for site in self._enough(causes, "answered")}
 
     def total_rows(self) -> int:
         """Under secure aggregation, where no site tells its own."""
@@ -50,28 +52,50 @@ class Replies:
         self._enough(causes, "answered")
         return max(1, round(total["rows"].item())) if total else 1
 
-    def summary(self, features: int, total_rows: int) -> tuple[Summary, list[str]]:
-        """The total over the plan's labels, and the sites that are in it."""
+    def summary(self, like: Weights, total_rows: int) -> tuple[Summary, list[str], float]:
+        """The total over the plan's labels, the sites in it, and the noise in it, as in `sums`."""
         message, labels = request(self.plan, "summarize"), self.plan.labels
-        like: Weights = {
-            "counts": np.empty(len(labels)),
-            "sums": np.empty((len(labels), features), np.float32),
-            "products": np.empty(features * (features + 1) // 2, np.float32),
-        }
-        if self.plan.privacy.secure_aggregation:
-            bound = _PRIVATE_BOUND if self.plan.privacy.epsilon else _LARGEST_PRODUCT * total_rows
-            total, causes = self._add_up(message, like, bound)
-            senders = self._enough(causes, "sent a summary")
-            assert total
-            # Rounding to the grid must not give rows to a label that no site has.
-            counts = np.where(np.abs(total["counts"]) < 1e-7 * bound, 0, total["counts"])
-            return Summary(labels, counts, total["sums"], total["products"]), senders
+        if self.plan.privacy.secure_aggregation or self.plan.privacy.epsilon:
+            total, senders, noises = self.sums(message, like, total_rows, "sent a summary")
+            if not self.plan.privacy.epsilon:
+                # Rounding to the grid must not give rows to a label that no site has.
+                total["counts"][np.abs(total["counts"]) < 1e-7 * LARGEST_PRODUCT * total_rows] = 0
+            return Summary(labels, **total), senders, noises
         answers, causes = self._each(message, like)
-        if not self.plan.privacy.epsilon:
-            causes |= {s: "its summary is impossible" for s in answers if not _possible(answers[s])}
+        for site, arrays in answers.items():
+            if not _possible(Summary(labels, **arrays)):
+                causes[site] = "its summary is impossible"
         senders = self._enough(causes, "sent a summary")
         summaries = (Summary(labels, **self.plan.capped(answers.pop(site))) for site in senders)
-        return Summary.total(summaries).over(labels), senders
+        return Summary.total(summaries).over(labels), senders, 0
+
+    def sums(
+        self, message: Message, like: Weights, total_rows: int, did: str = "answered"
+    ) -> tuple[Weights, list[str], float]:
+        """The total, the sites in it, and how many times it holds the noise that privacy takes.
+
+        If lost connections break the quorum it asks again, which costs the sites no privacy.
+        """
+        bound = _PRIVATE_BOUND if self.plan.privacy.epsilon else LARGEST_PRODUCT * total_rows
+        like = like | ({"noise": np.empty(1)} if self.plan.shares_noise else {})
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            if self.plan.privacy.secure_aggregation:
+                total, causes = self._add_up(message, like, bound)
+            else:
+                answers, causes = self._each(message, like)
+                total = {
+                    n: sum((a[n] for a in answers.values()), np.zeros(like[n].shape)) for n in like
+                }
+            lost = {site for site, cause in causes.items() if cause in (LOST, ABSENT)}
+            refused = any(cause.startswith(SAYS) for cause in causes.values())
+            if len(self.names) - len(causes) >= self._needed or refused or not lost:
+                break
+            if not attempts_left or not self.sites.wait_for(self.names, self._needed):
+                break
+        senders = self._enough(causes, did)
+        assert total
+        noises = max(total.pop("noise").item(), 1) if self.plan.shares_noise else len(senders)
+        return total, senders, noises
 
     def updates(
         self, orders: Iterable[Order], head: dict[str, Weights], rows: int
@@ -80,7 +104,7 @@ class Replies:
         by_name = {self.names[order.site]: order for order in orders}
         if not by_name:
             return
-        self.sites.wait_for(self.names, max(self.quorum, self.plan.sharers))
+        self.sites.wait_for(self.names, self._needed)
         requests = {}
         for name, order in by_name.items():
             parts = head | {"weights": order.weights}
@@ -102,15 +126,20 @@ class Replies:
     def scores(self, model: dict[str, Weights]) -> dict[str, Any]:
         """On the rows that the sites hold out. A site that is away is left out of them."""
         message = request(self.plan, "evaluate", model)
-        like = {"tally": np.empty((3, len(self.plan.labels) + 1), np.int64)}
+        sets = self.plan.multi_label
+        like = {"tally": np.empty((3, len(self.plan.labels) + 1 + sets), np.int64)}
         if self.plan.privacy.secure_aggregation:
             total, _ = self._add_up(message, like, WHOLE_NUMBERS)
             counts = total["tally"].round() if total else None
-            return score_tally(counts) if counts is not None and _is_tally(counts) else {}
+            return score_tally(counts, sets) if counts is not None and _is_tally(counts) else {}
         answers, _ = self._each(message, like)
         return score_sites(
-            {site: a["tally"] for site, a in answers.items() if _is_tally(a["tally"])}
+            {site: a["tally"] for site, a in answers.items() if _is_tally(a["tally"])}, sets
         )
+
+    @property
+    def _needed(self) -> int:
+        return max(self.quorum, self.plan.sharers)
 
     def _to_all(self, message: Message) -> dict[str, Message]:
         return dict.fromkeys(self.names, message)
@@ -129,15 +158,16 @@ class Replies:
     def _enough(self, causes: Causes, did: str) -> list[str]:
         """The other sites, if they make the quorum."""
         present = [site for site in self.names if site not in causes]
-        needed = max(self.quorum, self.plan.sharers)
         reasons = [f"{site} ({cause.rstrip('.')})" for site, cause in causes.items()]
-        if len(present) < needed:
+        if len(present) < self._needed:
             raise TrainingError(
-                f"Only {len(present)} sites {did} and {needed} must, so no model was made. "
+                f"Only {len(present)} sites {did} and {self._needed} must, so no model was made. "
                 f"Missing: {'; '.join(reasons[:10])}."
             )
         for reason in reasons:
-            log.warning("Going on without site %s.", reason)
+            if reason not in self._told:
+                log.warning("Going on without site %s.", reason)
+        self._told.update(reasons)
         return present
 
     def _update(self, site: int, arrays: Weights) -> Update | Failure:
@@ -156,14 +186,15 @@ def _mean(senders: list[int], start: Weights, total: Weights, rows: int) -> Mean
     return Mean(senders, weights, max(1, round(share * rows)), loss / share)
 
 
-def _possible(summary: Weights) -> bool:
+def _possible(summary: Summary) -> bool:
     """Features are bounded, so a site cannot weigh more than the rows that it claims."""
-    counts = summary["counts"]
+    counts, rows = summary.counts, summary.rows
     return bool(
-        counts.min() >= 0
-        and 0 < counts.sum() <= _MAX_ROWS
-        and (np.linalg.norm(summary["sums"], axis=1) <= _LARGEST_PRODUCT * counts).all()
-        and np.linalg.norm(summary["products"]) <= _LARGEST_PRODUCT * counts.sum()
+        0 < rows <= _MAX_ROWS
+        and 0 <= counts.min() <= counts.max() <= rows
+        and (summary.histogram >= 0).all()
+        and (np.linalg.norm(summary.sums, axis=1) <= LARGEST_PRODUCT**0.5 * counts).all()
+        and np.linalg.norm(summary.products) <= LARGEST_PRODUCT * rows
     )
 
 

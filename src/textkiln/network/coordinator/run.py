@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from textkiln.network.coordinator.replies import Replies
 from textkiln.network.coordinator.sites import Sites
 from textkiln.network.credentials import Federation
 from textkiln.network.flower.superlink import SuperLink
-from textkiln.network.messages import Message
+from textkiln.network.messages import RELEASE, Message, request
 from textkiln.progress import log
 from textkiln.tables.labelled import some
 
@@ -44,6 +44,7 @@ class Coordinator:
         self.sites, self._quorum = Sites(self._link, timeout, wait), training.quorum or 1
         self.checkpoint = Checkpoint(run_folder(out), _fingerprint(draft, training))
         self._meter = self._reading()
+        self.older: list[str] = []  # the sites that run the first release
 
     @contextmanager
     def open(self, listen: str | None) -> Iterator[None]:
@@ -68,9 +69,27 @@ class Coordinator:
         """Wait for the sites, and return what those that came say of themselves."""
         self.sites.wait_for(names := list(self._link.nodes))
         self._meter = self._reading()
-        if draft.privacy.epsilon:
-            return {site: {} for site in names}
-        return self.replies(draft, names).introductions()
+        answers = self.replies(draft, names).introductions()
+        self.note_releases(draft, answers)
+        return {site: answer.fields for site, answer in answers.items()}
+
+    def meet_again(self, plan: Plan) -> None:
+        """On resuming, wait for the sites that still lack the model."""
+        self.sites.wait_for(names := self.unserved())
+        if plan.needs_this_release():
+            hello = dict.fromkeys(names, request(plan, "introduce"))
+            self.note_releases(plan, self.sites.ask(hello)[0])
+
+    def note_releases(self, plan: Plan, answers: dict[str, Message]) -> None:
+        self.older = [site for site, answer in answers.items() if answer.release < RELEASE]
+        if self.older and (flags := plan.needs_this_release()):
+            cause = f"{' and '.join(flags)} needs a newer release of textkiln than"
+            own = Message("abandon", {"cause": f"{cause} this site's. Upgrade textkiln here."})
+            self.sites.ask(dict.fromkeys(self.older, own), timeout=_SECONDS_TO_SAY_GOODBYE)
+            raise TrainingError(
+                f"{cause} some sites run, so no model was made. Missing: an upgrade of textkiln "
+                f"at {some(self.older, limit=50)}."
+            )
 
     def set_up(self, plan: AnyPlan, about: dict[str, dict[str, Any]]) -> Setup[AnyPlan]:
         rows = {site: plan.weight(about.get(site, {}).get("rows", 0)) for site in self._link.nodes}
@@ -109,6 +128,10 @@ def _check(plan: Plan) -> None:
     require(
         plan.max_site_rows is None or plan.max_site_rows > 0, "--max-site-rows must be above 0."
     )
+    require(
+        not (plan.head_steps and plan.max_site_rows),
+        "head-rounds cannot cap a site's rows. Leave out --max-site-rows.",
+    )
     if plan.privacy.epsilon:
         require(
             plan.labels,
@@ -127,5 +150,6 @@ def _fingerprint(plan: Plan, training: Training) -> str:
     """Leaves out the number of rounds, which the round engine's own fingerprint rules on."""
     given = training.given() | {"rounds": None, "strategy": plan.strategy}
     # The number of sharers follows from the sites, and a revocation must not orphan the run.
-    settings = asdict(replace(plan, rounds=None, sharers=0))
+    first, added = replace(plan, rounds=None, sharers=0, masks="").to_json()
+    settings = first | {name: added[name] for name in added.keys() - plan.OPTIONAL}
     return hashlib.sha256(json.dumps([given, settings], sort_keys=True).encode()).hexdigest()

@@ -24,18 +24,18 @@ class Sites:
     timeout: float
     patience: float
 
-    def wait_for(self, wanted: Collection[str], enough: int | None = None) -> None:
-        """Return once all of them, or `enough`, are connected, or when patience runs out."""
+    def wait_for(self, wanted: Collection[str], enough: int | None = None) -> bool:
+        """Return once all of them, or `enough`, are connected; or False when patience runs out."""
         deadline, told = time.monotonic() + self.patience, None
         while True:
             online = self.link.online()
             expected = [site for site in self.link.invited() if site in wanted]
             absent = [site for site in expected if site not in online]
             if not absent or (enough and len(expected) - len(absent) >= enough):
-                return
+                return True
             if time.monotonic() > deadline:
                 log.warning("Gave up waiting for %s. --wait sets for how long.", some(absent))
-                return
+                return False
             if absent != told:
                 log.info("Waiting for %s.", some(told := absent))
             time.sleep(0.05)

@@ -22,7 +22,8 @@ def pack(messages: Mapping[str, Message]) -> dict[str, RecordDict]:
         data = safetensors.save({name: np.require(a, None, "C") for name, a in part.items()})
         packed[key] = Array("uint8", (len(data),), "safetensors", data)
     for site, message in messages.items():
-        header = ConfigRecord({"header": json.dumps([PROTOCOL, message.kind, message.fields])})
+        text = json.dumps([PROTOCOL, message.kind, message.fields])
+        header = ConfigRecord({"header": text, "release": message.release})
         arrays = ArrayRecord({name: packed[id(part)] for name, part in message.parts.items()})
         records[site] = RecordDict({"letter": header, "parts": arrays})
     return records
@@ -31,9 +32,10 @@ def pack(messages: Mapping[str, Message]) -> dict[str, RecordDict]:
 def unpack(envelope: Envelope) -> Message:
     try:
         content = envelope.content
-        protocol, kind, fields = json.loads(str(content.config_records["letter"]["header"]))
+        header = content.config_records["letter"]
+        protocol, kind, fields = json.loads(str(header["header"]))
         parts = {n: safetensors.load(a.data) for n, a in content.array_records["parts"].items()}
-        message = Message(str(kind), dict(fields), parts)
+        message = Message(str(kind), dict(fields), parts, int(str(header.get("release", 1))))
     except Exception as error:
         raise InputError("its message could not be read") from error
     require(protocol == PROTOCOL, "it runs a release of textkiln that speaks another protocol")

@@ -33,7 +33,10 @@ from flwr.server import LegacyContext
 from flwr.server.workflow import SecAggPlusWorkflow, constant
 
 from textkiln.errors import require
-from textkiln.network.flower.superlink import SuperLink
+from textkiln.network.flower import masks
+from textkiln.network.flower.superlink import ABSENT, SuperLink
+
+masks.replace_flowers()
 
 _STEPS = 2**30
 _MODULUS = 2**40  # room for the sum of 1,000 sites
@@ -56,7 +59,7 @@ class SecureSum:
     def run(self) -> np.ndarray | None:
         """The sum over the sites that are not in `missing` afterwards, if there is one."""
         absent = self.requests.keys() - self.link.online().keys()
-        self.missing |= dict.fromkeys(sorted(absent), "it is not connected")
+        self.missing |= dict.fromkeys(sorted(absent), ABSENT)
         while len(sites := self._present()) >= self.threshold:
             workflow = SecAggPlusWorkflow(
                 1.0,

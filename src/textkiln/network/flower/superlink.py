@@ -25,6 +25,7 @@ from textkiln.network.flower.listener import fleet_api, listening
 _POLL_SECONDS = 0.02
 _OVERHEAD_BYTES = 2_000_000  # for label names, tensor names and key shares
 _CLOCK_SLACK_SECONDS = 86_400
+ABSENT, LOST, SAYS = "it is not connected", "it lost its connection", "it says: "
 
 
 class SuperLink:
@@ -63,7 +64,7 @@ class SuperLink:
     ) -> dict[str, Message | str]:
         """Each site's reply of about `size` bytes, or why there is none."""
         deadline, before = time.monotonic() + timeout, self.online()
-        results: dict[str, Message | str] = dict.fromkeys(contents, "it is not connected")
+        results: dict[str, Message | str] = dict.fromkeys(contents, ABSENT)
         self._gate.expect(size + size // 100 + _OVERHEAD_BYTES)
         with self._run() as run:
             waiting = {s: self._post(s, c, timeout) for s, c in contents.items() if s in before}
@@ -130,7 +131,7 @@ class SuperLink:
             return "its message could not be read"
         if not isinstance(reply, Message) or reply.metadata.src_node_id != self.nodes[site]:
             return "its message could not be read"
-        return f"it says: {(reply.error.reason or '')[:300]}" if reply.has_error() else reply
+        return f"{SAYS}{(reply.error.reason or '')[:300]}" if reply.has_error() else reply
 
     def _trouble(self, site: str, connected: bool, late: bool) -> str | None:
         if self._gate.is_revoked(site):
@@ -138,5 +139,5 @@ class SuperLink:
         if self._gate.sent_too_much(site):
             return "its reply is too large"
         if not connected:
-            return "it lost its connection"
+            return LOST
         return "it did not answer within --timeout" if late else None

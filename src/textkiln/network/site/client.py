@@ -1,14 +1,13 @@
 """A site's part in a run: answer each request within its policy, and log what leaves."""
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from textkiln.atomic import beside
 from textkiln.errors import InputError, TrainingError, first_line
 from textkiln.federated.plan import Plan
 from textkiln.federated.weights import Weights
@@ -17,8 +16,10 @@ from textkiln.network.flower.connection import Connection
 from textkiln.network.flower.records import Envelope
 from textkiln.network.flower.secure_sum import Masker, OutOfBounds
 from textkiln.network.messages import Message
+from textkiln.network.site.budget import Budget
 from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.policy import Policy, Refusal, describe
+from textkiln.network.site.sent_log import SentLog
 from textkiln.progress import log
 
 
@@ -28,18 +29,21 @@ class Client:
     policy: Policy
     plan_type: type[Plan]
     handlers_for: Callable[[Any], Handlers]  # a plan
-    sent_log: Path
+    out: Path  # The log and the stored answers go beside it.
     _handlers: Handlers | None = None
     _masker: Masker = field(default_factory=Masker)
-    _spent: bool = False  # whether a private summary has left
     _finished: bool = False
+
+    def __post_init__(self) -> None:
+        self._log = SentLog(beside(self.out, "sent.jsonl"))
+        self._budget = Budget(self.policy, self._log, beside(self.out, "textkiln-answers"))
 
     def run(self) -> None:
         """Return once the model is saved."""
         log.info(
-            "This site runs only its own textkiln, and logs what it sends in %s.", self.sent_log
+            "This site runs only its own textkiln, and logs what it sends in %s.", self._log.path
         )
-        self.sent_log.parent.mkdir(parents=True, exist_ok=True)
+        self._budget.report()
         with self.connection.open():
             while not self._finished:
                 envelope = self.connection.receive()
@@ -60,6 +64,7 @@ class Client:
                         ) from error
                     raise
                 self._send(reply, entry, patient=not self._finished)
+        self._budget.close()
 
     def _answer(self, envelope: Envelope, entry: dict[str, Any]) -> Envelope:
         if stage := self._masker.stage(envelope):
@@ -88,35 +93,35 @@ class Client:
         entry["request"] = request.kind
         site = self._under(request)
         self.policy.check_request(site.plan, request.kind, threshold)
-        if request.kind not in ("count", "summarize", "train", "evaluate"):
+        if request.kind not in ("count", "summarize", "step", "train", "evaluate"):
             raise KeyError(request.kind)
-        arrays = getattr(site, request.kind)(request)
         if site.plan.protects_rows:
-            self._spent = True
-            entry |= {"epsilon": site.plan.privacy.epsilon, "delta": site.plan.privacy.delta}
+            arrays = self._budget.answer(site, request, entry)
+        else:
+            arrays = getattr(site, request.kind)(request)
         entry["arrays"] = {name or "rows, steps, loss": a.shape for name, a in arrays.items()}
         return arrays
 
     def _under(self, request: Message) -> Handlers:
-        plan, before = self.plan_type.from_json(request.fields["plan"]), self._handlers
+        settings, before = request.fields["plan"] | request.fields.get("added", {}), self._handlers
+        if settings.keys() - {own.name for own in fields(self.plan_type)}:
+            raise Refusal(
+                "The run has settings from a newer release. Upgrade textkiln at this site."
+            )
+        plan = self.plan_type.from_json(settings)
         if before and before.plan == plan:
             return before
         self.policy.check(plan)
-        if self._spent:
-            raise Refusal(
-                "The coordinator changed the settings after this site had sent a private summary. "
-                "A second one would spend the budget again; to accept that, join again."
-            )
-        if not before or describe(before.plan) != describe(plan):
-            log.info("%s", describe(plan))
+        sharers = self.policy.sharers(plan)
+        if not before or describe(before.plan, before.sharers) != describe(plan, sharers):
+            log.info("%s", describe(plan, sharers))
         self._handlers = self.handlers_for(plan)
+        self._handlers.sharers = sharers
         return self._handlers
 
     def _send(self, reply: Envelope, entry: dict[str, Any], patient: bool) -> None:
         """The entry is written first, so that nothing leaves unlogged."""
-        entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **entry}
-        with self.sent_log.open("a", encoding="utf-8") as file:
-            print(json.dumps(entry | {"bytes": records.size(reply)}, ensure_ascii=False), file=file)
+        self._log.add(entry | {"bytes": records.size(reply)})
         self.connection.send(reply, patient)
 
 

@@ -1,7 +1,6 @@
 """A site's answer to each kind of request. Nothing here touches the network."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ class Handlers(ABC):
 
     plan: Plan
     rows: int
+    sharers = 1  # the sites that this one shares its noise with, itself included
 
     @abstractmethod
     def about(self) -> dict[str, Any]:
@@ -29,6 +29,15 @@ class Handlers(ABC):
 
     @abstractmethod
     def make_summary(self) -> Summary: ...
+
+    def step(self, request: Message) -> Weights:
+        """The answer in one of head-rounds' rounds, for a task that has that strategy."""
+        raise KeyError(request.kind)
+
+    @property
+    def digest(self) -> str:
+        """Stands for the rows. It stays at the site, and tells when stored answers are outdated."""
+        raise NotImplementedError
 
     @abstractmethod
     def trainer(self, request: Message) -> SiteTrainer: ...
@@ -50,7 +59,9 @@ class Handlers(ABC):
     def summarize(self, request: Message) -> Weights:
         """Under secure aggregation the coordinator cannot cap a site, so the site does."""
         secure = self.plan.privacy.secure_aggregation
-        return self.plan.capped(self._summary) if secure else self._summary
+        made = self.make_summary()
+        arrays = made.arrays | {"counts": made.counts.astype(float)}
+        return self.plan.capped(arrays) if secure else arrays
 
     def train(self, request: Message) -> Weights:
         start, privacy, trainer = request.parts["weights"], self.plan.privacy, self.trainer(request)
@@ -65,9 +76,3 @@ class Handlers(ABC):
         changes = clipped_change(update.weights, start, start, limit)
         share = rows / request.fields["rows"]
         return {name: share * a for name, a in (changes | {"": np.array([1, 0, loss])}).items()}
-
-    @cached_property
-    def _summary(self) -> Weights:
-        """Kept, so that being asked again reveals nothing new: fresh noise would average out."""
-        made = self.make_summary()
-        return {"counts": made.counts.astype(float), "sums": made.sums, "products": made.products}

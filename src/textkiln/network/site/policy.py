@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from textkiln.errors import InputError
-from textkiln.federated.plan import Plan
+from textkiln.errors import InputError, require
+from textkiln.federated.plan import MASKS, MAX_HEAD_STEPS, Plan
 
-_LARGEST_DELTA = 1e-5
+LARGEST_DELTA = 1e-5
 
 
 class Refusal(InputError):
@@ -22,19 +22,43 @@ class Policy:
     require_secure_aggregation
         Refuse a run in which the coordinator would see this site's own numbers.
     max_epsilon
-        Refuse any run but a one-round one that protects each row at least this well.
+        Protect each row at least this well, over all the joins in this site's log, and add all
+        of the noise here. Only one-round and head-rounds can.
     min_class_rows
         Leave out classes with fewer rows, since their mean says much about each row.
+    share_noise
+        With --max-epsilon and secure aggregation, add only a share of the noise. The promise then
+        rests on the other sites that the coordinator says there are.
     """
 
     require_secure_aggregation: bool = False
     max_epsilon: float | None = None
     min_class_rows: int = 1
+    share_noise: bool = False
+
+    def __post_init__(self) -> None:
+        require(
+            self.max_epsilon is None or self.max_epsilon > 0,
+            f"--max-epsilon is {self.max_epsilon}. Use a number above 0, such as 4.",
+        )
+
+    def sharers(self, plan: Plan) -> int:
+        """Among how many sites this one takes the noise to be shared."""
+        return plan.sharers if self.max_epsilon is None or self.share_noise else 1
 
     def check(self, plan: Plan) -> None:
         privacy = plan.privacy
         if self.require_secure_aggregation and not privacy.secure_aggregation:
             raise Refusal("This site requires secure aggregation, and the run does not use it.")
+        if privacy.secure_aggregation and not plan.masks:
+            raise Refusal(
+                "The coordinator's release of textkiln has weak masks for secure aggregation, "
+                "which this site's no longer uses. Upgrade textkiln at the coordinator."
+            )
+        if privacy.secure_aggregation and plan.masks != MASKS:
+            raise Refusal("The run uses newer masks. Upgrade textkiln at this site.")
+        if not 0 <= plan.head_steps <= (0 if plan.rounds else MAX_HEAD_STEPS):
+            raise Refusal("The run's rounds make no sense.")
         if privacy.secure_aggregation and plan.sharers < 2:
             raise Refusal("A secure sum of one site would hide nothing.")
         if not privacy.secure_aggregation and plan.sharers != 1:
@@ -42,11 +66,14 @@ class Policy:
         # In rounds the coordinator adds the noise, which a site has no way to check.
         epsilon = privacy.epsilon if privacy.epsilon and not plan.rounds else math.inf
         if self.max_epsilon is not None and not epsilon <= self.max_epsilon:
-            raise Refusal(f"This site needs one-round with --epsilon {self.max_epsilon} or less.")
-        if self.max_epsilon is not None and privacy.delta > _LARGEST_DELTA:
-            raise Refusal(f"This site requires --delta {_LARGEST_DELTA} or less.")
+            needed = f"--epsilon {self.max_epsilon:g} or less"
+            raise Refusal(f"This site needs one-round or head-rounds, with {needed}.")
+        if self.max_epsilon is not None and privacy.delta > LARGEST_DELTA:
+            raise Refusal(f"This site requires --delta {LARGEST_DELTA} or less.")
         if privacy.epsilon and (plan.validation or plan.max_site_rows or not plan.labels):
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
+        if privacy.epsilon and plan.multi_label:
+            raise Refusal("--epsilon does not cover several labels a row.")
         if plan.protects_rows and self.min_class_rows > 1:
             raise Refusal(
                 "With --min-class-rows one row could change the summary by several, which "
@@ -57,11 +84,12 @@ class Policy:
         """`threshold` is that of the secure sum which the answer would go into, if any."""
         if plan.privacy.secure_aggregation and (threshold or 0) < plan.sharers:
             raise Refusal("The coordinator asked for less protection than the run's settings say.")
-        if plan.privacy.epsilon and kind != ("train" if plan.rounds else "summarize"):
+        covered = "train" if plan.rounds else "step" if plan.head_steps else "summarize"
+        if plan.privacy.epsilon and kind != covered:
             raise Refusal("The coordinator asked for something that --epsilon does not cover.")
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Plan, sharers: int) -> str:
     privacy, strategy = plan.privacy, plan.strategy
     sums = f"only sums over {plan.sharers} or more sites"
     sees = sums if privacy.secure_aggregation else "this site's own statistics or updates"
@@ -69,4 +97,7 @@ def describe(plan: Plan) -> str:
     if privacy.epsilon:
         unit = "site, by noise that the coordinator adds" if plan.rounds else "row"
         noise = f"Epsilon is {privacy.epsilon:g} and delta {privacy.delta:g} for each {unit}."
+    if plan.protects_rows:
+        share = f"its share of the noise, as one of {sharers}"
+        noise += f" This site adds {share if sharers > 1 else 'all of the noise'}."
     return f"The run is {strategy}. The coordinator sees {sees}. {noise}"

@@ -1,0 +1,26 @@
+"""An encoder that embeds no text twice, for rows that are scored again and again."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from textkiln.encoders.base import Encoder
+
+
+class Remembering(Encoder):
+    def __init__(self, frozen: Encoder) -> None:
+        self._encoder, self.tokens, self.width = frozen, frozen.tokens, frozen.width
+        self._vectors: dict[str, np.ndarray] = {}
+
+    def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
+            self._vectors.update(zip(new, self._encoder.embed(new, title), strict=True))
+        vectors = np.array([self._vectors[text] for text in texts], np.float32)
+        return vectors.reshape(len(texts), self.width)
+
+    def share_cores(self, lanes: int) -> Callable[[], None] | None:
+        return self._encoder.share_cores(lanes)
+
+    def save(self, folder: Path) -> None:
+        self._encoder.save(folder)

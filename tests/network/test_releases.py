@@ -1,0 +1,87 @@
+"""This release beside the first one, which is taken from the repository's history."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.network import Federation, isolated
+from support.tiny import ROOT, tickets
+
+from textkiln import TextClassifier
+
+FIRST = "ae5d9c6"
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", FIRST, "src"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone with commit {FIRST}")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+    def switch():
+        """In a forked command: go on as that release."""
+        for name in [name for name in sys.modules if name.partition(".")[0] == "textkiln"]:
+            del sys.modules[name]
+        sys.path.insert(0, str(folder / "src"))
+        from textkiln.cli import app
+
+        assert Path(app.__file__).is_relative_to(folder)
+        sys.modules["support.network"].run = app.run
+
+    return switch
+
+
+def with_one_old(federation, old, first_release, *flags):
+    def prepare(name):
+        return {"prepare": first_release} if name == old else {}
+
+    commands = {site: federation.join(site, **prepare(site)) for site in federation.sites}
+    return commands | {"coordinator": federation.coordinate(*flags, **prepare("coordinator"))}
+
+
+@pytest.mark.parametrize(
+    ("old", "flags"),
+    [
+        ("oslo", ""),
+        ("oslo", "--epsilon 100 --labels labels.txt"),
+        ("oslo", "--strategy fedavg --rounds 1"),
+        ("coordinator", ""),
+        ("coordinator", "--epsilon 100 --labels labels.txt"),
+    ],
+)
+@isolated
+def test_runs_without_secure_aggregation_work(tmp_path, encoder, first_release, old, flags):
+    commands = with_one_old(Federation(encoder), old, first_release, *flags.split())
+    for command in commands.values():
+        command.ends()
+    assert len(commands["coordinator"].result()["history"][-1]["sites"]) == 3
+    warned = "until textkiln is upgraded at oslo" in commands["coordinator"].err
+    assert warned == (old == "oslo" and "fedavg" not in flags)
+    models = (TextClassifier.load(f) for f in ("model", "oslo-model", "lisbon-model"))
+    first, *others = (m.set_params(repair=False).predict_proba(tickets()[0]) for m in models)
+    for other in others:
+        np.testing.assert_allclose(first, other, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "flags", "told"),
+    [
+        ("oslo", "--secure-aggregation", "an upgrade of textkiln at oslo"),
+        ("oslo", "--strategy head-rounds", "an upgrade of textkiln at oslo"),
+        ("coordinator", "--secure-aggregation", "Upgrade textkiln at the coordinator"),
+    ],
+)
+@isolated
+def test_other_runs_stop_and_say_what_to_upgrade(
+    tmp_path, encoder, first_release, old, flags, told
+):
+    commands = with_one_old(Federation(encoder), old, first_release, *flags.split())
+    errors = {name: command.ends(2).err for name, command in commands.items()}
+    assert told in errors["coordinator"]
+    assert ("Upgrade textkiln here" if old == "oslo" else told) in errors["oslo"]
+    assert not os.path.exists("model")
