@@ -2,6 +2,7 @@ import os
 from collections import namedtuple
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -40,6 +41,13 @@ def model(encoder, tmp_path_factory):
     data = str(tiny.TICKETS / "train.csv")
     assert run(["train", data, "--out", str(folder), "--model", encoder, "--epochs", "1"]) == 0
     return folder
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """Privacy noise has no seed, which would make a test of its effects fail now and then."""
+    draw = np.random.default_rng(0).random
+    monkeypatch.setattr("textkiln.federated.privacy.noise.secret_uniform", draw)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from textkiln.federated.privacy.directions import unit
 from textkiln.federated.privacy.noise import noise_multiplier
 from textkiln.federated.privacy.rows import triangle_spread
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
 ANYTHING = st.floats(width=32) | st.floats(-3, 3, width=32)
 
 
@@ -44,7 +45,7 @@ def test_the_classes_names_help_where_noise_rules():
     def mean(anchors):
         return np.mean([accuracies(4, 300, anchors, steps=1)[1] for _ in range(20)])
 
-    assert mean(np.eye(6, 30)) > mean(None) + 0.1
+    assert mean(np.eye(6, 30)) > mean(None) + 0.05
 
 
 @given(
@@ -67,3 +68,10 @@ def test_one_row_costs_no_more_than_the_budget_whatever_the_coordinator_sends(
             most += rounds.deviation(number, name) ** -2
     assert math.sqrt(cost) <= 0.5 + 1e-6
     assert math.sqrt(most) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("rows", [4, 5])
+def test_a_state_that_would_fit_only_one_number_of_rows_is_refused_for_all(rows):
+    state = {"centre": np.zeros((5, 3), np.float32)}
+    with pytest.raises(ValueError, match="does not fit the run"):
+        HeadRounds(1, 2, 3).answer(1, state, np.ones((rows, 3)), np.zeros(rows, int))

@@ -131,6 +131,7 @@ def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
         (Policy(), replace(SECURE, masks="another")),
         (Policy(), replace(PRIVATE, multi_label=True)),
         (Policy(), replace(PRIVATE, head_steps=-1)),
+        (Policy(), replace(PRIVATE, labels=["a", "a", "b"])),
         (Policy(max_epsilon=4), replace(OPEN, head_steps=5)),
     ],
 )

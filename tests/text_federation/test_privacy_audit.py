@@ -15,6 +15,7 @@ from textkiln.federated.settings import Privacy
 from textkiln.text_federation import frozen
 from textkiln.text_federation.plan import TextPlan
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
 EPSILON, DELTA, RUNS = 1, 1e-5, 400
 LABELS = np.array(["a", "b", "c"])
 CLASSES = np.arange(31) % 3

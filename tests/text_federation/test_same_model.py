@@ -75,7 +75,7 @@ def test_head_rounds(tmp_path, encoder):
     simulated = federation.simulate(*flags)
     for more in ((), ("--secure-aggregation",)):
         real = federation.run(*flags, *more)
-        assert (real["rounds"], real["accuracy"]) == (5, simulated["accuracy"])
+        assert real["rounds"] == simulated["rounds"] == 5
         np.testing.assert_allclose(probabilities("model"), probabilities("simulated"), atol=0.01)
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from textkiln.errors import require
 from textkiln.federated.privacy.directions import (
     centred,
     main_directions,
@@ -51,16 +52,24 @@ class HeadRounds:
         return (0.85 + 1.8 / self.classes) * (1 if self.multiplier else 1.3)
 
     def answer_like(self, number: int) -> Arrays:
+        return {
+            name: np.zeros(self._shapes[name], np.float32) for name in schedule(self.steps)[number]
+        }
+
+    @property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
         kept = min(_DIRECTIONS, self.width)
-        shapes = {
+        return {
             "rows": (1,),
             "sum": (self.width,),
+            "centre": (self.width,),
             "products": (self.width * (self.width + 1) // 2,),
+            "basis": (self.width + 1, kept),
             "counts": (self.classes,),
             "sums": (self.classes, kept),
+            "weights": (kept, self.classes),
             "gradient": (kept, self.classes),
         }
-        return {name: np.zeros(shapes[name], np.float32) for name in schedule(self.steps)[number]}
 
     def answer(
         self, number: int, state: Arrays, vectors: np.ndarray, classes: np.ndarray, sharers: int = 1
@@ -78,6 +87,11 @@ class HeadRounds:
         self, number: int, state: Arrays, vectors: np.ndarray, classes: np.ndarray
     ) -> Arrays:
         """The exact sums. `state` is the coordinator's, so each row is clipped after its use."""
+        # An array of another shape might broadcast against some numbers of rows, and so tell them.
+        fits = all(
+            (a.shape, a.dtype) == (self._shapes.get(n), np.float32) for n, a in state.items()
+        )
+        require(fits, "The coordinator's state for this round does not fit the run.")
         wanted = schedule(self.steps)[number]
         if "sum" in wanted:
             return {"rows": np.array([len(vectors)], float), "sum": clipped(vectors).sum(axis=0)}

@@ -78,11 +78,8 @@ def coordinate(
             about, resume = run.meet(draft), False
             plan = _settle(_for_releases(draft, run.older), list(about.values()), load, test)
             # A latecomer may have labels that the plan lacks, so it waits for the rounds.
-            encoder, names, setup = (
-                load(plan.model),
-                list(about),
-                run.set_up(with_rounds(plan), about),
-            )
+            encoder, names = load(plan.model), list(about)
+            setup = run.set_up(with_rounds(plan), about)
         sites = _Remote(setup, setup.plan.adapt(encoder), run, names, test, resume)
         flow.solve_head(sites)
         flow.require_enough_labels(setup.plan.labels, setup.plan.multi_label)

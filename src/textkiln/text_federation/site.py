@@ -81,7 +81,9 @@ class TextSite(Handlers):
         training, held = hold_out({"": np.arange(len(self.data.texts))}, plan.validation, plan.seed)
         rows, self._held = training[""], self.data.take(held.get("", []))
         texts, labels = self._with_the_runs_labels(*self.data.take(rows))
-        rows = rows_to_share(labels, self.min_class_rows, "This site")
+        # Having no row of the run's labels must not show, or the labels could be probed for one.
+        require(labels or plan.protects_rows, "None of this site's labels is among the run's.")
+        rows = rows_to_share(labels, self.min_class_rows, "This site") if labels else rows[:0]
         self._texts, self._labels = [texts[r] for r in rows], [labels[r] for r in rows]
         self.rows = len(rows)
 
@@ -97,7 +99,6 @@ class TextSite(Handlers):
         left = count(others.total(), "row")
         log.warning("Left out %s with labels that this run lacks: %s.", left, names)
         kept = [pair for pair in zip(texts, labels, strict=True) if pair[1] in known]
-        require(kept, "None of this site's labels is among the run's.")
         return [text for text, _ in kept], [label for _, label in kept]
 
     def about(self) -> dict[str, Any]:

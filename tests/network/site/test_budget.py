@@ -182,3 +182,12 @@ def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_pa
         assert [len(set(answers[number])) for number in range(1, 6)] == [1] * 5
         assert len(answers[2]) == len(answers[4]) == 2
         assert not Path(f"{site.name}-model.textkiln-answers").exists()
+
+
+@pytest.mark.parametrize("strategy", ["one-round", "head-rounds"])
+@isolated
+def test_a_site_with_none_of_the_labels_answers_like_any_other(tmp_path, encoder, strategy):
+    federation = Federation(encoder)
+    Path("oslo.csv").write_text("text,label\nmy card,other\n")
+    flags = ("--strategy", strategy, "--rounds", 1, "--epsilon", 4, "--labels", "labels.txt")
+    assert federation.run(*flags)["history"][-1]["sites"] == federation.sites

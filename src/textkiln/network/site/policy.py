@@ -72,6 +72,8 @@ class Policy:
             raise Refusal(f"This site requires --delta {LARGEST_DELTA} or less.")
         if privacy.epsilon and (plan.validation or plan.max_site_rows or not plan.labels):
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
+        if len(set(plan.labels)) < len(plan.labels):
+            raise Refusal("The run lists a label twice, which would send that class's sums twice.")
         if privacy.epsilon and plan.multi_label:
             raise Refusal("--epsilon does not cover several labels a row.")
         if plan.protects_rows and self.min_class_rows > 1:
