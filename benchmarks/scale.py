@@ -59,11 +59,13 @@ def spliced(pairs, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a fiftieth of the rows")
-    shrink = 50 if parser.parse_args().quick else 1
+    parser.add_argument("--only", choices=("train", "predict"), default="")
+    options = parser.parse_args()
+    shrink = 50 if options.quick else 1
     start_up()
     pairs = read_pairs("banking77/train.csv")
     commands = {
-        "train --preset fast --model encoder --out model": (25_000, 100_000),
+        "train --preset fast --model encoder --out model": (6250, 12_500, 25_000, 50_000, 100_000),
         "predict model --out predicted.csv": (100_000, 1_000_000),
     }
     print_header("Command", "Rows", "Seconds", "Milliseconds a row", "Peak MB")
@@ -71,7 +73,7 @@ def main():
         in_own_process(save_tiny_encoder, f"{folder}/encoder")
         os.chdir(folder)
         for command, sizes in commands.items():
-            for rows in (size // shrink for size in sizes):
+            for rows in (size // shrink for size in sizes if command.startswith(options.only)):
                 write_table("rows.csv", spliced(pairs, rows))
                 _, seconds, peak = run_command(*command.split(), "rows.csv")
                 cells = (f"{seconds:.0f}", f"{1000 * seconds / rows:.2f}", f"{peak:,.0f}")

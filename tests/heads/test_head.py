@@ -4,11 +4,13 @@ from scipy.special import expit, softmax
 from sklearn.kernel_ridge import KernelRidge
 from support import tiny
 
+from textkiln.heads import landmarks
 from textkiln.heads.calibration import fit_sigmoid, fit_temperature
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
+from textkiln.heads.landmarks import solve_with_landmarks
 from textkiln.heads.ngrams import Ngrams
-from textkiln.heads.ridge import Problem, solve_exactly, solve_with_landmarks
+from textkiln.heads.ridge import Problem, solve_exactly
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,13 @@ def test_the_exact_solver_equals_scikit_learn_and_real_leave_one_out(problem):
     np.testing.assert_allclose(solution.unseen_scores, left_out, atol=1e-4)
 
 
-def test_the_iterative_solver_approaches_the_exact_one(problem):
+@pytest.mark.parametrize("common", [1024, 50])
+def test_the_iterative_solver_approaches_the_exact_one(problem, common, monkeypatch):
+    monkeypatch.setattr(landmarks, "_COMMON_NGRAMS", common)
+    monkeypatch.setattr(landmarks, "_BLOCK", 64)
+    # So few rows are fitted almost exactly, which takes more steps than many rows do.
+    monkeypatch.setattr(landmarks, "_STEPS", 40)
+    monkeypatch.setattr(landmarks, "_FURTHER_STEPS", 40)
     exact = solve_exactly(problem, np.array([5]))
     near = solve_with_landmarks(problem, np.array([5]), np.arange(len(problem.targets)))
     np.testing.assert_allclose(fitted(near, problem), fitted(exact, problem), atol=0.02)

@@ -9,11 +9,12 @@ from scipy import sparse
 from textkiln.heads.calibration import fit_sigmoid, fit_temperature
 from textkiln.heads.examples import Examples, Guesses, duplicate_groups, indicator
 from textkiln.heads.head import Head
+from textkiln.heads.landmarks import solve_with_landmarks
 from textkiln.heads.ngrams import Ngrams
-from textkiln.heads.ridge import Problem, solve_exactly, solve_with_landmarks
+from textkiln.heads.ridge import Problem, solve_exactly
 
 SMALL_CLASS_ROWS = 100
-EXACT_ROWS = 11_000  # whose kernel takes half a gigabyte
+EXACT_ROWS = 13_000  # where both solvers take about as long; the kernel is then 0.7 GB
 LANDMARKS = 4096
 _ROWS_WORTH_A_NAME = 100
 _GUESS_WEIGHT = 0.1
@@ -74,12 +75,12 @@ class Solver:
         (ngrams, features), scale = self._ngrams(texts), np.float32(settings.ngram_share**0.5)
         # Some encoders keep all texts close together; measure nearness against their spread.
         sharpness = settings.sharpness / max(float(embeddings.var(axis=0).sum()), 0.005)
-        problem = Problem(
-            embeddings, features * scale, targets, sharpness, settings.penalty, weights
-        )
+        features = features * scale
+        problem = Problem(embeddings, features, targets, sharpness, settings.penalty, weights)
         if len(texts) <= EXACT_ROWS:
             found = solve_exactly(problem, unseen, groups)
         else:
+            self._last = None  # So many rows' n-grams are too large to hold twice.
             rng, wanted = np.random.default_rng(0), min(LANDMARKS, len(texts))
             drawn = rng.choice(len(texts), wanted, replace=False, p=chance / chance.sum())
             found = solve_with_landmarks(problem, unseen, drawn)
