@@ -12,29 +12,18 @@ BATCH = 32
 WARM_UP_STEPS = 2
 
 
-def matmul_gflops():
-    """The best rate of the three products that a layer's forward and backward passes make."""
-    rows, weights, errors = torch.randn(512, 384), torch.randn(1536, 384), torch.randn(512, 1536)
-    rates = []
-    for _ in range(10):
-        started = time.perf_counter()
-        for _ in range(10):
-            rows @ weights.T, errors @ weights, errors.T @ rows
-        rates.append(30 * 2 * 512 * 384 * 1536 / (time.perf_counter() - started) / 1e9)
-    return max(rates)
-
-
 def banking(name="train_10shot"):
     texts, labels = columns(read_pairs(f"banking77/{name}.csv"))
     return texts, np.unique(labels, return_inverse=True)[1]
 
 
 def our_steps(epochs, adversary):
-    """Examples a second and useful GFLOP/s in the default recipe's loop, tokenising included."""
+    """Examples a second in the default recipe's loop, with tokenising and the frozen layers."""
     from textkiln.classifier.finetune import fine_tune
     from textkiln.classifier.objective import Objective, Prototypes
     from textkiln.classifier.recipe import Recipe
     from textkiln.classifier.targets import Targets
+    from textkiln.classifier.trials import FROZEN_SHARE
     from textkiln.encoders.transformer import TransformerEncoder
     from textkiln.perturb.augment import Augmenter
 
@@ -42,6 +31,9 @@ def our_steps(epochs, adversary):
     classes = Targets.of(classes.tolist())
     encoder = TransformerEncoder.load(ENGLISH, 128, torch.device("cpu"))
     prototypes = np.random.default_rng(0).normal(size=(77, 384))
+    started = time.perf_counter()
+    encoder.freeze_lower_layers(FROZEN_SHARE, texts)
+    freezing, encoder.approximate = time.perf_counter() - started, True
     objective = Objective(encoder, Prototypes(prototypes), Recipe(adversary=adversary))
     fine_tune(
         objective, texts, classes, WARM_UP_STEPS * BATCH / len(texts), Augmenter("none"), None
@@ -50,13 +42,9 @@ def our_steps(epochs, adversary):
     encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     started = time.perf_counter()
     fine_tune(objective, texts, classes, epochs, Augmenter("none"), None)
-    seconds = time.perf_counter() - started
-    passes = 1 if adversary == "none" else 2
-    weights = sum(m.weight.numel() for m in encoder.modules() if isinstance(m, torch.nn.Linear))
-    # Forward, input gradients and weight gradients cost 2 each; FGM's first pass skips the last.
-    per_weight = 6 if adversary == "none" else 5
-    operations = per_weight * weights * sum(int((batch.text >= 0).sum()) for batch in seen)
-    return sum(len(batch.ids) for batch in seen) / passes / seconds, operations / seconds / 1e9
+    # The frozen layers run once for the recipe's four epochs.
+    seconds = time.perf_counter() - started + freezing * epochs / 4
+    return sum(len(batch.ids) for batch in seen) / (1 if adversary == "none" else 2) / seconds
 
 
 def make_trainer(epochs, fgm=False, grouped=False):
@@ -93,9 +81,13 @@ def make_trainer(epochs, fgm=False, grouped=False):
         report_to="none",
         disable_tqdm=True,
         dataloader_pin_memory=False,
+        use_cpu=True,
+        bf16=bool(torch.cpu.get_capabilities().get("avx512_bf16")),
     )
     trainer = (ClassicFgmTrainer if fgm else hf.Trainer)(
-        hf.AutoModelForSequenceClassification.from_pretrained(ENGLISH, num_labels=77),
+        hf.AutoModelForSequenceClassification.from_pretrained(
+            ENGLISH, num_labels=77, attn_implementation="eager"
+        ),
         arguments,
         data_collator=hf.DataCollatorWithPadding(tokenizer),
         train_dataset=rows("train_10shot"),
@@ -136,20 +128,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="skip the two whole runs")
     quick = parser.parse_args().quick
-    ceiling, rates = 0, {"none": [], "fgm": []}
+    rates = {"none": [], "fgm": []}
     # A shared machine's speed drifts, so the contestants take turns and each keeps its best.
     for _ in range(1 if quick else 2):
         for adversary, turns in rates.items():
-            ceiling, fgm = max(ceiling, matmul_gflops()), adversary == "fgm"
+            fgm = adversary == "fgm"
             # Length grouping puts the long texts first, so it needs a whole epoch.
-            ours, padded = our_steps(0.4, adversary), trainer_steps(0.4, fgm, False)
-            turns.append((*ours, padded, trainer_steps(1, fgm, True)))
-    print(f"Matmul ceiling: {ceiling:.0f} GFLOP/s on {torch.get_num_threads()} threads")
-    print_header("Examples/s", "textkiln", "Of the ceiling", "Trainer", "Trainer, length grouping")
+            ours, padded = our_steps(1, adversary), trainer_steps(0.4, fgm, False)
+            turns.append((ours, padded, trainer_steps(1, fgm, True)))
+    print_header("Examples/s", "textkiln", "Trainer", "Trainer, length grouping")
     for name, turns in zip(("Plain", "With FGM"), rates.values(), strict=True):
-        ours, gflops, *peers = np.max(turns, axis=0)
+        ours, *peers = np.max(turns, axis=0)
         ratios = [f"{peer:.1f} ({ours / peer:.1f}x)" for peer in peers]
-        print_row(name, f"{ours:.1f}", f"{gflops / ceiling:.0%}", *ratios)
+        print_row(name, f"{ours:.1f}", *ratios)
     if not quick:
         print_header("Whole run, loading included", "Seconds", "Accuracy")
         for name, run in (("textkiln, standard", our_run), ("Trainer, 10 epochs", trainer_run)):

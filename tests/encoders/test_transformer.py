@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from textkiln.encoders.defaults import (
     MULTILINGUAL_ENCODER,
     default_encoder,
 )
+from textkiln.encoders.frozen_layers import SPLITTABLE
 from textkiln.encoders.packing import packed
 from textkiln.encoders.transformer import TransformerEncoder
 
@@ -102,3 +105,31 @@ def test_an_accelerator_trains_and_agrees_with_the_cpu(device, encoder, tmp_path
     there.save(tmp_path / "model")
     here = TextClassifier.load(tmp_path / "model", device="cpu")
     np.testing.assert_allclose(there.embed(TEXTS), here.embed(TEXTS), atol=0.02)
+
+
+@pytest.mark.parametrize("kind", sorted(SPLITTABLE))
+def test_frozen_layers_change_neither_vectors_nor_the_upper_gradients(kind, tmp_path):
+    folder = tiny.save_encoder(tmp_path, kind, layers=3, initializer_range=0.2)
+
+    def run(share):
+        encoder = TransformerEncoder.load(folder, 64, CPU)
+        encoder.freeze_lower_layers(share, TEXTS[::2])  # The other texts are worked out anew.
+        with encoder.unfused_attention() if share else nullcontext():
+            encoder(encoder.batch(encoder.tokens(TEXTS)))[:, 0].sum().backward()
+        found = {name: p.grad for name, p in encoder.named_parameters() if p.grad is not None}
+        return encoder.embed(TEXTS), found
+
+    (whole, everything), (split, upper) = run(0), run(0.34)
+    np.testing.assert_allclose(split, whole, atol=1e-5)
+    assert {name.split(".")[3] for name in upper} == {"1", "2"}
+    torch.testing.assert_close(upper, {name: everything[name] for name in upper}, atol=1e-4, rtol=0)
+
+
+def test_kept_rows_skip_the_frozen_layers(encoder):
+    model, calls = TransformerEncoder.load(encoder, 64, CPU), []
+    model.freeze_lower_layers(0.5, TEXTS)
+    model.model.encoder.layer[0].register_forward_hook(lambda *_: calls.append(1))
+    model.embed(TEXTS)
+    assert not calls
+    model.embed(["a new text"])
+    assert calls == [1]

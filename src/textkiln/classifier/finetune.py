@@ -41,16 +41,17 @@ def fine_tune(
         return objective.batch(augment([texts[row] for row in rows], rng), classes[rows])
 
     batches = Batches(targets.strata, recipe.batch_size, recipe.seed, recipe.sampler)
-    train(
-        objective,
-        objective.optimizer(),
-        batches,
-        math.ceil(epochs * batches.per_epoch),
-        collate=collate,
-        make_adversary=objective.adversary,
-        max_grad_norm=MAX_GRAD_NORM,
-        checkpoint=checkpoint,
-    )
+    with objective.encoder.unfused_attention():
+        train(
+            objective,
+            objective.optimizer(),
+            batches,
+            math.ceil(epochs * batches.per_epoch),
+            collate=collate,
+            make_adversary=objective.adversary,
+            max_grad_norm=MAX_GRAD_NORM,
+            checkpoint=checkpoint,
+        )
 
 
 class Blender:

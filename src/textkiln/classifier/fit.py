@@ -53,7 +53,10 @@ def fit_model(
         facts |= FineTuning(state, augment, checkpoint).run()
     words = count_words(texts + pool) if recipe.repair else {}
     span = usual_length(texts + pool) if recipe.windows > 1 else None
-    model = Model(state.encoder, state.head(), targets.names, state.recipe, words, facts, span=span)
+    head = state.head()
+    for member in state.members:
+        member.frozen = None  # It holds the training rows.
+    model = Model(state.encoder, head, targets.names, state.recipe, words, facts, span=span)
 
     places = state.rows.distinct(state.asked)
     rows = state.asked[places]

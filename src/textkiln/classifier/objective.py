@@ -108,4 +108,5 @@ class Objective(nn.Module):
     def adversary(self, runner: nn.Module) -> Adversary | None:
         """`runner` is this module, or the wrapper that it is trained through."""
         make = (ADVERSARIES | {"fgm": LeanFGM}).get(self.recipe.adversary)
-        return make(runner, self._epsilon) if make else None
+        layer = self.encoder.handover if self.encoder.frozen else None
+        return make(runner, self._epsilon, module=layer) if make else None

@@ -29,7 +29,7 @@ class Recipe:
     sampler
         Class-balanced P x K batches, or plain shuffling.
     adversary
-        Adversarial training on the word embeddings.
+        Adversarial training on the input of the layers that are fine-tuned.
     epochs
         Passes over the data. By default the preset chooses them from the number of rows.
     seed
@@ -39,7 +39,7 @@ class Recipe:
     lr
         The encoder's peak learning rate. By default it follows from the encoder's width.
     epsilon
-        The norm of the adversary's change to each text, relative to a word embedding's.
+        The norm of the adversary's change to each text, relative to the vectors that it changes.
     metric_loss
         A loss added to cross-entropy that pulls each class's embeddings together.
     augment

@@ -10,6 +10,7 @@ from torch import nn
 from textkiln.classifier import fit_state, self_training
 from textkiln.classifier.finetune import Blender, fine_tune
 from textkiln.classifier.objective import LabelDetectors, Objective, Prototypes
+from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.heads.fit import log_loss
 from textkiln.perturb.augment import Augmenter
 from textkiln.progress import log
@@ -22,6 +23,8 @@ _ROWS_TO_HALVE = range(20, 600)
 _ROWS_TO_BLEND = 300
 # Fine-tuning usually helps, so the frozen encoder must win by this many rows' loss.
 _DOUBT = 4
+# Freezing more of the layers starts to cost accuracy.
+FROZEN_SHARE = 0.34
 
 
 class FineTuning:
@@ -33,6 +36,8 @@ class FineTuning:
         self._guesses = state.guess(state.examples) if state.pool else None
         for member in state.members:
             member.get_input_embeddings().requires_grad_(False)  # and so spared being copied
+            if not state.old and state.recipe.preset != "thorough":
+                member.freeze_lower_layers(FROZEN_SHARE, state.examples.texts)
             member.approximate = not state.old
         self._blender = Blender(state.members)
 
@@ -89,9 +94,7 @@ class FineTuning:
             head = self._starting_head(
                 held, slice(-member.width, None) if at else slice(member.width)
             )
-            # Encoders' word embeddings differ in length severalfold, so epsilon is a share of it.
-            length = member.get_input_embeddings().weight.norm(dim=1).mean().item()
-            objective = Objective(member, head, state.recipe, 1 if state.old else length)
+            objective = Objective(member, head, state.recipe, 1 if state.old else _unit(member))
             own = replace(targets, classes=classes)
             fine_tune(objective, texts, own, epochs, self._augment, next(self._stages))
         self._blender.end_run()
@@ -128,3 +131,11 @@ class FineTuning:
                 )
                 state.gain = max(float(after.mean() - before.mean()), 0.0)
         return share
+
+
+def _unit(encoder: TransformerEncoder) -> float:
+    """What epsilon is a share of, since encoders' vectors differ in length severalfold."""
+    if encoder.frozen:
+        # Much of a state is common to all tokens. At its full length the adversary does harm.
+        return encoder.frozen.usual_norm / 4
+    return encoder.model.get_input_embeddings().weight.norm(dim=1).mean().item()

@@ -3,21 +3,25 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
+from textkiln.chunks import chunks
 from textkiln.devices import mixed_precision, side_by_side
 from textkiln.encoders import packing
 from textkiln.encoders.base import Batch, WindowEncoder
+from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
+from textkiln.encoders.linear import use_onednn
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
 from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, require
@@ -33,16 +37,20 @@ class TokenBatch:
     text: Tensor  # (rows, width), as in packing.Layout
     position: Tensor
     place: Tensor  # like ids: where each token is in the flattened rows, or -1
+    states: Tensor | None = None  # like ids: what the frozen layers make of each token
 
 
 class TransformerEncoder(nn.Module, WindowEncoder):
     approximate = False  # Allow bf16 on a CPU, for work whose vectors are not kept.
+    frozen: FrozenLayers | None = None
 
     def __init__(self, model: Any, tokenizer: Any, max_length: int, usage: Usage) -> None:
         super().__init__()
         config = model.config
         self.model = model.eval()
+        use_onednn(model)
         self.tokenizer, self.usage, self.pooling = tokenizer, usage, usage.pooling
+        self.handover = nn.Identity()  # from the frozen layers, for an adversary to hook
         self.width = self.pooling.width(config.hidden_size)
         self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
         self.padding = getattr(config, "pad_token_id", None) or 0
@@ -125,10 +133,57 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         self.model.eval()
         return self
 
+    @contextmanager
+    def unfused_attention(self) -> Iterator[None]:
+        """For training on a CPU, where the fused kernel's backward pass is the slower."""
+        before, wanted = (
+            self.model.config._attn_implementation,
+            self.packs and self.device.type == "cpu",
+        )
+        self.model.set_attn_implementation("eager" if wanted else before)
+        try:
+            yield
+        finally:
+            self.model.set_attn_implementation(before)
+
     def get_input_embeddings(self) -> nn.Module:
         return self.model.get_input_embeddings()
 
-    def batch(self, sequences: Sequence[Sequence[int]]) -> TokenBatch:
+    def batch(self, sequences: Batch) -> TokenBatch:
+        batch = self._laid_out(sequences)
+        if not self.frozen:
+            return batch
+        states = list(map(self.frozen.kept, sequences))
+        if new := [window for window, own in zip(sequences, states, strict=True) if own is None]:
+            fresh = iter(self._lower_states(new))
+            states = [next(fresh) if own is None else own for own in states]
+        return replace(batch, states=pad_sequence(cast(list[Tensor], states), batch_first=True))
+
+    def freeze_lower_layers(self, share: float, texts: Sequence[str]) -> None:
+        """If the architecture allows it. Their states are kept for as many `texts` as fit.
+
+        Nothing is added later: a state's last digits depend on its batch, and a resumed run must
+        have the same ones.
+        """
+        depth = int(share * self.model.config.num_hidden_layers)
+        if not (self.packs and self.model.config.model_type in SPLITTABLE and depth):
+            return
+        self.frozen = FrozenLayers(self.model, depth)
+        windows = chain.from_iterable(self.tokens.windows(texts, self.windows))
+        room = KEPT_BYTES // (4 * self.model.config.hidden_size)
+        batches = list(chunks(next(chunks(windows, len, room)), len, self.tokens_per_batch))
+        for batch, states in zip(batches, self._map(self._lower_states, batches), strict=True):
+            self.frozen.keep(batch, states)
+
+    @torch.no_grad()
+    def _lower_states(self, sequences: Batch) -> Sequence[Tensor]:
+        assert self.frozen
+        batch = self._laid_out(sequences)
+        with mixed_precision(self.device, self.approximate):
+            states = self.frozen.lower(self._packed_inputs(batch)).float().flatten(0, 1)
+        return states[batch.place[batch.place >= 0]].split(list(map(len, sequences)))
+
+    def _laid_out(self, sequences: Batch) -> TokenBatch:
         lengths = [len(sequence) for sequence in sequences]
         layout = (packing.packed if self.packs else packing.padded)(lengths)
         arrays = (pad(sequences, self.padding), layout.text, layout.position, layout.places())
@@ -149,6 +204,8 @@ class TransformerEncoder(nn.Module, WindowEncoder):
 
     def _run_model(self, batch: TokenBatch, **options: bool) -> Any:
         with mixed_precision(self.device, self.approximate):
+            if self.frozen and batch.states is not None:
+                return [self.frozen.upper(*_packed(self.handover(batch.states), batch))]
             if self.packs:
                 return self.model(**self._packed_inputs(batch), **options)
             return self.model(
@@ -158,18 +215,18 @@ class TransformerEncoder(nn.Module, WindowEncoder):
     def _packed_inputs(self, batch: TokenBatch) -> dict[str, Tensor]:
         # Words are looked up one text a row, and packed afterwards: an adversary that hooks the
         # lookup then sees examples, not rows.
-        words = self.get_input_embeddings()(batch.ids)
-        places = batch.text.clamp(min=0) * batch.ids.shape[1] + batch.position
-        apart = batch.text[:, None, :, None] != batch.text[:, None, None, :]
+        words, mask = _packed(self.get_input_embeddings()(batch.ids), batch)
         return {
-            "inputs_embeds": functional.embedding(places, words.flatten(0, 1)),
-            "attention_mask": words.new_zeros(apart.shape).masked_fill_(apart, -1e30),
+            "inputs_embeds": words,
+            "attention_mask": mask,
             "position_ids": batch.position + self._first_position,
         }
 
     def run(self, batches: list[Batch], layers: int = 0) -> Iterable[np.ndarray]:
-        infer = partial(self._infer, layers=layers)
-        return (side_by_side if self.device.type == "cpu" else map)(infer, batches)
+        return self._map(partial(self._infer, layers=layers), batches)
+
+    def _map(self, function: Callable[[Batch], Any], batches: list[Batch]) -> Iterable[Any]:
+        return (side_by_side if self.device.type == "cpu" else map)(function, batches)
 
     def embed_layers(self, texts: Sequence[str], count: int, title: str | None) -> np.ndarray:
         """(texts, count, width): the vectors with no layer dropped, with one, and so on."""
@@ -190,6 +247,14 @@ class TransformerEncoder(nn.Module, WindowEncoder):
             return self(batch).cpu().numpy()
         states = self._run_model(batch, output_hidden_states=True).hidden_states[::-1][:layers]
         return torch.stack([self._pool_batch(s, batch) for s in states], dim=1).cpu().numpy()
+
+
+def _packed(vectors: Tensor, batch: TokenBatch) -> tuple[Tensor, Tensor]:
+    """Vectors with a text a row, laid out as the batch's rows; and the mask that parts texts."""
+    places = batch.text.clamp(min=0) * batch.ids.shape[1] + batch.position
+    apart = batch.text[:, None, :, None] != batch.text[:, None, None, :]
+    mask = vectors.new_zeros(apart.shape).masked_fill_(apart, -1e30)
+    return functional.embedding(places, vectors.flatten(0, 1)), mask
 
 
 @cache
