@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
 BENCHMARKS := suite accuracy training_speed sampler_speed federated_accuracy federated_speed \
-	network privacy annotation_speed robustness prediction_speed scale
+	network privacy annotation_speed robustness prediction_speed distillation scale
 
 .PHONY: demo test bench
 
@@ -35,5 +35,6 @@ bench: .venv-bench/.peers
 .venv-bench/.peers: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) \
-		pfl==0.6.0 setfit==1.2.0 --editable '.[dev]'
+		pfl==0.6.0 setfit==1.2.0 fasttext==0.9.3 'model2vec[train]==0.13.0' skeletoken==0.6.1 \
+		--editable '.[dev]'
 	touch $@

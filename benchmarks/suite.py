@@ -96,6 +96,8 @@ def ours(name, system, seed, train, test, validation):
     found |= {"estimate": classifier.estimate_, "provenance": model.provenance}
     probabilities = model.probabilities(texts)
     found |= {k: v for k, v in model.score(probabilities, labels).items() if isinstance(v, float)}
+    if system == "textkiln" and not seed:
+        classifier.save(model_folder(name, validation))
     if system == "precision":
         answers = [a == b for a, b in zip(model.decide(probabilities), labels, strict=True) if a]
         return found | {"precision": mean(answers), "answered": len(answers) / len(labels)}
@@ -116,6 +118,46 @@ def ours(name, system, seed, train, test, validation):
             for place, form in places.items()
         }
     return found
+
+
+def model_folder(name, validation):
+    return WORK / "suite" / f"{name}{'-val' * validation}-model"
+
+
+def student(name, validation):
+    """With the set's pool as unlabelled texts, where it has one."""
+    teacher, (train, test) = (
+        TextClassifier.load(model_folder(name, validation)),
+        load(name, validation),
+    )
+    asked = set(columns(test)[0])
+    pool = [] if name in ("csl", "nlupp") else [t for t, _ in read(name, "pool") if t not in asked]
+    model, (texts, labels) = teacher.distill(*columns(train), unlabelled=pool)._model, columns(test)
+    scores = model.score(model.probabilities(texts), labels)
+    found = {"score": scores[MEASURES.get(name, "accuracy")], "error": scores["calibration_error"]}
+    return model.provenance["distillation"] | found
+
+
+def report_students(found, validation):
+    header = ("Texts", "Teacher", "Student", "Loss", "Calibration error", "Agreement", "Warned")
+    print_header("Data", *header)
+    for name, run in found.items():
+        own, before = student(name, validation), run[MEASURES.get(name, "accuracy")]
+        shares = (before, own["score"], before - own["score"], own["error"], own["agreement"])
+        warned = "yes" if own["large_loss"] else "no"
+        print_row(name, f"{own['texts']:,}", *(percent([share]) for share in shares), warned)
+
+
+def report_means(found):
+    def over_sets(measure):
+        return mean(mean(measure(name, run) for run in runs) for name, runs in found.items())
+
+    score = over_sets(lambda name, run: run[MEASURES.get(name, "accuracy")])
+    miss = over_sets(lambda _, run: abs(run["estimate"]["accuracy"] - run["accuracy"]))
+    error = over_sets(lambda _, run: run["calibration_error"])
+    seconds = over_sets(lambda _, run: run["seconds"])
+    cells = (percent([score]), percent([miss]), "", percent([error]), "", f"{seconds:.0f}", "")
+    print_row("mean", "textkiln", "", *cells)
 
 
 def repair_effect(model, probabilities, texts, labels):
@@ -217,6 +259,7 @@ def main():
     parser.add_argument("--systems", nargs="+", choices=[*OURS, "tfidf-svm", *FROZEN])
     parser.add_argument("--seeds", type=int, help="by default 3 on the short sets, else 1")
     parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--students", action="store_true", help="also distil each first seed")
     parser.add_argument("--reuse", action="store_true", help="take results from an earlier run")
     parser.add_argument("--quick", action="store_true", help="one small set, no fine-tuning")
     options = parser.parse_args()
@@ -224,11 +267,17 @@ def main():
         options.data, options.systems = ["trec"], ["fast", "tfidf-svm"]
     header = ("Data", "System", "Seeds", "Score", "Estimate's error", "In its interval")
     print_header(*header, "Calibration error", "Encoder", "CPU seconds", "Notes")
+    default = {}
     for name in options.data:
         frozen = ["multilingual"] if name in FOREIGN else ["minilm", "e5"]
         for system in options.systems or ["textkiln", "tfidf-svm", *frozen]:
             if system not in FROZEN or system in frozen:
-                report(name, system, results(name, system, options))
+                report(name, system, runs := results(name, system, options))
+                default |= {name: runs} if system == "textkiln" else {}
+    if default:
+        report_means(default)
+    if default and options.students:
+        report_students({name: runs[0] for name, runs in default.items()}, options.validation)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,10 @@ from torch.utils.data import DataLoader
 
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("training", "audit", "deployment", "federated", "privacy")),
+    *(
+        f"docs/{name}.md"
+        for name in ("training", "audit", "distillation", "deployment", "federated", "privacy")
+    ),
 ]
 PUBLIC = ["textkiln", "textkiln.federated", "textkiln.audit", "textkiln.report"]
 PUBLIC += ["textkiln.integrations.lightning", "textkiln.integrations.trainer"]

@@ -199,7 +199,7 @@ def test_an_annotation_run(cli, release):
 
 @pytest.fixture
 def v2(tmp_path, monkeypatch):
-    """Version 2 of the federation's formats. They use that release's encoder, rows and keys."""
+    """Version 2 of the formats. These use that release's encoder, rows and keys."""
     shutil.copytree(FIXTURES / "ae5d9c6", tmp_path, dirs_exist_ok=True)
     return work_in_a_copy("v2", tmp_path, monkeypatch)
 
@@ -210,6 +210,10 @@ def test_v2_site_summaries_and_heads(cli, v2):
     for name in ("one-round-head", "head-rounds-head"):
         shutil.copytree(name, "federated", dirs_exist_ok=True)
         assert_gives("federated", v2[name])
+
+
+def test_v2_student(v2):
+    assert_gives("student", v2["student"])
 
 
 def test_v2_federated_checkpoint(v2):

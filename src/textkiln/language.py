@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
 _SAMPLE_TEXTS = 500
 _FOREIGN_SHARE = 0.1
 
 
 def main_language(texts: Sequence[str]) -> str:
     """The code of the commonest language besides English if there is much of it, else "en"."""
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # A student does without it.
+
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
     sample = [text[:500].lower() for text in texts[:: max(1, len(texts) // _SAMPLE_TEXTS)]]
     foreign: Counter[str] = Counter()

@@ -90,3 +90,15 @@ def test_a_long_text_is_repaired_only_if_typos_are_common_in_it():
     text = "the card payment failed " * 30
     assert repair(text + "paymnt") == text + "paymnt"
     assert repair(text + "paymnt " * 3) == text + "payment " * 3
+
+
+@given(
+    st.lists(
+        st.sampled_from(["pass", "word", "password", "Pasword", "pasword", "my", "(my),", "4"])
+    )
+)
+def test_the_shortcut_for_known_words_changes_no_result(words):
+    counts, text = {"my": 9, "password": 5, "word": 1}, " ".join(words)
+    quick, slow = (SpellingRepair(counts, lambda _: False) for _ in range(2))
+    slow._settles = lambda _: False
+    assert quick(text) == quick(text) == slow(text)

@@ -37,7 +37,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         seed: The same seed gives the same model on one CPU.
         batch_size: Rows in a batch.
         lr: The encoder's peak learning rate. By default it follows from the encoder's width.
-        epsilon: The norm of the adversary's change to each text, relative to a word embedding's.
+        epsilon: The norm of the adversary's change to each text, relative to what it changes.
         metric_loss: "triplet" or "supcon", added to cross-entropy; or "none".
         augment: Perturbations to train on, separated by commas; or "none".
         repair: Correct misspelt words before predicting.
@@ -55,6 +55,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
         estimate_: Scores on held-out training rows: accuracy, its interval, macro-F1 and more.
+        distillation_: For a student, how it compares with its teacher on held-out texts.
         encoder_: The name of the encoder that was used.
         threshold_: The threshold in use, whether given or chosen.
         trained_on_: The perturbations that the encoder was fine-tuned on.
@@ -159,10 +160,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Any = None
     ) -> float:
         """Accuracy, of whole sets if texts have several labels. An abstention counts as wrong."""
-        wanted, columns = read_labels(labels, self._fitted().recipe.multi_label)
-        if columns and not set(columns) & set(self.classes_):
-            wanted = [sorted(self.classes_[[columns.index(c) for c in row]]) for row in wanted]
-        pairs = zip(self._decide(texts), wanted, strict=True)
+        pairs = zip(self._decide(texts), self._label_rows(labels), strict=True)
         return float(np.average([guess == label for guess, label in pairs], weights=sample_weight))
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
@@ -171,12 +169,35 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         with reporting(self.verbose):
             return model.encoder.embed(model.repaired(texts) if self.repair else texts, "Embedding")
 
+    def distill(
+        self,
+        texts: Iterable[str],
+        labels: Iterable[Any] | None = None,
+        *,
+        unlabelled: Iterable[str] = (),
+        escalate: float = 0.0,
+    ) -> Self:
+        """A new classifier: a small student of this one, which predicts far faster.
+
+        It learns this one's answers on `texts` and `unlabelled`, and any `labels` of the former.
+        With `escalate` it keeps this one, for that share of the texts: those it is least sure of.
+        Its `distillation_` says how well the two agree on held-out texts.
+        """
+        from textkiln.classifier.distillation.distill import distill
+
+        model, texts, pool = self._as_set(), _text_list(texts), _text_list(unlabelled)
+        if labels is None:
+            texts, rows, pool = [], [], texts + pool
+        else:
+            rows = self._label_rows(labels)
+            require(len(texts) == len(rows), f"Got {len(texts)} texts but {len(rows)} labels.")
+        with reporting(self.verbose):
+            student, _ = distill(model, texts, rows, pool, escalate, self.seed)
+        return type(self)(**self.get_params())._adopt(student)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model folder, replacing only an empty folder or an earlier model."""
-        model = self._fitted()
-        recipe = replace(model.recipe, threshold=native(self.threshold), repair=self.repair)
-        words = model.word_counts if self.repair else {}
-        save_model(replace(model, recipe=recipe, word_counts=words), Path(folder))
+        save_model(self._as_set(), Path(folder))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto") -> Self:
@@ -204,6 +225,24 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = self.multi_label
         return tags
 
+    def _as_set(self) -> Model:
+        """With the settings that may have been changed since fitting."""
+
+        def changed(model: Model) -> Model:
+            recipe = replace(model.recipe, threshold=native(self.threshold), repair=self.repair)
+            words = model.word_counts if self.repair else {}
+            escalation = model.escalation
+            escalation = escalation and replace(escalation, teacher=changed(escalation.teacher))
+            return replace(model, recipe=recipe, word_counts=words, escalation=escalation)
+
+        return changed(self._fitted())
+
+    def _label_rows(self, labels: Iterable[Any]) -> list[Any]:
+        rows, columns = read_labels(labels, self._fitted().recipe.multi_label)
+        if columns and not set(columns) & set(self.classes_):
+            return [sorted(self.classes_[[columns.index(c) for c in row]]) for row in rows]
+        return rows
+
     def _probabilities(self, texts: Iterable[str]) -> np.ndarray:
         with reporting(self.verbose):
             return self._fitted().probabilities(_text_list(texts), self.repair, "Predicting")
@@ -215,6 +254,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self._model = model
         self.trained_on_, self.encoder_ = model.trained_on, " + ".join(model.recipe.model or ())
         self.estimate_ = model.provenance.get("estimate")
+        self.distillation_ = model.provenance.get("distillation")
         # A matrix's columns keep their order, where other labels are sorted.
         names = model.provenance.get("matrix_columns", model.labels)
         places = {label: place for place, label in enumerate(model.labels)}

@@ -10,10 +10,10 @@ import numpy as np
 
 from textkiln.classifier.folder import load_model, save_model
 from textkiln.classifier.model import Model
-from textkiln.encoders.export import export_encoder
+from textkiln.encoders.base import Encoder
 from textkiln.encoders.pair import Pair, members_of
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
-from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import TextkilnError, import_extra, require
 from textkiln.federated.results import stored_files
 from textkiln.folders import check_destination
@@ -32,15 +32,26 @@ class Agreement:
 
 def export_model(source: Path, out: Path, int8: bool, texts: Sequence[str] = ()) -> Agreement:
     """Write nothing unless the export agrees with the source on `texts` and on made-up ones."""
-    for module in ("onnxruntime", "onnxscript"):
-        import_extra(module, "onnx")
     check_destination(out)
     model = load_model(source, "cpu")
-    members = [m for m in members_of(model.encoder) if isinstance(m, TransformerEncoder)]
-    require(members, f"{source} is exported already. Export the model that it was made from.")
-    graphs = [export_encoder(member, int8) for member in members]
-    encoder = Pair(graphs, model.encoder.scales) if isinstance(model.encoder, Pair) else graphs[0]
+    exported, agreement = _exported(model, source, int8, texts)
+    save_model(exported, out, stored_files(source))
+    return agreement
+
+
+def _exported(
+    model: Model, source: Path, int8: bool, texts: Sequence[str]
+) -> tuple[Model, Agreement]:
+    """A student needs no torch as it is, so it keeps its form. Its teacher is exported."""
+    encoder, escalation = model.encoder, model.escalation
+    if isinstance(encoder, StaticEncoder):
+        encoder = encoder.in_bytes() if int8 else encoder
+    else:
+        encoder = _as_onnx(encoder, source, int8)
     exported = replace(model, encoder=encoder).noting({"export": "int8" if int8 else "fp32"})
+    if escalation and "export" not in escalation.teacher.provenance:
+        teacher, _ = _exported(escalation.teacher, source, int8, texts)
+        exported = replace(exported, escalation=replace(escalation, teacher=teacher))
     agreement = _compare(model, exported, texts or _made_up_texts(model))
     close = (
         agreement.mean_cosine >= _INT8_LOWEST_MEAN_COSINE
@@ -50,8 +61,19 @@ def export_model(source: Path, out: Path, int8: bool, texts: Sequence[str] = ())
     if not close:
         advice = "Leave out --int8." if int8 else "Use the source model."
         raise TextkilnError(f"The export disagrees with its source ({agreement}). {advice}")
-    save_model(exported, out, stored_files(source))
-    return agreement
+    return exported, agreement
+
+
+def _as_onnx(encoder: Encoder, source: Path, int8: bool) -> Encoder:
+    for module in ("onnxruntime", "onnxscript"):
+        import_extra(module, "onnx")
+    from textkiln.encoders.export import export_encoder
+    from textkiln.encoders.transformer import TransformerEncoder
+
+    members = [m for m in members_of(encoder) if isinstance(m, TransformerEncoder)]
+    require(members, f"{source} is exported already. Export the model that it was made from.")
+    graphs = [export_encoder(member, int8) for member in members]
+    return Pair(graphs, encoder.scales) if isinstance(encoder, Pair) else graphs[0]
 
 
 def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:

@@ -4,7 +4,9 @@ import json
 import platform
 import tempfile
 from collections.abc import Mapping
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +16,22 @@ from safetensors.numpy import load_file, save_file
 
 import textkiln
 from textkiln.atomic import recover
-from textkiln.classifier.model import Model
+from textkiln.classifier.model import Escalation, Model
 from textkiln.classifier.recipe import Recipe
+from textkiln.classifier.requirements import REQUIREMENTS_FILE, requirements
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
 from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
+from textkiln.encoders.static import TABLE_FILE, StaticEncoder
 from textkiln.errors import InputError, first_line, require
 from textkiln.folders import MANIFEST, model_folder
 from textkiln.heads.head import BASES, Head
-from textkiln.heads.ngrams import FoldedNgrams, Ngrams
 from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln model", 2)
 _HEAD = "head.safetensors"
 _WORDS = "words.json"
+_TEACHER = "teacher"
 
 
 def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = None) -> None:
@@ -42,6 +46,11 @@ def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = No
         model.encoder.save(draft)
         manifest["head"] = _save_head(model.head, draft / _HEAD)
         write_json(draft / _WORDS, model.word_counts, indent=None)
+        if model.escalation:
+            manifest["escalation_margin"] = model.escalation.margin
+            save_model(model.escalation.teacher, draft / _TEACHER)
+        if needed := requirements(model.encoders):
+            (draft / REQUIREMENTS_FILE).write_text(needed, "utf-8")
 
 
 def load_model(folder: Path, device: str = "auto") -> Model:
@@ -51,6 +60,13 @@ def load_model(folder: Path, device: str = "auto") -> Model:
         f"{folder} is not a textkiln model: it has no {MANIFEST}. Make one with textkiln train.",
     )
     manifest = FORMAT.read_json(folder / MANIFEST)
+    if not (folder / TABLE_FILE).exists():
+        needed = ["scipy"] if (folder / ONNX_FILE).exists() else ["torch", "transformers", "scipy"]
+        require(
+            all(map(find_spec, needed)),
+            f"The model in {folder} needs {', '.join(needed)}. Install textkiln with all its "
+            f"dependencies, or for a student or an export, those in its {REQUIREMENTS_FILE}.",
+        )
     try:
         missing = [name for name in manifest["files"] if not (folder / name).exists()]
         require(not missing, f"it lacks {', '.join(missing)}")
@@ -72,10 +88,16 @@ def load_model(folder: Path, device: str = "auto") -> Model:
     encoder = _load_encoder(folder, recipe, device)
     if scales:
         encoder = Pair([encoder, _load_encoder(folder / SECOND, recipe, device)], scales)
-    return Model(encoder, head, labels, recipe, words, provenance, *rules)
+    margin = manifest.get("escalation_margin")
+    escalation = (
+        None if margin is None else Escalation(load_model(folder / _TEACHER, device), margin)
+    )
+    return Model(encoder, head, labels, recipe, words, provenance, *rules, escalation)
 
 
 def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
+    if (folder / TABLE_FILE).exists():
+        return StaticEncoder.load(folder, recipe.max_length)
     if (folder / ONNX_FILE).exists():
         return OnnxEncoder.load(folder, recipe.max_length, recipe.windows, device)
     from textkiln.classifier.preparation import load_encoder
@@ -86,8 +108,7 @@ def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
 
 def _save_head(head: Head, path: Path) -> dict[str, Any]:
     arrays = {"basis": head.basis.vectors, "weights": head.weights}
-    if isinstance(head.ngrams, Ngrams):
-        arrays |= {"ngram_buckets": head.ngrams.buckets, "ngram_idf": head.ngrams.idf}
+    arrays |= head.ngrams.arrays if head.ngrams else {}
     arrays |= {} if head.ngram_weights is None else {"ngram_weights": head.ngram_weights}
     arrays |= {} if head.linear is None else {"linear": head.linear}
     save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
@@ -102,13 +123,11 @@ def _save_head(head: Head, path: Path) -> dict[str, Any]:
 
 def _load_head(header: dict[str, Any], path: Path) -> Head:
     arrays = load_file(path)
-    ngrams: Ngrams | FoldedNgrams | None = None
-    if "ngram_buckets" in arrays:
-        ngrams = Ngrams(
-            arrays["ngram_buckets"], arrays["ngram_idf"], header.get("characters", 1000)
-        )
-    elif "ngram_weights" in arrays:
-        ngrams = FoldedNgrams(len(arrays["ngram_weights"]), header["characters"])
+    ngrams = None
+    if "ngram_weights" in arrays:
+        from textkiln.heads.ngrams import stored_ngrams  # A student has none, and no scipy.
+
+        ngrams = stored_ngrams(arrays, header.get("characters", 1000))
     basis = BASES[header["basis"]](arrays["basis"], header["sharpness"])
     extras = (arrays.get("ngram_weights"), arrays.get("linear"), header.get("centre"))
     return Head(basis, arrays["weights"], header["temperature"], ngrams, *extras)
@@ -125,11 +144,14 @@ def to_bytes(model: Model) -> dict[str, bytes]:
 def from_bytes(files: Mapping[str, bytes], device: str) -> Model:
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
-            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
         return load_model(Path(folder), device)
 
 
 def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "transformers", "numpy")}
+    libraries = {}
+    for name in ("torch", "transformers", "numpy"):
+        with suppress(PackageNotFoundError):  # as in a light install
+            libraries[name] = version(name)
     return {"textkiln": textkiln.__version__, "python": platform.python_version(), **libraries}

@@ -24,6 +24,14 @@ _CHARACTERS_PER_CHUNK = 1_000_000
 
 
 @dataclass(frozen=True)
+class Escalation:
+    """A student's teacher, which answers in its place where its margin is below this one."""
+
+    teacher: "Model"
+    margin: float
+
+
+@dataclass(frozen=True)
 class Model:
     encoder: Encoder
     head: Head
@@ -34,6 +42,7 @@ class Model:
     provenance: dict[str, Any] = field(default_factory=dict)
     threshold: float = 0.0  # from held-out scores; the recipe's takes its place if it has one
     span: int | None = None  # Texts far longer than this are scored by their sentences.
+    escalation: Escalation | None = None
 
     @property
     def columns(self) -> tuple[Any, str | None]:
@@ -48,7 +57,8 @@ class Model:
     def trained_on(self) -> str:
         """The perturbations that the encoder saw, which are none if it stayed frozen."""
         rounds = self.provenance.get("federation", {}).get("rounds")
-        return self.recipe.augment if self.provenance.get("epochs") or rounds else "none"
+        trained = rounds or self.provenance.get("epochs") or "distillation" in self.provenance
+        return self.recipe.augment if trained else "none"
 
     def probabilities(
         self, texts: Sequence[str], repair: bool = True, title: str | None = None
@@ -56,18 +66,43 @@ class Model:
         result, done = np.empty((len(texts), len(self.labels))), 0
         with progress(title, len(texts)) as advance:
             for chunk in chunks(texts, len, _CHARACTERS_PER_CHUNK, TEXTS_PER_CHUNK):
-                scores = self._scores(chunk, repair)
-                result[done : (done := done + len(chunk))] = self.head.calibrated(scores)
+                found = self.head.calibrated(self.scores(chunk, repair))
+                if self.escalation:
+                    unsure = np.flatnonzero(self.margins(found) < self.escalation.margin)
+                    asked = [chunk[row] for row in unsure]
+                    found[unsure] = self.escalation.teacher.probabilities(asked, repair)
+                result[done : (done := done + len(chunk))] = found
                 advance(len(chunk))
         return result
 
-    def _scores(self, texts: Sequence[str], repair: bool) -> np.ndarray:
+    def scores(self, texts: Sequence[str], repair: bool = True) -> np.ndarray:
         parts = [sentences.pieces(text, self.span) for text in texts]
-        numbers = {part: n for n, part in enumerate(dict.fromkeys(chain.from_iterable(parts)))}
+        flat = list(chain.from_iterable(parts))
+        numbers = {part: n for n, part in enumerate(dict.fromkeys(flat))}
         distinct = self.repaired(list(numbers)) if repair else list(numbers)
         scores = self.head.scores(distinct, self.encoder.embed(distinct))
-        own = (scores[[numbers[part] for part in text]] for text in parts)
+        scores = scores[list(map(numbers.__getitem__, flat))]
+        if len(flat) == len(texts):
+            return scores
+        own = np.split(scores, np.cumsum(list(map(len, parts)))[:-1])
         return np.array([sentences.combine(rows, self.recipe.multi_label) for rows in own])
+
+    def margins(self, probabilities: np.ndarray) -> np.ndarray:
+        """How far each row is from another answer."""
+        if self.recipe.multi_label:
+            return np.abs(probabilities - self.own_threshold).min(axis=1)
+        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+        return first - second
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [self.encoder, *(self.escalation.teacher.encoders if self.escalation else ())]
+
+    def warm_up(self) -> None:
+        """Load what the first misspelt text would otherwise wait for."""
+        self.probabilities(["warm up the spelinng"])
+        if self.escalation:
+            self.escalation.teacher.warm_up()
 
     def noting(self, facts: dict[str, Any]) -> Self:
         return replace(self, provenance=self.provenance | facts)
@@ -93,8 +128,10 @@ class Model:
             return [[self.labels[i] for i in np.flatnonzero(row)] for row in present]
         sure = probabilities.max(axis=1) >= threshold
         sure[blank] = False
-        best = probabilities.argmax(axis=1)
-        return [self.labels[i] if kept else None for i, kept in zip(best, sure, strict=True)]
+        best = probabilities.argmax(axis=1).tolist()
+        return [
+            self.labels[i] if kept else None for i, kept in zip(best, sure.tolist(), strict=True)
+        ]
 
     @property
     def own_threshold(self) -> float:

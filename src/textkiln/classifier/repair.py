@@ -8,18 +8,19 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import filterfalse, islice
 
 from rapidfuzz.distance import DamerauLevenshtein
 
 from textkiln.perturb.surface import LOOKALIKES
-from textkiln.perturb.words import PROTECTED, Edit, ordinary_words, replace_spans
+from textkiln.perturb.words import PROTECTED, PUNCTUATION, Edit, ordinary_words, replace_spans
 
 _SHORTEST = 3
 _SHORTEST_FOR_TWO_EDITS = 5
 _WORDS_FOR_TWO_EDITS = 5000
 _LONGEST = 24
 _VOCABULARY = 50_000
+_SETTLED = 200_000
 # Further text is read by neither the encoder nor the n-grams.
 _CHARACTERS = 20_000
 _TO_LATIN = str.maketrans({other: latin for latin, other in LOOKALIKES.items()})
@@ -48,17 +49,26 @@ class SpellingRepair:
     ) -> None:
         self.counts, self._language, self._total = counts, language, sum(counts.values())
         self._is_word = is_word
+        self._settled: set[str] = set()  # stretches between spaces that hold no unknown word
         self._repaired = lru_cache(maxsize=50_000)(self._repair)
 
     def __call__(self, text: str) -> str:
         text = text[:_CHARACTERS]
+        stretches = text.split()
+        if all(map(self._settles, filterfalse(self._settled.__contains__, stretches))):
+            return text
         edits = [edit for edit in self._edits(text) if edit[2] != text[edit[0] : edit[1]]]
         # A few odd words in a long text are more often terms than typos, and matter little anyway.
         return (
-            replace_spans(text, edits)
-            if len(text.split()) <= _WORDS_PER_EDIT * len(edits)
-            else text
+            replace_spans(text, edits) if len(stretches) <= _WORDS_PER_EDIT * len(edits) else text
         )
+
+    def _settles(self, part: str) -> bool:
+        word = part.strip(PUNCTUATION)  # If the stretch is a word at all, it is this one.
+        known = bool(self.counts.get(word)) or not word[:1].islower() or not word.isalnum()
+        if known and len(part) <= _LONGEST and len(self._settled) < _SETTLED:
+            self._settled.add(part)
+        return known
 
     def _edits(self, text: str) -> Iterator[Edit]:
         spans = [(a, b) for a, b in ordinary_words(text) if text[a].islower() and b - a <= _LONGEST]

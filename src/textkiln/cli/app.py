@@ -1,5 +1,6 @@
 """The `textkiln` command."""
 
+import gc
 import io
 import os
 import signal
@@ -16,6 +17,7 @@ import textkiln
 from textkiln.cli.annotate import annotate
 from textkiln.cli.audit import audit
 from textkiln.cli.coordinate import coordinate
+from textkiln.cli.distill import distill
 from textkiln.cli.evaluate import evaluate
 from textkiln.cli.export import export
 from textkiln.cli.join import join
@@ -65,7 +67,7 @@ app = App(
 )
 federate = App(name="federate", help="Train on data that sites cannot pool.", sort_key=100)
 _COMMANDS: list[tuple[App, list[Any]]] = [
-    (app, [train, evaluate, predict, audit, export, serve, annotate]),
+    (app, [train, evaluate, predict, audit, distill, export, serve, annotate]),
     (federate, [simulate, summarize, merge, init, coordinate, join, invite, revoke]),
 ]
 for group, commands in _COMMANDS:
@@ -104,4 +106,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Schedulers stop a job this way.
-    sys.exit(run(sys.argv[1:]))
+    if sys.argv[1:2] == ["predict"]:
+        gc.set_threshold(100_000)  # Looking for cycles would be a third of a student's time.
+    status = run(sys.argv[1:])
+    gc.freeze()  # The process is about to end anyway.
+    sys.exit(status)

@@ -18,12 +18,16 @@ def export(
 ) -> None:
     """Export a model to ONNX. Every command that takes a model takes the result.
 
+    A student is small and needs no torch already. It keeps its form, and only its teacher, if it
+    has one, becomes ONNX.
+
     Parameters
     ----------
     out
         The model folder to write.
     int8
         Quantise the encoder, which is faster and changes a few predictions.
+        A student halves in size.
     check
         A table whose first 1,000 texts to compare the two models on, in place of made-up ones.
     """

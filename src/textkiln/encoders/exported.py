@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from joblib import cpu_count
 from tokenizers import Tokenizer
 
 from textkiln.encoders.base import Batch, WindowEncoder
-from textkiln.encoders.tokens import Tokens, pad
+from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
 from textkiln.storage import write_json
 
 ONNX_FILE = "model.onnx"
-TOKENIZER_FILE = "tokenizer.json"
 _PROMPT_FILE = "prompt.json"
 
 
@@ -47,6 +45,8 @@ class OnnxEncoder(WindowEncoder):
         return map(self._run, batches)
 
     def share_cores(self, lanes: int) -> None:
+        from joblib import cpu_count  # Slow to import, and only a server needs it.
+
         # Each caller works too, beside the session's own threads, which are one fewer than this.
         self._session = self._open(threads=max(1, cpu_count() - lanes + 1))
 

@@ -13,6 +13,8 @@ from textkiln.errors import require
 _FIRST_CHARACTERS, _LATER_CHARACTERS = 32, 8
 _PER_CALL = (1_000_000, 1024)  # characters, texts
 
+TOKENIZER_FILE = "tokenizer.json"
+
 Window = list[int]
 
 
@@ -60,6 +62,11 @@ class Tokens:
             strange += 0 if unknown is None else windows[0].count(unknown)
             total += len(windows[0])
         return truncated, strange / max(total, 1)
+
+    def pieces(self, words: Sequence[str]) -> list[list[int]]:
+        """Of each word as it is after a space, with no special tokens or prompt."""
+        spaced = [" " + word for word in words]
+        return [e.ids for e in self.tokenizer.encode_batch_fast(spaced, add_special_tokens=False)]
 
     def is_whole_word(self, word: str) -> bool:
         """Whether the vocabulary has the word in one piece."""

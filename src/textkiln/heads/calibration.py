@@ -37,6 +37,18 @@ def fit_sigmoid(scores: np.ndarray, present: np.ndarray) -> tuple[float, float, 
     return float(1 / best.x[0]), float(-best.x[1] / best.x[0]), float(best.fun)
 
 
+def match_temperature(logits: np.ndarray, wanted: np.ndarray, several: bool) -> float:
+    """For a network's logits, which are near to right already, against any probabilities."""
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits.astype(np.float64) / np.exp(log_temperature)
+        if several:
+            return ((1 - wanted * 1.0) * scaled - log_expit(scaled)).sum() + log_temperature**2
+        return -(wanted * log_softmax(scaled, axis=1)).sum() + log_temperature**2
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-1.5, 1.5), method="bounded").x))
+
+
 def temperature_for(scores: np.ndarray, confidence: float) -> float:
     """The temperature at which the mean confidence is the one given."""
 

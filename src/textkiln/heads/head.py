@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, get_args
 
 import numpy as np
-from scipy.special import expit, softmax
 from threadpoolctl import ThreadpoolController
 
-from textkiln.heads.ngrams import FoldedNgrams, Ngrams
+if TYPE_CHECKING:  # They need scipy, which a student does without.
+    from textkiln.heads.ngrams import FoldedNgrams, Ngrams
 
 LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
 _ROWS_PER_BLOCK = 256
@@ -59,7 +59,21 @@ class Projection:
         return moved / np.linalg.norm(moved, axis=1, keepdims=True).clip(min=1e-12)
 
 
-Basis = Landmarks | Waves | Projection
+@dataclass(frozen=True)
+class Layer:
+    """A student's hidden layer. The last row of `vectors` is its bias."""
+
+    kind: ClassVar[str] = "layer"
+    vectors: np.ndarray
+    sharpness: float = 0.0  # unused
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        values = embeddings @ self.vectors[:-1]
+        values += self.vectors[-1]
+        return np.maximum(values, 0, out=values)
+
+
+Basis = Landmarks | Waves | Projection | Layer
 BASES: dict[str, type[Basis]] = {basis.kind: basis for basis in get_args(Basis)}
 
 
@@ -68,7 +82,7 @@ class Head:
     basis: Basis
     weights: np.ndarray
     temperature: float
-    ngrams: Ngrams | FoldedNgrams | None = None
+    ngrams: "Ngrams | FoldedNgrams | None" = None
     ngram_weights: np.ndarray | None = None
     linear: np.ndarray | None = None  # (width + 1, classes): such as what the classes' names add
     centre: float | None = None  # With several labels a row, the score that is a chance of half.
@@ -77,9 +91,11 @@ class Head:
         return self.calibrated(self.scores(texts, embeddings))
 
     def calibrated(self, scores: np.ndarray) -> np.ndarray:
-        if self.centre is None:
-            return softmax(scores.astype(np.float64) / self.temperature, axis=1)
-        return expit((scores.astype(np.float64) - self.centre) / self.temperature)
+        logits = (scores.astype(np.float64) - (self.centre or 0)) / self.temperature
+        if self.centre is not None:
+            return np.exp(-np.logaddexp(0, -logits))
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
 
     def scores(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))

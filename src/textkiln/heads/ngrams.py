@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +34,10 @@ class Ngrams:
         idf = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[buckets], 1)))
         return cls(buckets.astype(np.int32), idf.astype(np.float32), characters)
 
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"ngram_buckets": self.buckets, "ngram_idf": self.idf}
+
     def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
         return sparse.vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
 
@@ -55,6 +59,7 @@ class FoldedNgrams:
 
     columns: int
     characters: int
+    arrays: ClassVar[dict[str, np.ndarray]] = {}
 
     def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
         return sparse.vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
@@ -65,6 +70,12 @@ class FoldedNgrams:
         sums = sparse.csr_array(((1 + np.log(counts)).astype(np.float32), places), shape=shape)
         sums.data /= np.repeat(np.sqrt(sums.power(2).sum(axis=1)), np.diff(sums.indptr))
         return sums
+
+
+def stored_ngrams(arrays: dict[str, np.ndarray], characters: int) -> Ngrams | FoldedNgrams:
+    if "ngram_buckets" in arrays:
+        return Ngrams(arrays["ngram_buckets"], arrays["ngram_idf"], characters)
+    return FoldedNgrams(len(arrays["ngram_weights"]), characters)
 
 
 def _cut(texts: Sequence[str], characters: int) -> Iterator[list[str]]:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 _CHUNK = re.compile(r"\S+")
+_OPENING, _CLOSING = "(\"'“‘«¿¡[", ")\"'”’»].,;:!?…"
+PUNCTUATION = _OPENING + _CLOSING
 # Letters alone between opening and closing punctuation, so "a.b", "x_y" and "4th" are no words.
-_WORD = re.compile(r"""[("'“‘«¿¡\[]*([^\W\d_]+)[)"'”’»\].,;:!?…]*""")
+_WORD = re.compile(rf"[{re.escape(_OPENING)}]*([^\W\d_]+)[{re.escape(_CLOSING)}]*")
 _SENTENCE_ENDS = (".", "!", "?", "…")
 PROTECTED = frozenset(
     "no not never none nor neither nobody nothing nowhere without cannot cant dont doesnt didnt "

@@ -11,7 +11,7 @@ import numpy as np
 # With two, one batch is computed while the other's replies go out and its next requests come in.
 LANES = 2
 _TEXTS_PER_BATCH = 256
-_QUIET_SECONDS = 0.002
+_QUIET_SECONDS = 0.001
 _MOST_WAITS = 10
 
 _Request = tuple[Sequence[str], asyncio.Future[np.ndarray]]

@@ -1,5 +1,6 @@
 """A model behind HTTP."""
 
+import gc
 import ipaddress
 import secrets
 from typing import Annotated, Any
@@ -70,7 +71,8 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
         redoc_url=None,
     )
     app.add_middleware(_Gate, token=token)
-    batcher = Batcher(model.probabilities, model.encoder.share_cores(LANES))
+    entries = [encoder.share_cores(LANES) for encoder in model.encoders]
+    batcher = Batcher(model.probabilities, next(filter(None, entries), None))
 
     @app.exception_handler(RequestValidationError)
     async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -141,7 +143,8 @@ def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
     address, port = listener.getsockname()[:2]
     if not token and not ipaddress.ip_address(address).is_loopback:
         log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")
-    model.probabilities(["warm up the speling"])
+    model.warm_up()
     log.info("Serving on http://%s:%d/predict", f"[{host}]" if ":" in host else host, port)
     config = uvicorn.Config(make_app(model, token), log_level="warning", access_log=False)
+    gc.freeze()  # Or every full collection would walk the libraries' objects while requests wait.
     uvicorn.Server(config).run([listener])
