@@ -23,8 +23,7 @@ from textkiln.federated.privacy.directions import (
 from textkiln.federated.privacy.noise import with_noise
 from textkiln.federated.privacy.rows import clipped, triangle_spread
 from textkiln.federated.summary import symmetric, upper
-
-Arrays = dict[str, np.ndarray]
+from textkiln.federated.weights import Weights
 
 # Each round's arrays and their shares of the budget. The gradient steps split the rest evenly.
 _OPENING = ({"rows": 0.004, "sum": 0.016}, {"products": 0.1}, {"counts": 0.012, "sums": 0.238})
@@ -51,7 +50,7 @@ class HeadRounds:
         """This follows held-out rows of several data sets. Measuring it would cost budget."""
         return (0.85 + 1.8 / self.classes) * (1 if self.multiplier else 1.3)
 
-    def answer_like(self, number: int) -> Arrays:
+    def answer_like(self, number: int) -> Weights:
         return {
             name: np.zeros(self._shapes[name], np.float32) for name in schedule(self.steps)[number]
         }
@@ -72,8 +71,13 @@ class HeadRounds:
         }
 
     def answer(
-        self, number: int, state: Arrays, vectors: np.ndarray, classes: np.ndarray, sharers: int = 1
-    ) -> Arrays:
+        self,
+        number: int,
+        state: Weights,
+        vectors: np.ndarray,
+        classes: np.ndarray,
+        sharers: int = 1,
+    ) -> Weights:
         """One site's sums, with its part of the noise."""
         answer = {}
         for name, values in self.measure(number, state, vectors, classes).items():
@@ -84,8 +88,8 @@ class HeadRounds:
         return answer
 
     def measure(
-        self, number: int, state: Arrays, vectors: np.ndarray, classes: np.ndarray
-    ) -> Arrays:
+        self, number: int, state: Weights, vectors: np.ndarray, classes: np.ndarray
+    ) -> Weights:
         """The exact sums. `state` is the coordinator's, so each row is clipped after its use."""
         # An array of another shape might broadcast against some numbers of rows, and so tell them.
         fits = all(
@@ -107,8 +111,8 @@ class HeadRounds:
             return {"gradient": rows.T @ clipped(errors)}
 
     def advance(
-        self, number: int, state: Arrays, total: Arrays, noises: float, anchors: np.ndarray
-    ) -> Arrays:
+        self, number: int, state: Weights, total: Weights, noises: float, anchors: np.ndarray
+    ) -> Weights:
         """The next state, from a total that holds `noises` times the variance that is needed."""
         noise = {
             name: self.deviation(number, name, noises) for name in schedule(self.steps)[number]
@@ -137,7 +141,7 @@ class HeadRounds:
         return self.multiplier * math.sqrt(noises / schedule(self.steps)[number][name])
 
     def _basis(
-        self, products: np.ndarray, noise: float, state: Arrays, anchors: np.ndarray
+        self, products: np.ndarray, noise: float, state: Weights, anchors: np.ndarray
     ) -> np.ndarray:
         """(width + 1, directions): a projection, and below it the offset that centres the rows."""
         edge = noise_edge(noise, self.width)

@@ -47,29 +47,33 @@ class Waves:
 
 
 @dataclass(frozen=True)
-class Projection:
-    """The vector in fewer directions, at length 1. The last row of `vectors` is an offset."""
-
-    kind: ClassVar[str] = "projection"
-    vectors: np.ndarray
-    sharpness: float = 0.0  # unused
-
-    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        moved = embeddings @ self.vectors[:-1] + self.vectors[-1]
-        return moved / np.linalg.norm(moved, axis=1, keepdims=True).clip(min=1e-12)
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A student's hidden layer. The last row of `vectors` is its bias."""
-
-    kind: ClassVar[str] = "layer"
-    vectors: np.ndarray
+class _Affine:
+    vectors: np.ndarray  # The last row is the offset.
     sharpness: float = 0.0  # unused
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         values = embeddings @ self.vectors[:-1]
         values += self.vectors[-1]
+        return values
+
+
+class Projection(_Affine):
+    """The vector in fewer directions, at length 1."""
+
+    kind: ClassVar[str] = "projection"
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        moved = super().__call__(embeddings)
+        return moved / np.linalg.norm(moved, axis=1, keepdims=True).clip(min=1e-12)
+
+
+class Layer(_Affine):
+    """A student's hidden layer."""
+
+    kind: ClassVar[str] = "layer"
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        values = super().__call__(embeddings)
         return np.maximum(values, 0, out=values)
 
 
