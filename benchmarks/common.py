@@ -49,9 +49,9 @@ def in_own_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def peak_megabytes():
-    """This process's peak resident memory, on Linux."""
-    status = Path("/proc/self/status").read_text()
+def peak_megabytes(process="self"):
+    """A process's peak resident memory, on Linux."""
+    status = Path(f"/proc/{process}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 

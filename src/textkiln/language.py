@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 _SAMPLE_TEXTS = 500
 _FOREIGN_SHARE = 0.1
+_ENGLISH_ZIPF = 2.5  # about three uses in ten million words
 
 
 def main_language(texts: Sequence[str]) -> str:
@@ -23,3 +24,12 @@ def main_language(texts: Sequence[str]) -> str:
         return foreign.most_common(1)[0][0]
     together = identifier.classify(" ".join(sample))[0]
     return "en" if together == "zxx" else together
+
+
+def language_of_names(names: Sequence[str]) -> str:
+    """A few words are too little for the identifier, so English ones are looked up."""
+    from wordfreq import tokenize, zipf_frequency
+
+    words = tokenize(" ".join(names), "en")
+    known = sum(zipf_frequency(word, "en") >= _ENGLISH_ZIPF for word in words)
+    return "en" if known >= 2 / 3 * len(words) else main_language(names)

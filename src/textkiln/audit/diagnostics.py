@@ -14,6 +14,7 @@ _CURVE_POINTS = 10
 _ROWS_PER_POINT = 12
 _SUSPECTS = 20
 _SUSPECT_CONFIDENCE = 0.8
+_ODDS = 2
 
 
 def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
@@ -27,16 +28,22 @@ def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
         pair = (confusion["label"], confusion["predicted"])
         texts = [v.text for v in wrong if pair in _confused(v)]
         confusion["examples"] = texts[:_EXAMPLES_PER_CONFUSION]
+    suspects = [verdicts[row] for row in likely_mislabelled(verdicts)]
     return {
         **{n: value for n, value in scores.items() if n not in ("rows", "accuracy")},
         "calibration": _calibration_curve(right, confidences),
         "abstention": [abstention(right, confidences, step / 20) for step in range(20)],
         "likely_mislabelled": [
             {name: getattr(v, name) for name in ("text", "label", "prediction", "confidence")}
-            for v in wrong[:_SUSPECTS]
-            if v.confidence >= _SUSPECT_CONFIDENCE
+            for v in [v for v in suspects if v.confidence >= _SUSPECT_CONFIDENCE][:_SUSPECTS]
         ],
     }
+
+
+def likely_mislabelled(verdicts: Sequence[Verdict]) -> list[int]:
+    """The rows with a far likelier answer than their label, the least likely label first."""
+    rows = (r for r, v in enumerate(verdicts) if not v.right and v.confidence > _ODDS * v.support)
+    return sorted(rows, key=lambda row: verdicts[row].support)
 
 
 def _confused(verdict: Verdict) -> list[tuple[Any, Any]]:

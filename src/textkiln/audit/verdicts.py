@@ -29,9 +29,9 @@ class Verdict:
     label: Any
     prediction: Any
     confidence: float
-    margin: (
-        float  # the right label's probability less its best rival's, or the least from a threshold
-    )
+    # The right label's probability less its best rival's, or the least from a threshold.
+    margin: float
+    support: float  # the probability of the right label, or of the whole right set
 
     @property
     def right(self) -> bool:
@@ -78,18 +78,19 @@ class Judge:
             advance(len(chunk))
         return verdicts
 
-    def _judge_one(self, label: Any, values: np.ndarray) -> tuple[Any, float, float]:
+    def _judge_one(self, label: Any, values: np.ndarray) -> tuple[Any, float, float, float]:
         best = int(values.argmax())
         confidence, own = float(values[best]), 0.0
         if (column := self._columns.get(label)) is not None:
             own, values[column] = values[column], 0
-        return self._classes[best], confidence, float(own - values.max())
+        return self._classes[best], confidence, float(own - values.max()), float(own)
 
-    def _judge_set(self, labels: Any, values: np.ndarray) -> tuple[Any, float, float]:
+    def _judge_set(self, labels: Any, values: np.ndarray) -> tuple[Any, float, float, float]:
         given, wanted = values >= self._threshold, label_matrix([labels], self._classes)[0]
         margin = np.where(wanted, values - self._threshold, self._threshold - values).min()
         found = LabelSet(sorted(compress(self._classes, given)))
-        return found, float(chance_of_all(values, given)), float(margin)
+        confidence, support = chance_of_all(values, np.stack([given, wanted])).tolist()
+        return found, confidence, float(margin), support
 
     def _probabilities(self, texts: list[str]) -> np.ndarray:
         output = self._predict(texts)

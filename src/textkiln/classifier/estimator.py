@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from textkiln.classifier.arguments import Classes, Source, described, encoder_names, text_list
+from textkiln.classifier.explain import weigh_words
 from textkiln.classifier.folder import from_bytes, load_model, save_model, to_bytes
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
@@ -19,8 +21,6 @@ from textkiln.perturb.resources import Resources
 from textkiln.progress import reporting
 from textkiln.scores import label_matrix
 from textkiln.storage import native
-
-Source = str | os.PathLike[str]
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -119,7 +119,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self, texts: Iterable[str], labels: Iterable[Any], *, unlabelled: Iterable[str] = ()
+        self,
+        texts: Iterable[str] = (),
+        labels: Iterable[Any] = (),
+        *,
+        unlabelled: Iterable[str] = (),
+        classes: Classes = (),
     ) -> Self:
         """Train on labels that are all strings or all numbers.
 
@@ -127,20 +132,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         each label; `predict` answers in the same form.
 
         `unlabelled` are more texts of the same classes, to learn from by self-training.
+
+        `classes` are names, or a dict of names and descriptions. They need no rows: with no texts
+        at all the model is made from them alone, and its `estimate_` is None.
         """
         from textkiln.classifier.fit import fit_model
 
         settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
-        sources = [self.model] if isinstance(self.model, str | os.PathLike) else self.model
-        settings["model"] = tuple(map(os.fspath, filter(None, sources or ()))) or None
+        settings["model"] = encoder_names(self.model)
         recipe = Recipe(**settings)
-        texts, (labels, columns) = _text_list(texts), read_labels(labels, self.multi_label)
-        require(texts, "There are no texts to train on.")
+        texts, (labels, columns) = text_list(texts), read_labels(labels, self.multi_label)
+        named = described(classes)
+        require(texts or named, "There are no texts to train on.")
         require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
         with reporting(self.verbose):
             resources = Resources(self.annotator, self.synonyms)
-            pool = _text_list(unlabelled)
-            model = fit_model(texts, labels, recipe, self.device, None, resources, pool, columns)
+            pool, named = text_list(unlabelled), dict.fromkeys(columns, "") | named
+            model = fit_model(texts, labels, recipe, self.device, None, resources, pool, named)
         return self._adopt(model.noting({"matrix_columns": columns}) if columns else model)
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
@@ -165,9 +173,17 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
         """The fine-tuned encoder's unit vector for each text."""
-        model, texts = self._fitted(), _text_list(texts)
+        model, texts = self._fitted(), text_list(texts)
         with reporting(self.verbose):
             return model.encoder.embed(model.repaired(texts) if self.repair else texts, "Embedding")
+
+    def explain(self, texts: Iterable[str], words: int = 5) -> list[list[tuple[str, float]]]:
+        """For each text, up to `words` words that weigh most for its prediction, the most first.
+
+        Each comes with the confidence that the prediction loses when the word is deleted.
+        """
+        require(words > 0, f"words is {words}. Use 1 or more.")
+        return weigh_words(self._as_set(), text_list(texts), words, self.repair)
 
     def distill(
         self,
@@ -185,7 +201,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """
         from textkiln.classifier.distillation.distill import distill
 
-        model, texts, pool = self._as_set(), _text_list(texts), _text_list(unlabelled)
+        model, texts, pool = self._as_set(), text_list(texts), text_list(unlabelled)
         if labels is None:
             texts, rows, pool = [], [], texts + pool
         else:
@@ -245,7 +261,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def _probabilities(self, texts: Iterable[str]) -> np.ndarray:
         with reporting(self.verbose):
-            return self._fitted().probabilities(_text_list(texts), self.repair, "Predicting")
+            return self._fitted().probabilities(text_list(texts), self.repair, "Predicting")
 
     def _decide(self, texts: Iterable[str]) -> list[Any]:
         return self._fitted().decide(self._probabilities(texts), self.threshold_)
@@ -265,17 +281,3 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return self._model
-
-
-def _text_list(texts: Iterable[str]) -> list[str]:
-    require(
-        not isinstance(texts, str) and getattr(texts, "ndim", 1) == 1,
-        "Pass a list or a single column of texts; for one text, [text].",
-    )
-    texts = list(texts)
-    for row, text in enumerate(texts):
-        require(
-            isinstance(text, str), f"Text {row} is of type {type(text).__name__}, not a string."
-        )
-    # Half of a surrogate pair, as JSON can deliver, would stop the tokenizer.
-    return [text.encode(errors="replace").decode() for text in texts]

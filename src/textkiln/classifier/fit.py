@@ -1,6 +1,6 @@
 """From texts and labels to a model: choose the encoder, fine-tune it, and fit the head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,13 @@ import numpy as np
 from textkiln.classifier import self_training
 from textkiln.classifier.estimate import assess
 from textkiln.classifier.fit_state import FitState
+from textkiln.classifier.from_names import fit_from_names
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
 from textkiln.classifier.rows import Rows
 from textkiln.classifier.sentences import usual_length
-from textkiln.classifier.targets import Targets
+from textkiln.classifier.targets import Targets, name_as_text
 from textkiln.classifier.trials import FineTuning
 from textkiln.devices import choose_device
 from textkiln.errors import require
@@ -22,6 +23,8 @@ from textkiln.heads.fit import Solver
 from textkiln.language import main_language
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
+from textkiln.progress import log
+from textkiln.tables.labelled import some
 from textkiln.training.checkpoint import Checkpoint
 
 
@@ -33,9 +36,17 @@ def fit_model(
     checkpoint: Checkpoint | None = None,
     resources: Resources = Resources(),
     unlabelled: Sequence[str] = (),
-    known_labels: Sequence[Any] = (),
+    classes: Mapping[Any, str] | None = None,
 ) -> Model:
-    targets = Targets.of(labels, recipe.multi_label, known_labels)
+    """`classes` have descriptions, which may be empty, and need no row."""
+    classes, given = classes or {}, len(texts)
+    if not texts:
+        return fit_from_names(classes, recipe, device, unlabelled)
+    if classes and not recipe.multi_label:
+        missing = _without_rows(classes, labels)
+        texts, labels = texts + list(missing.values()), [*labels, *missing]
+    targets = Targets.of(labels, recipe.multi_label, list(classes))
+    targets = replace(targets, descriptions=classes)
     pool = self_training.choose_pool(unlabelled, texts, recipe.seed)
     require(not (pool and recipe.multi_label), "--unlabelled needs one label a row. Leave it out.")
     augment = Augmenter(recipe.augment, texts + pool, resources)
@@ -46,7 +57,7 @@ def fit_model(
     solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else 20_000)
     state = FitState(Rows(texts, targets, solver, recipe.seed), recipe, pool, old)
 
-    facts: dict[str, Any] = {"rows": len(texts), "language": language, "epochs": 0}
+    facts: dict[str, Any] = {"rows": given, "language": language, "epochs": 0}
     facts |= {"unlabelled": len(pool)} if pool else {}
     facts |= state.choose(language, choose_device(device))
     if recipe.epochs_for(len(texts)):
@@ -59,6 +70,20 @@ def fit_model(
     model = Model(state.encoder, head, targets.names, state.recipe, words, facts, span=span)
 
     places = state.rows.distinct(state.asked)
+    places = places[state.asked[places] < given]
     rows = state.asked[places]
     current = np.isin(rows, rows if state.tuned is None else state.tuned)
     return assess(model, state.scores[places], targets.labels(rows), current, state.gain)
+
+
+def _without_rows(classes: Mapping[Any, str], labels: Sequence[Any]) -> dict[Any, str]:
+    """The classes that no row has, each with its name as a text to stand in for one."""
+    used = dict.fromkeys(labels)
+    if unlisted := [repr(label) for label in used if label not in classes]:
+        log.warning("These labels are not among the classes, and are added: %s.", some(unlisted))
+    missing = {name: name_as_text(name, text) for name, text in classes.items() if name not in used}
+    mute = [repr(name) for name, text in missing.items() if not text]
+    require(not mute, f"These classes need a row or a description: {some(mute)}.")
+    if missing:
+        log.info("Known by name alone, as they have no row: %s.", some(list(map(repr, missing))))
+    return missing

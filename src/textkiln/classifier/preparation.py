@@ -1,11 +1,17 @@
 """Load an encoder for training, and say how well it fits the texts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
 from textkiln.classifier.recipe import Recipe
+from textkiln.devices import choose_device
+from textkiln.encoders.base import Encoder
+from textkiln.encoders.pair import Pair, equal_scales
+from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.errors import InputError, require
 from textkiln.progress import log
 
 
@@ -15,6 +21,34 @@ def load_encoder(
     encoder = TransformerEncoder.load(source, recipe.max_length, device, plain)
     encoder.windows = recipe.windows
     return encoder
+
+
+def load_each(
+    sources: Sequence[str], recipe: Recipe, device: torch.device
+) -> Iterator[tuple[str, Any]]:
+    """Those that load, with their names. One must."""
+    failures = []
+    for source in sources:
+        try:
+            yield source, load_encoder(source, recipe, device)
+        except InputError as error:
+            failures.append(error)
+            if len(failures) == len(sources):
+                raise
+            log.warning("Going on without %s. %s", source, error)
+
+
+def load_frozen(
+    sources: Sequence[str], recipe: Recipe, device: str
+) -> tuple[tuple[str, ...], Encoder]:
+    """One encoder, or two side by side where no labels can choose between them; and their names."""
+    sources = list(dict.fromkeys(sources))
+    require(len(sources) <= 2, "Give --model once or twice here: the encoders are used together.")
+    names, encoders = zip(*load_each(sources, recipe, choose_device(device)), strict=True)
+    log.info("The encoder is %s.", " + ".join(names))
+    if len(encoders) == 1:
+        return names, encoders[0]
+    return names, Pair(encoders, equal_scales([e.embed(SAMPLE_TEXTS) for e in encoders]))
 
 
 def report_fit(encoder: TransformerEncoder, texts: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """Let the data choose the encoder, by the leave-one-out loss of a head on each frozen candidate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from textkiln.classifier.preparation import load_encoder
+from textkiln.classifier.preparation import load_each
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.rows import Rows
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.pair import Pair, equal_scales
-from textkiln.errors import InputError
 from textkiln.heads.fit import Settings
 from textkiln.progress import log
 from textkiln.tables.labelled import count
@@ -53,7 +52,7 @@ def choose_encoder(
         return rows.loss(sample, rows.examples(sample, vectors), None, Settings())
 
     candidates = []
-    for source, encoder in _load(sources, recipe, device):
+    for source, encoder in load_each(sources, recipe, device):
         # An encoder that the user named is used as its makers meant.
         depths = 1 if recipe.model else min(_DEPTHS, encoder.model.config.num_hidden_layers)
         title = f"Trying {source}"
@@ -89,17 +88,3 @@ def choose_encoder(
         note = shortened * bool(c.dropped) + " (chosen)" * (c is best)
         log.info("  %.3f  %s%s", c.loss, " + ".join(c.names), note)
     return best, sample, [candidate.facts() for candidate in candidates]
-
-
-def _load(
-    sources: Sequence[str], recipe: Recipe, device: torch.device
-) -> Iterator[tuple[str, Any]]:
-    failures = []
-    for source in sources:
-        try:
-            yield source, load_encoder(source, recipe, device)
-        except InputError as error:
-            failures.append(error)
-            if len(failures) == len(sources):
-                raise
-            log.warning("Going on without %s. %s", source, error)

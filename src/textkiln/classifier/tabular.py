@@ -1,12 +1,14 @@
 """Apply a model to tables."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from textkiln.chunks import chunks
+from textkiln.classifier.explain import Neighbours, weigh_words
 from textkiln.classifier.model import TEXTS_PER_CHUNK, Model
 from textkiln.classifier.recipe import check_threshold
 from textkiln.errors import require
@@ -17,9 +19,10 @@ from textkiln.tables.labelled import Labelled, count, read_labelled, some
 from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
 from textkiln.tables.table import Table
-from textkiln.tables.writer import table_writer
+from textkiln.tables.writer import table_writer, with_added
 
 _CHUNK = (20_000_000, TEXTS_PER_CHUNK)  # characters, rows
+_WORDS, _EXAMPLES = 5, 3
 
 
 def read_test_rows(
@@ -52,6 +55,8 @@ def predict_table(
     top_k: int = 1,
     threshold: float | None = None,
     repair: bool = True,
+    explain: bool = False,
+    examples: Labelled | None = None,
 ) -> None:
     """Stream the table to `out` with predictions added."""
     threshold = model.own_threshold if threshold is None else threshold
@@ -65,12 +70,15 @@ def predict_table(
     if out and out.suffix.lower() == ".xlsx":
         require_fits_sheet(table.rows(), f"{table.name}, {table.unit}")
     tally: Counter[str] = Counter()
+    why, reasons = _reasons(model, explain, examples, repair)
+    header = with_added(table.columns, _added_columns(top_k, several) + why)
+    size = (_CHUNK[0], 64) if explain else _CHUNK  # so that the slow work shows progress
     with (
-        table_writer(out, _output_columns(table.columns, top_k, several), model.separator) as write,
+        table_writer(out, header, model.separator) as write,
         progress("Predicting", total) as advance,
     ):
         rows = (cells for _, cells in table.rows())
-        for chunk in chunks(rows, lambda cells: sum(map(len, cells)), *_CHUNK):
+        for chunk in chunks(rows, lambda cells: sum(map(len, cells)), *size):
             texts = [joined(cells, columns) for cells in chunk]
             probabilities = model.probabilities(texts, repair)
             labels = model.decide(probabilities, threshold, texts)
@@ -79,13 +87,14 @@ def predict_table(
                 probabilities,
                 labels,
                 model.confidences(probabilities, labels).tolist(),
+                reasons(texts),
             )
-            for cells, text, row, label, confidence in zip(chunk, *found, strict=True):
+            for cells, text, row, label, confidence, reason in zip(chunk, *found, strict=True):
                 # With one label a row the prediction is itself the first of the likeliest.
                 others = model.top(row, top_k)[not several :] if top_k > 1 else []
                 added = [
                     x for name, p in [(label, confidence), *others] for x in (name, round(p, 4))
-                ]
+                ] + reason
                 if not text.strip():
                     added = [None] * len(added)
                     tally["with an empty text"] += 1
@@ -93,19 +102,34 @@ def predict_table(
                     tally[f"with a confidence below {threshold:.4g}"] += 1
                 write([*cells, *added])
             advance(len(chunk))
-    for reason, number in tally.items():
-        log.info("No prediction for %s %s.", count(number, "row"), reason)
+    for cause, number in tally.items():
+        log.info("No prediction for %s %s.", count(number, "row"), cause)
 
 
-def _output_columns(columns: list[str], top_k: int, several: bool) -> list[str]:
+def _added_columns(top_k: int, several: bool) -> list[str]:
     ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
     added = [name + rank for rank in ranks for name in ("prediction", "confidence")]
     if several and top_k > 1:
         added[2:] = [f"{n}_{rank + 1}" for rank in range(top_k) for n in ("label", "probability")]
-    kept = list(columns)
-    for index, name in enumerate(columns):
-        if name in added:
-            while kept[index] in added + columns:
-                kept[index] = "input_" + kept[index]
-            log.warning("The input's column %r is written as %r.", name, kept[index])
-    return kept + added
+    return added
+
+
+def _reasons(
+    model: Model, explain: bool, examples: Labelled | None, repair: bool
+) -> tuple[list[str], Callable[[list[str]], list[list[Any]]]]:
+    """The columns that say why, and what fills them for some texts."""
+    known = examples and Neighbours.of(model, examples, repair)
+    ranks = range(1, min(_EXAMPLES, len(examples.texts)) + 1 if examples else 0)
+
+    def fill(texts: list[str]) -> list[list[Any]]:
+        rows: list[list[Any]] = [[] for _ in texts]
+        if explain:
+            weighed = weigh_words(model, texts, _WORDS, repair)
+            rows = [[", ".join(word for word, _ in own)] for own in weighed]
+        if known:
+            for row, near in zip(rows, known.nearest(texts, _EXAMPLES), strict=True):
+                row += chain.from_iterable(zip(*known.rows.take(near), strict=True))
+        return rows
+
+    named = [f"{name}_{rank}" for rank in ranks for name in ("example", "example_label")]
+    return ["explanation"] * explain + named, fill

@@ -1,8 +1,8 @@
 """Rows' labels as class numbers: one a row, or any number of them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -20,6 +20,7 @@ from textkiln.training.labels import MAX_CLASSES, sorted_classes
 class Targets:
     names: list[Any]
     classes: np.ndarray  # a number for each row; or, with several labels, a row of True and False
+    descriptions: Mapping[Any, str] = field(default_factory=dict)  # by name
 
     @classmethod
     def of(
@@ -60,15 +61,19 @@ class Targets:
         return [[self.names[n] for n in np.flatnonzero(row)] for row in self.classes[rows]]
 
     def names_as_texts(self) -> tuple[list[str], np.ndarray]:
-        """A label such as "card_arrival" says something of its class; one such as 7 does not."""
-        wordy = [
-            number
-            for number, name in enumerate(self.names)
-            if isinstance(name, str) and re.search(r"[^\W\d_]{2}", name)
-        ]
-        texts = [re.sub(r"[_\-./]+|(?<=[a-z])(?=[A-Z])", " ", self.names[n]) for n in wordy]
-        numbers = np.array(wordy, np.int64)
+        """Of the classes whose name or description says something."""
+        said = (name_as_text(name, self.descriptions.get(name, "")) for name in self.names)
+        wordy = {number: text for number, text in enumerate(said) if text}
+        texts, numbers = list(wordy.values()), np.array(list(wordy), np.int64)
         return texts, numbers if self.classes.ndim == 1 else indicator(numbers, len(self.names))
+
+
+def name_as_text(name: Any, description: str = "") -> str:
+    """A label such as "card_arrival" says something of its class; one such as 7 does not."""
+    if not (isinstance(name, str) and re.search(r"[^\W\d_]{2}|[\u3400-\u9fff]", name)):
+        return description
+    words = re.sub(r"[_\-./]+|(?<=[a-z])(?=[A-Z])", " ", name)
+    return f"{words}: {description}" if description else words
 
 
 def read_labels(labels: Any, multi_label: bool) -> tuple[list[Any], list[Any]]:

@@ -1,6 +1,6 @@
 """From a table's rows to a model folder, with checkpoints, alone or under `torchrun`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from textkiln.classifier.fit import fit_model
@@ -15,22 +15,24 @@ from textkiln.training.checkpoint import Checkpoint
 
 
 def train_to_folder(
-    rows: Labelled,
+    rows: Labelled | None,
     out: Path,
     recipe: Recipe,
     device: str,
     checkpoint: Checkpoint,
     resources: Resources,
     pool: Sequence[str],
+    classes: Mapping[str, str] | None = None,
 ) -> Model | None:
     """``textkiln train``. Only the first rank writes the model and returns it."""
     check_destination(out)
     with torchrun_group(device) as rank:
         if rank == 0 and not checkpoint.resume:
             checkpoint.remove()  # A later stage of an earlier run would block this one's resuming.
-        model = fit_model(rows.texts, rows.labels, recipe, device, checkpoint, resources, pool)
+        texts, labels = (rows.texts, rows.labels) if rows else ([], [])
+        model = fit_model(texts, labels, recipe, device, checkpoint, resources, pool, classes)
     if rank:
         return None
-    save_model(model.noting(rows.columns), out)
+    save_model(model.noting(rows.columns if rows else {}), out)
     checkpoint.remove()
     return model

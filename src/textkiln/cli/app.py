@@ -16,11 +16,13 @@ from cyclopts import App, CycloptsError, Parameter
 import textkiln
 from textkiln.cli.annotate import annotate
 from textkiln.cli.audit import audit
+from textkiln.cli.check import check
 from textkiln.cli.coordinate import coordinate
 from textkiln.cli.distill import distill
 from textkiln.cli.evaluate import evaluate
 from textkiln.cli.export import export
 from textkiln.cli.join import join
+from textkiln.cli.label import label
 from textkiln.cli.membership import init, invite, revoke
 from textkiln.cli.merge import merge
 from textkiln.cli.predict import predict
@@ -67,7 +69,7 @@ app = App(
 )
 federate = App(name="federate", help="Train on data that sites cannot pool.", sort_key=100)
 _COMMANDS: list[tuple[App, list[Any]]] = [
-    (app, [train, evaluate, predict, audit, distill, export, serve, annotate]),
+    (app, [train, evaluate, predict, label, check, audit, distill, export, serve, annotate]),
     (federate, [simulate, summarize, merge, init, coordinate, join, invite, revoke]),
 ]
 for group, commands in _COMMANDS:

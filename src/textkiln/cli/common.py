@@ -13,13 +13,12 @@ from textkiln.perturb.resources import Resources
 from textkiln.progress import printable
 from textkiln.tables.options import TableOptions
 
-Data = Annotated[
-    Path,
-    Parameter(
-        help="A table (CSV, TSV, JSON, XLSX, Parquet or fastText), or - for standard input.",
-        allow_leading_hyphen=True,
-    ),
-]
+_TABLE = Parameter(
+    help="A table (CSV, TSV, JSON, XLSX, Parquet or fastText), or - for standard input.",
+    allow_leading_hyphen=True,
+)
+Data = Annotated[Path, _TABLE]
+OptionalData = Annotated[Path | None, _TABLE]
 ModelFolder = Annotated[Path, Parameter(help="A model folder.")]
 Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")]
 Label = Annotated[
@@ -52,6 +51,10 @@ Windows = Annotated[
     Parameter(help="The most stretches of --max-length tokens to read of one text; 16 by default."),
 ]
 WordResources = Annotated[Resources, Parameter(name="*", group="Changing words")]
+Encoders = Annotated[
+    tuple[str, ...] | None,
+    Parameter(help="A Hugging Face encoder's name or folder. By default it suits the language."),
+]
 Device = Annotated[str, Parameter(help="auto, cpu, cuda, cuda:1 or mps.")]
 Workers = Annotated[int | None, Parameter(help="Processes. By default one for each GPU or core.")]
 Ray = Annotated[str | None, Parameter(help="The address of a Ray cluster to run the workers on.")]

@@ -12,6 +12,8 @@ def predict(
     out: Path | None = None,
     top_k: int = 1,
     threshold: float | None = None,
+    explain: bool = False,
+    examples: Path | None = None,
     reading: Reading = TableOptions(),
     repair: Repair = True,
     device: Device = "auto",
@@ -26,11 +28,18 @@ def predict(
         How many labels to give for each row, the likeliest first.
     threshold
         Leave the prediction empty below this confidence. By default the model's own setting.
+    explain
+        Add the words that weigh most for each prediction.
+    examples
+        A labelled table, such as the training rows. Adds the three nearest of its texts.
     """
     from textkiln.classifier.folder import load_model
-    from textkiln.classifier.tabular import predict_table
+    from textkiln.classifier.tabular import predict_table, read_test_rows
     from textkiln.tables.reader import open_table
 
     loaded = load_model(model, device)
+    # The flags that name columns are about DATA; the examples have the model's own.
+    plain = TableOptions(encoding=reading.encoding)
+    known = read_test_rows(loaded, examples, plain, None) if examples else None
     with open_table(data, reading, loaded.columns, lines_ok=True) as table:
-        predict_table(loaded, table, reading.text, out, top_k, threshold, repair)
+        predict_table(loaded, table, reading.text, out, top_k, threshold, repair, explain, known)

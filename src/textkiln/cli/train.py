@@ -7,9 +7,9 @@ from cyclopts import Parameter
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import (
     AsJson,
-    Data,
     Device,
     Label,
+    OptionalData,
     Reading,
     Separator,
     WordResources,
@@ -17,18 +17,27 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.evaluate import overall, print_confusions
+from textkiln.errors import require
 from textkiln.folders import check_destination
 from textkiln.perturb.resources import Resources
+from textkiln.progress import log
+from textkiln.tables.classes import read_classes
 from textkiln.tables.labelled import read_training_rows
-from textkiln.tables.lists import read_texts
+from textkiln.tables.lists import first_texts, read_texts
 from textkiln.tables.options import TableOptions
+
+_NO_ESTIMATE = (
+    "There is no estimate of its accuracy, and its confidences are not calibrated: both need "
+    "labelled rows. textkiln label chooses the texts that are most worth labelling."
+)
 
 
 def train(
-    data: Data,
+    data: OptionalData = None,
     /,
     *,
     out: Path,
+    classes: Path | None = None,
     unlabelled: Path | None = None,
     label: Label = None,
     reading: Reading = TableOptions(),
@@ -42,12 +51,15 @@ def train(
     checkpoint_seconds: float = 30,
     device: Device = "auto",
 ) -> None:
-    """Train a classifier on a table of texts and labels.
+    """Train a classifier on a table of texts and labels, or from class names alone.
 
     Parameters
     ----------
     out
         The model folder to write.
+    classes
+        A file of class names, one a line, each with an optional description after a colon; or a
+        table with the columns name and description. With it, DATA may be left out.
     unlabelled
         More texts of the same classes to learn from: a table, or a file with one text a line.
     resume
@@ -57,25 +69,38 @@ def train(
     """
     started, separator = time.monotonic(), label_separator if recipe.multi_label else None
     check_destination(out)  # before the seconds that reading and importing take
-    rows = read_training_rows(data, reading, label, separator=separator)
-    pool = read_texts(unlabelled, reading.encoding, rows.text_column) if unlabelled else []
+    require(data or classes, "Give a table of texts and labels, or class names with --classes.")
+    named = read_classes(classes, reading.encoding) if classes else {}
+    rows = read_training_rows(data, reading, label, separator=separator) if data else None
+    pool = []
+    if unlabelled and rows:
+        pool = read_texts(unlabelled, reading.encoding, rows.text_column)
+    elif unlabelled:
+        pool = first_texts(unlabelled, reading)
+        require(any(map(str.strip, pool)), f"{unlabelled} has no texts.")
 
     from textkiln.classifier.train import Checkpoint, train_to_folder
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
-    if (model := train_to_folder(rows, out, recipe, device, checkpoint, resources, pool)) is None:
+    model = train_to_folder(rows, out, recipe, device, checkpoint, resources, pool, named)
+    if model is None:
         return
-    estimate, encoder = model.provenance["estimate"], " + ".join(model.recipe.model or ())
+    estimate, encoder = model.provenance.get("estimate"), " + ".join(model.recipe.model or ())
     if as_json:
-        print_json(
-            {"encoder": encoder, "estimate": estimate, "candidates": model.provenance["candidates"]}
-        )
+        tried = model.provenance.get("candidates", [])
+        print_json({"encoder": encoder, "estimate": estimate, "candidates": tried})
+        if not estimate:
+            log.info(_NO_ESTIMATE)
         return
+    source = f"{len(rows.texts):,} rows in" if rows else "the names of"
     print(
-        f"Trained on {len(rows.texts):,} rows in {len(model.labels):,} classes "
+        f"Trained on {source} {len(model.labels):,} classes "
         f"in {time.monotonic() - started:.0f} s. The model is in {out}."
     )
-    _print_estimate(estimate)
+    if estimate:
+        _print_estimate(estimate)
+    else:
+        print(_NO_ESTIMATE)
 
 
 def _print_estimate(estimate: dict[str, Any]) -> None:

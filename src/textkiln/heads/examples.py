@@ -1,6 +1,7 @@
 """The rows that a head learns from."""
 
 from dataclasses import dataclass
+from unicodedata import category, normalize
 
 import numpy as np
 
@@ -35,8 +36,23 @@ def indicator(classes: np.ndarray, count: int) -> np.ndarray:
     return classes if classes.ndim == 2 else classes[:, None] == np.arange(count)
 
 
+class _Kept(dict[int, int | None]):
+    """For `str.translate`: drops punctuation, spaces and control characters."""
+
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, None if category(chr(code))[0] in "PZC" else code)
+
+
+_KEPT = _Kept()
+
+
+def duplicate_key(text: str) -> str:
+    """The same for texts that differ only in case, spaces, punctuation or Unicode form."""
+    return normalize("NFKC", text).casefold().translate(_KEPT) or text.strip()
+
+
 def duplicate_groups(texts: list[str]) -> np.ndarray:
-    """A number for each text, shared by those that differ only in case, spaces or punctuation."""
+    """A number for each text, shared by duplicates."""
     numbers: dict[str, int] = {}
-    keys = ("".join(filter(str.isalnum, text.casefold())) or text for text in texts)
+    keys = map(duplicate_key, texts)
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import textkiln
 from textkiln.classifier.model import Model
-from textkiln.errors import InputError, import_extra
+from textkiln.errors import import_extra
 from textkiln.progress import log
 from textkiln.serving.batcher import LANES, Batcher
-from textkiln.sockets import listen_on
+from textkiln.sockets import listen_on_flag
 
 uvicorn = import_extra("uvicorn", "serve")
 import_extra("fastapi", "serve")
@@ -134,12 +134,7 @@ class _Gate:
 
 
 def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
-    try:
-        listener = listen_on(host, port)
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port} ({error}). Try another --port."
-        ) from error
+    listener = listen_on_flag(host, port)
     address, port = listener.getsockname()[:2]
     if not token and not ipaddress.ip_address(address).is_loopback:
         log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")

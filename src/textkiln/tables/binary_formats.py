@@ -47,7 +47,7 @@ def read_workbook(content: bytes, name: str, expected: Collection[str], sheet: s
                 )
                 yield (last := number), cells
 
-    return Table(name, header.columns(), body, unit="row")
+    return Table(name, header.columns(), body, "row", titled=bool(header.titles))
 
 
 def _read_sheets(

@@ -52,7 +52,7 @@ def read_delimited(file: TextFile, dialect: Dialect) -> Table:
             return islice(parsed, 1, None)
         return islice(_parse(lines, separator, header.number, file.name, spaced=spaced), 1, None)
 
-    return Table(file.name, header.columns(), rows)
+    return Table(file.name, header.columns(), rows, titled=bool(header.titles))
 
 
 def _parse(

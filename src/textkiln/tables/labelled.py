@@ -16,6 +16,7 @@ from textkiln.tables.label_lists import likely_separator, only_label, split_labe
 from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
+from textkiln.tables.writer import unmarked
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ def read_labelled(
         )
         for number, cells in table.rows():
             text, value = joined(cells, text_at) if alone is None else cells[alone], cells[label_at]
+            value = unmarked(value)
             if separator is None and ("[" in value or "{" in value):
                 value = only_label(value, table.place(number))
             if not text.strip():
@@ -139,7 +141,7 @@ def label_problems(data: Labelled) -> Iterator[str]:
 def labels_alike(labels: Iterable[str]) -> Iterator[str]:
     spellings = defaultdict(list)
     for label in labels:
-        spellings[_as_seen(label)].append(label)
+        spellings[as_seen(label)].append(label)
     alike = [
         # Labels that print the same are spelt out.
         " and ".join(map(repr if all(is_normalized("NFKC", x) for x in group) else ascii, group))
@@ -150,7 +152,7 @@ def labels_alike(labels: Iterable[str]) -> Iterator[str]:
         yield f"Labels that look alike stay separate: {some(alike, '; ')}."
 
 
-def _as_seen(label: str) -> str | Decimal:
+def as_seen(label: str) -> str | Decimal:
     """Without the differences of case, spacing, Unicode form and number format."""
     letters = (
         c for c in normalize("NFKC", label).casefold() if category(c) not in ("Cf", "Cc", "Zs")

@@ -30,6 +30,7 @@ class Table:
     source: Callable[[], Iterable[Row]]  # A blank line has no cells.
     unit: str = "line"
     has_records: bool = False  # whether a row with nothing in it is a record all the same
+    titled: bool = False  # whether rows above the header were skipped
     _warned: bool = False
 
     def rows(self) -> Iterator[Row]:

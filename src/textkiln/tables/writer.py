@@ -12,12 +12,14 @@ from typing import IO, Any
 
 from textkiln.atomic import atomic_path, require_file_destination
 from textkiln.errors import require
+from textkiln.progress import log
 from textkiln.tables.binary_writers import parquet_writer, workbook_writer
 from textkiln.tables.opener import COMPRESSED_SUFFIXES
 from textkiln.tables.table import Typed
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_JSON_LINES = (".jsonl", ".ndjson")
 _UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", *COMPRESSED_SUFFIXES)
 
 Write = Callable[[Sequence[Any]], object]
@@ -31,19 +33,9 @@ def table_writer(
 
     Where a format has no lists, `between` joins their items.
     """
-    suffix = path.suffix.lower() if path else ".csv"
-    require(
-        suffix not in _UNWRITTEN,
-        f"Cannot write {suffix} files. End --out in .csv, .tsv, .jsonl, .xlsx or .parquet.",
-    )
-    if suffix in (".jsonl", ".ndjson", ".parquet"):
+    suffix = writable_suffix(path)
+    if suffix in (*_JSON_LINES, ".parquet"):
         require(len(set(columns)) == len(columns), "Two columns have one name. Rename one.")
-
-    def flat(row: Sequence[Any]) -> list[Any]:
-        return [str(between).join(map(str, c)) if isinstance(c, list) else c for c in row]
-
-    def typed(row: Sequence[Any]) -> list[Any]:
-        return [cell.value if isinstance(cell, Typed) else cell for cell in row]
 
     with ExitStack() as stack:
         stream: IO[str] = sys.stdout
@@ -52,28 +44,64 @@ def table_writer(
             draft = stack.enter_context(atomic_path(path))
             if suffix == ".parquet":
                 add = stack.enter_context(parquet_writer(draft, columns))
-                yield lambda row: add(typed(row))
+                yield lambda row: add(_typed(row))
                 return
             if suffix == ".xlsx":
                 add = stack.enter_context(workbook_writer(draft, columns))
-                yield lambda row: add(flat(row))
+                yield lambda row: add(_flat(row, between))
                 return
             stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
-        if suffix in (".jsonl", ".ndjson"):
-            yield lambda row: print(_json_line(columns, typed(row)), file=stream)
-            return
-        separator = "\t" if suffix == ".tsv" else ","
-        plain = csv.writer(stream, delimiter=separator, lineterminator="\n")
-        # Before Python 3.13, csv leaves a carriage return unquoted unless lines end in one.
-        quoted = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-
-        def write(row: Sequence[Any]) -> None:
-            cells = [as_text(cell) if isinstance(cell, str) else cell for cell in flat(row)]
-            has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)
-            (quoted if has_return else plain).writerow(cells)
-
-        write(columns)
+        write = line_writer(stream, suffix, columns, between)
+        if suffix not in _JSON_LINES:
+            write(columns)
         yield write
+
+
+def writable_suffix(path: Path | None) -> str:
+    suffix = path.suffix.lower() if path else ".csv"
+    require(
+        suffix not in _UNWRITTEN,
+        f"Cannot write {suffix} files. End --out in .csv, .tsv, .jsonl, .xlsx or .parquet.",
+    )
+    return suffix
+
+
+def line_writer(
+    stream: IO[str], suffix: str, columns: Sequence[str], between: str | None = None
+) -> Write:
+    """For the formats in which a row can be added at the end."""
+    if suffix in _JSON_LINES:
+        return lambda row: print(_json_line(columns, _typed(row)), file=stream)
+    separator = "\t" if suffix == ".tsv" else ","
+    plain = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    # Before Python 3.13, csv leaves a carriage return unquoted unless lines end in one.
+    quoted = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
+
+    def write(row: Sequence[Any]) -> None:
+        cells = [as_text(cell) if isinstance(cell, str) else cell for cell in _flat(row, between)]
+        has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)
+        (quoted if has_return else plain).writerow(cells)
+
+    return write
+
+
+def with_added(columns: list[str], added: list[str]) -> list[str]:
+    """An input's columns, renamed where they would clash with the `added` ones, and then those."""
+    kept = list(columns)
+    for index, name in enumerate(columns):
+        if name in added:
+            while kept[index] in added + columns:
+                kept[index] = "input_" + kept[index]
+            log.warning("The input's column %r is written as %r.", name, kept[index])
+    return kept + added
+
+
+def _flat(row: Sequence[Any], between: str | None) -> list[Any]:
+    return [str(between).join(map(str, c)) if isinstance(c, list) else c for c in row]
+
+
+def _typed(row: Sequence[Any]) -> list[Any]:
+    return [cell.value if isinstance(cell, Typed) else cell for cell in row]
 
 
 def _json_line(columns: Sequence[str], row: list[Any]) -> str:
@@ -85,3 +113,8 @@ def _json_line(columns: Sequence[str], row: list[Any]) -> str:
 def as_text(cell: str) -> str:
     """Mark what a spreadsheet would run as a formula. A signed number is not one."""
     return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def unmarked(cell: str) -> str:
+    """A cell as it was before `as_text`. One in a pair of quotes was typed that way."""
+    return cell[1:] if cell[:1] == "'" != cell[-1] and as_text(cell[1:]) == cell else cell

@@ -1,0 +1,43 @@
+"""Texts, classes and encoders, as Python users pass them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from textkiln.classifier.targets import read_labels
+from textkiln.errors import require
+
+Source = str | os.PathLike[str]
+Classes = Iterable[Any] | Mapping[Any, str]
+
+
+def text_list(texts: Iterable[str]) -> list[str]:
+    require(
+        not isinstance(texts, str) and getattr(texts, "ndim", 1) == 1,
+        "Pass a list or a single column of texts; for one text, [text].",
+    )
+    texts = list(texts)
+    for row, text in enumerate(texts):
+        require(
+            isinstance(text, str), f"Text {row} is of type {type(text).__name__}, not a string."
+        )
+    # Half of a surrogate pair, as JSON can deliver, would stop the tokenizer.
+    return [text.encode(errors="replace").decode() for text in texts]
+
+
+def described(classes: Classes) -> dict[Any, str]:
+    """Each name with its description, which may be empty."""
+    require(not isinstance(classes, str), "Pass the classes as a list of names, or a dict.")
+    names = read_labels(list(classes), multi_label=False)[0]
+    if not isinstance(classes, Mapping):
+        return dict.fromkeys(names, "")
+    descriptions = [text or "" for text in classes.values()]
+    require(
+        all(isinstance(d, str) for d in descriptions), "A class's description must be a string."
+    )
+    return dict(zip(names, descriptions, strict=True))
+
+
+def encoder_names(model: Source | Sequence[Source] | None) -> tuple[str, ...] | None:
+    sources = [model] if isinstance(model, str | os.PathLike) else model
+    return tuple(os.fspath(source) for source in sources or () if source) or None

@@ -1,0 +1,86 @@
+from typing import Any
+
+from textkiln.cli.common import (
+    AsJson,
+    Data,
+    Device,
+    Encoders,
+    Label,
+    MultiLabel,
+    Reading,
+    Separator,
+    print_json,
+    print_table,
+)
+from textkiln.tables.labelled import count, read_training_rows
+from textkiln.tables.options import TableOptions
+
+_SHOWN, _CHARACTERS = 25, 80
+
+
+def check(
+    data: Data,
+    /,
+    *,
+    as_json: AsJson = False,
+    model: Encoders = None,
+    device: Device = "auto",
+    label: Label = None,
+    multi_label: MultiLabel = False,
+    label_separator: Separator = ";",
+    reading: Reading = TableOptions(),
+) -> None:
+    """List likely wrong labels, near-duplicates that disagree, and classes that are alike."""
+    separator = label_separator if multi_label else None
+    rows = read_training_rows(data, reading, label, separator=separator)
+
+    from textkiln.labelling.check import check_labels
+
+    found = check_labels(rows, model, device)
+    if as_json:
+        print_json(found)
+        return
+    suspects, duplicates, alike = (found[key] for key in ("suspects", "duplicates", "alike"))
+    unit = rows.unit.capitalize()
+    if suspects:
+        print("Likely wrong labels, worst first:")
+        print_table(
+            (unit, "Label", "Suggested", "Text"),
+            (
+                [str(s["line"]), *map(_short, (s["label"], s["suggested"], s["text"]))]
+                for s in suspects[:_SHOWN]
+            ),
+        )
+        print()
+    if duplicates:
+        print("The same text, or nearly, with different labels:")
+        print_table(
+            ("Group", unit, "Label", "Text"),
+            (
+                [number, str(row["line"]), _short(row["label"]), _short(row["text"])]
+                for number, group in enumerate(duplicates[:_SHOWN], start=1)
+                for row in _varied(group)
+            ),
+        )
+        print()
+    if alike:
+        rows_of_pairs = ([*pair["labels"], pair["mixed_up"]] for pair in alike[:_SHOWN])
+        print_table(("Hard to tell apart", "From", "Mixed up"), rows_of_pairs)
+        print()
+    print(
+        f"In {count(found['rows'], 'row')}: {count(len(suspects), 'suspect label')}, "
+        f"{count(len(duplicates), 'group')} of duplicates that disagree, "
+        f"and {count(len(alike), 'pair')} of classes that are hard to tell apart."
+    )
+    if max(map(len, (suspects, duplicates, alike))) > _SHOWN:
+        print(f"The first {_SHOWN} of each are shown. --json lists them all.")
+
+
+def _varied(group: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first row with each label."""
+    return list({str(row["label"]): row for row in group[::-1]}.values())[::-1]
+
+
+def _short(value: Any) -> str:
+    text = " ".join((value if isinstance(value, str) else "; ".join(value) or "(none)").split())
+    return text if len(text) <= _CHARACTERS else text[: _CHARACTERS - 1] + "…"

@@ -1,0 +1,189 @@
+"""The table of labels: the pool's columns and one more. A change is on disk when its call ends."""
+
+import io
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from textkiln.errors import InputError, require
+from textkiln.labelling.pool import text_id
+from textkiln.progress import log
+from textkiln.tables.columns import joined, named_column
+from textkiln.tables.label_lists import only_label, split_labels
+from textkiln.tables.labelled import as_seen, some
+from textkiln.tables.names import plain
+from textkiln.tables.options import TableOptions
+from textkiln.tables.reader import open_table
+from textkiln.tables.writer import line_writer, table_writer, unmarked
+
+LABEL = "label"
+SEPARATOR = ";"
+
+Labels = tuple[str, ...]  # one, unless a row may have several
+
+
+class LabelFile:
+    def __init__(
+        self, path: Path, columns: list[str], text_at: list[int], multi_label: bool, backups: Path
+    ) -> None:
+        """`columns` are the pool's, and then the label's."""
+        self.path, self._multi_label = path, multi_label
+        self._given, self._text_names = columns, [columns[at] for at in text_at]
+        self._backup = backups / f"previous{path.suffix}"
+        self._stamp: Any = "unread"
+        self._ours = False  # whether the file is as this object wrote it
+        self.texts: dict[str, str] = {}
+        self.labels: dict[str, Labels] = {}  # in the file's order; a blank row has none
+
+    def refresh(self, classes: Iterable[str]) -> bool:
+        """Read the file if anyone else has changed it, as from a spreadsheet. Says if they had."""
+        if (stamp := self._look()) == self._stamp:
+            return False
+        require(stamp or not self.texts, f"{self.path} is gone. Put it back, or start again.")
+        columns, rows, labels = self._read() if stamp and stamp[0] else (self._given, [], [])
+        self._columns, self._rows, self._stamp, self._ours = columns, rows, stamp, False
+        self._from_pool = [_numbered(columns).index(name) for name in _numbered(self._given)]
+        spelling = _spellings(classes, (name for own in labels for name in own or ()))
+        self._places: dict[str, list[list[Any]]] = {}
+        self.texts, self.labels = {}, {}
+        text_at = [self._from_pool[self._given.index(name)] for name in self._text_names]
+        for row, own in zip(rows, labels, strict=True):
+            if (text := joined(list(map(unmarked, row)), text_at)).strip():
+                self._places.setdefault(key := text_id(text), []).append(row)
+                self.texts.setdefault(key, text)
+                if own is not None:
+                    self.labels[key] = tuple(sorted({spelling[name] for name in own}))
+                    if any(spelling[name] != name for name in own):
+                        row[self._from_pool[-1]] = self._cell(self.labels[key])
+        return True
+
+    def add(self, rows: Mapping[str, tuple[str, list[Any], Labels | None]]) -> None:
+        """By id: the text, the pool's cells, and the labels if there are any yet."""
+        new = {key: self._row(cells, labels) for key, (_, cells, labels) in rows.items()}
+        if self._ours and self.path.suffix.lower() not in (".xlsx", ".parquet"):
+            self._append(new.values())
+        else:
+            self._write([*self._rows, *new.values()])
+        self._rows += new.values()
+        for key, (text, _, labels) in rows.items():
+            self._places[key], self.texts[key] = [new[key]], text
+            if labels is not None:
+                self.labels[key] = labels
+
+    def change(self, changes: Mapping[str, Labels | None]) -> None:
+        """Of rows that are there. None leaves a row blank."""
+        cells = {id(row): self._cell(own) for k, own in changes.items() for row in self._places[k]}
+        at = self._from_pool[-1]
+        self._write([*r[:at], cells.get(id(r), r[at]), *r[at + 1 :]] for r in self._rows)
+        for key, own in changes.items():
+            for row in self._places[key]:
+                row[at] = cells[id(row)]
+            if own is None:
+                self.labels.pop(key, None)
+            else:
+                self.labels[key] = own
+
+    def withdraw(self, key: str, cells: list[Any]) -> None:
+        """Take a label back. Its row goes too, unless it holds more than the pool's `cells`."""
+        row, *others = self._places[key]
+        if others or row is not self._rows[-1] or row != self._row(cells, self.labels.get(key)):
+            self.change({key: None})
+            return
+        self._write(self._rows[:-1])
+        del self._rows[-1], self._places[key], self.texts[key]
+        self.labels.pop(key, None)
+
+    def _read(self) -> tuple[list[str], list[list[Any]], list[Labels | None]]:
+        with open_table(self.path, TableOptions(), (LABEL, *self._text_names)) as table:
+            found = _numbered(table.columns)
+            for name in (LABEL, *self._text_names):
+                require(
+                    (plain(name), 0) in found,
+                    f"{self.path} has no column {name!r}, so it holds no labels of this pool. "
+                    "Choose another --out.",
+                )
+            at, given = named_column(table, LABEL, "--out"), _numbered(self._given)
+            lacking = [
+                name for name, key in zip(self._given, given, strict=True) if key not in found
+            ]
+            rows, labels = [], []
+            for number, cells in table.rows():
+                rows.append(cells + [""] * len(lacking))
+                labels.append(self._parse(unmarked(cells[at]), table.place(number)))
+            return table.columns + lacking, rows, labels
+
+    def _parse(self, cell: str, place: str) -> Labels | None:
+        if not cell.strip():
+            return None
+        if self._multi_label:
+            return tuple(split_labels([cell], SEPARATOR)[0])
+        return (label,) if (label := only_label(cell, place).strip()) else None
+
+    def _cell(self, labels: Labels | None) -> str:
+        """Plain if that reads back the same, and a JSON list if not."""
+        if labels is None:
+            return ""
+        simple = SEPARATOR.join(labels)
+        try:
+            fits = self._parse(unmarked(simple), "") == labels and not simple.endswith("'")
+        except InputError:
+            fits = False
+        return simple if fits else json.dumps(labels, ensure_ascii=False)
+
+    def _row(self, cells: list[Any], labels: Labels | None) -> list[Any]:
+        row: list[Any] = [""] * len(self._columns)
+        for at, cell in zip(self._from_pool, [*cells, self._cell(labels)], strict=True):
+            row[at] = cell
+        return row
+
+    def _write(self, rows: Iterable[list[Any]]) -> None:
+        if not self._ours and self._stamp:
+            # Only the table is written again, and a spreadsheet may have held more.
+            shutil.copy(self.path, self._backup)
+        with table_writer(self.path, self._columns) as write:
+            for row in rows:
+                write(row)
+        self._stamp, self._ours = self._look(), True
+
+    def _append(self, rows: Iterable[list[Any]]) -> None:
+        """Writing it all again would slow every answer as the file grows."""
+        write = line_writer(lines := io.StringIO(), self.path.suffix.lower(), self._columns)
+        for row in rows:
+            write(row)
+        with self.path.open("ab", buffering=0) as file:
+            size, left = file.tell(), lines.getvalue().encode()
+            try:
+                while left:
+                    left = left[file.write(left) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)
+                raise
+            finally:
+                self._stamp = self._look()
+
+    def _look(self) -> tuple[int, int, int] | None:
+        found = self.path.stat() if self.path.exists() else None
+        return found and (found.st_size, found.st_mtime_ns, found.st_ino)
+
+
+def _numbered(columns: list[str]) -> list[tuple[str, int]]:
+    """Tells columns of one name apart."""
+    names = [plain(unmarked(column)) for column in columns]
+    return [(name, names[:at].count(name)) for at, name in enumerate(names)]
+
+
+def _spellings(classes: Iterable[str], typed: Iterable[str]) -> dict[str, str]:
+    """Each label as its class is spelt, or else as it is most often typed."""
+    classes, counts = dict.fromkeys(classes), Counter(typed)
+    usual = {as_seen(name): name for name in [*classes, *dict(counts.most_common())][::-1]}
+    found = {name: name if name in classes else usual[as_seen(name)] for name in counts}
+    if changed := [f"{name!r} as {own!r}" for name, own in found.items() if name != own]:
+        log.warning("Reading the label %s.", some(changed))
+    if classes and (new := [repr(n) for n in dict.fromkeys(found.values()) if n not in classes]):
+        log.info("Labels that are not among the listed classes: %s.", some(new))
+    return found

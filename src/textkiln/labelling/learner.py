@@ -1,0 +1,102 @@
+"""`ActiveLearner`: says which texts are most worth labelling next."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+from textkiln.classifier.arguments import Classes, Source, described, encoder_names, text_list
+from textkiln.classifier.preparation import load_frozen
+from textkiln.classifier.recipe import Recipe
+from textkiln.classifier.targets import read_labels
+from textkiln.encoders.remembering import Remembering
+from textkiln.errors import require
+from textkiln.labelling.pool import Pool, text_id
+from textkiln.labelling.quick_model import QuickModel, Taught
+from textkiln.progress import reporting
+from textkiln.storage import native
+
+
+class ActiveLearner:
+    """Suggests texts that are both uncertain and varied, and learns from their labels.
+
+    Args:
+        texts: The pool. It is embedded once, here.
+        classes: The names known so far, or a dict of names and descriptions.
+        model: A Hugging Face encoder's name or folder. By default it follows from the language.
+        multi_label: Each text has a list of labels, which may be empty.
+        seed: Of the draw of candidates from a large pool.
+        device: auto, cpu, cuda or mps.
+        verbose: Show messages and progress on standard error.
+
+    Attributes:
+        classes: Each class so far, with its description.
+        labels: Each label that was taught, by its position in `texts`.
+
+    Example:
+        >>> texts = ["I was charged twice", "My bill is wrong", "I cannot log in", "Lost password"]
+        >>> learner = ActiveLearner(texts, ["billing", "login"])
+        >>> rows = learner.suggest(2)
+        >>> learner.teach(rows, ["billing" if row < 2 else "login" for row in rows])
+        >>> sorted(rows + learner.suggest(10))
+        [0, 1, 2, 3]
+    """
+
+    __module__ = "textkiln"
+
+    def __init__(
+        self,
+        texts: Iterable[str],
+        classes: Classes = (),
+        *,
+        model: Source | Sequence[Source] | None = None,
+        multi_label: bool = False,
+        seed: int = 0,
+        device: str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self._texts, self._recipe = text_list(texts), Recipe(seed=seed, multi_label=multi_label)
+        self.classes, self._pool = described(classes), Pool(self._texts)
+        self.labels: dict[int, Any] = {}
+        self._taken: dict[str, str] = {}  # the texts suggested or taught, by id
+        require(self._pool.texts, "There are no texts to choose from.")
+        with reporting(verbose):
+            sources = encoder_names(model) or self._pool.default_encoders(len(self.classes))
+            self._encoder = Remembering(load_frozen(sources, self._recipe, device)[1])
+            self._encoder.remember(self._pool.texts.values(), "Embedding")
+
+    def suggest(self, count: int) -> list[int]:
+        """Positions in `texts`, the most useful first; fewer than `count` once the pool runs out.
+
+        No text is suggested twice, nor one that was taught, nor a duplicate of either.
+        """
+        require(isinstance(count, Integral) and count >= 0, f"count is {count!r}. Use 0 or more.")
+        labels = [(self._texts[row], label) for row, label in self.labels.items()]
+        model = QuickModel.fit(
+            self._encoder, Taught(self.classes, labels, self._recipe.multi_label)
+        )
+        taken, seed = self._taken, self._recipe.seed
+        picks = self._pool.suggest(self._encoder, model, taken, taken.values(), count, seed)
+        taken.update((key, self._pool.texts[key]) for key in picks)
+        return [self._pool.rows[key] for key in picks]
+
+    def teach(self, rows: Iterable[int], labels: Iterable[Any]) -> None:
+        """Learn any rows' labels. A new label adds a class, and a row's last label counts."""
+        rows, several = list(map(native, rows)), self._recipe.multi_label
+        labels, columns = read_labels(labels, several)
+        require(not columns, "Give each text a list of its labels, and not a row of 0 and 1.")
+        require(len(rows) == len(labels), f"Got {len(rows)} rows but {len(labels)} labels.")
+        for row in rows:
+            require(
+                type(row) is int and 0 <= row < len(self._texts),
+                f"{row!r} is no position in the {len(self._texts):,} texts.",
+            )
+        self.add_classes([name for own in labels for name in own] if several else labels)
+        self.labels.update(zip(rows, labels, strict=True))
+        self._taken.update((text_id(self._texts[row]), self._texts[row]) for row in rows)
+
+    def add_classes(self, classes: Classes) -> None:
+        """Names, or a dict of names and descriptions. They need no labelled text."""
+        new = {
+            name: text or self.classes.get(name, "") for name, text in described(classes).items()
+        }
+        self.classes = described(self.classes | new)

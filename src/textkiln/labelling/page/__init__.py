@@ -1,0 +1,1 @@
+"""`textkiln label` in a browser. `server` has the routes, and `desk` what they act on."""

@@ -1,0 +1,157 @@
+"""What the page shows, and what its keys do. Every call is made under the advisor's lock."""
+
+import shlex
+import time
+from itertools import chain
+from typing import Any
+
+from textkiln.errors import TextkilnError
+from textkiln.labelling.curve import SAMPLE_TO_ESTIMATE
+from textkiln.labelling.label_file import Labels
+from textkiln.labelling.page.advisor import Advisor
+from textkiln.labelling.project import RANDOM_EVERY, Project
+from textkiln.report.charts import line_chart
+
+_LEASE_SECONDS = 300
+_LIST_ROWS, _LIST_CHARACTERS = 100, 400
+
+Json = dict[str, Any]
+
+
+class ConflictError(TextkilnError):
+    """The text's label is not the one that the page last saw."""
+
+
+class Desk:
+    def __init__(self, project: Project, advisor: Advisor) -> None:
+        self._project, self._advisor = project, advisor
+        self._shown: dict[str, tuple[str, float]] = {}  # by tab: a text's id, and until when
+
+    def refresh(self) -> None:
+        if self._project.refresh():
+            self._advisor.note_change()
+
+    def state(self, tab: str, wanted: str | None = None) -> Json:
+        """With the `wanted` text, or else the one that this tab should label."""
+        project, advisor, answered = self._project, self._advisor, self._project.answered
+        key = (wanted or self._next(tab, answered)) if advisor.ready else None
+        if key and key not in answered:
+            self._shown[tab] = key, time.monotonic() + _LEASE_SECONDS
+        curve = advisor.advice.curve
+        return {
+            "ready": advisor.ready,
+            "file": str(project.file.path),
+            "command": shlex.join(["textkiln", "train", *project.train_arguments()]),
+            "multi_label": project.state.multi_label,
+            "texts": len(project.pool.texts),
+            "embedded": advisor.embedded,
+            "labelled": len(project.file.labels),
+            "skipped": len(answered) - len(project.file.labels),
+            "classes": [
+                {"name": name, "rows": rows, "description": project.state.classes.get(name, "")}
+                for name, rows in project.sizes.items()
+            ],
+            "accuracy": curve and curve.points[-1][1],
+            "levelled": bool(curve and curve.levelled),
+            "problem": advisor.advice.problem,
+            "item": key and self._item(key),
+        }
+
+    def answer(
+        self, key: str, action: str, names: list[str], was: list[str] | None
+    ) -> Labels | None:
+        """Returns what is saved. A page that got no reply can safely ask again."""
+        project = self._project
+        wanted = project.as_labels(names) if action == "label" else None
+        current = project.file.labels.get(key)
+        if current != wanted and current != (None if was is None else tuple(sorted(was))):
+            now = (
+                "has no label" if current is None else f"is labelled {', '.join(current) or 'none'}"
+            )
+            raise ConflictError(f"This text was changed elsewhere, and now {now}.")
+        if action == "label":
+            project.label(key, names)
+            if was is not None and key not in project.state.confirmed:
+                project.update(confirmed=[*project.state.confirmed, key])
+        elif action == "skip":
+            project.skip(key)
+        else:
+            project.withdraw(key)
+        self._advisor.note_change()
+        return wanted
+
+    def edit_class(self, old: str | None, new: str | None) -> str | None:
+        """Adds, removes or renames one, and returns its name as it is saved."""
+        if old is None:
+            new = self._project.add_class(new or "")
+        elif new is None:
+            self._project.remove_class(old)
+        else:
+            new = self._project.rename_class(old, new)
+        self._advisor.note_change()
+        return new
+
+    def unskip(self) -> None:
+        self._project.update(skipped=[])
+        self._advisor.note_change()
+
+    def labelled(self, search: str, start: int) -> Json:
+        """Likely mistakes first, and then the latest."""
+        project, advice, words = self._project, self._advisor.advice, search.casefold().split()
+        labels, confirmed = project.file.labels, set(project.state.confirmed)
+        doubts = {k: v for k, v in advice.suspects.items() if k in labels and k not in confirmed}
+        keys = list(dict.fromkeys([*doubts, *reversed(labels)]))
+        if words:
+            said = {key: " ".join([project.text(key), *labels[key]]).casefold() for key in keys}
+            keys = [key for key in keys if all(word in said[key] for word in words)]
+        rows = [
+            {
+                "id": key,
+                "text": project.text(key)[:_LIST_CHARACTERS],
+                "labels": labels[key],
+                "suggested": str(doubts[key].prediction) if key in doubts else None,
+            }
+            for key in keys[start : start + _LIST_ROWS]
+        ]
+        return {
+            "total": len(keys),
+            "rows": rows,
+            "current": advice.version == self._advisor.version,
+        }
+
+    def progress(self) -> Json:
+        self._advisor.want_curve()
+        found: Json = {"current": self._advisor.curve_is_current, "needed": SAMPLE_TO_ESTIMATE}
+        found["sample"] = len(self._project.sample())
+        if curve := self._advisor.advice.curve:
+            chart = line_chart({"Random sample": curve.points}, "Labels", "Accuracy", {}, True)
+            found |= {"chart": chart, "summary": curve.summary()}
+        return found
+
+    def _next(self, tab: str, answered: set[str]) -> str | None:
+        project, now = self._project, time.monotonic()
+        self._shown = {t: shown for t, shown in self._shown.items() if shown[1] > now}
+        own = [self._shown[tab][0]] if tab in self._shown else []
+        elsewhere = {key for other, (key, _) in self._shown.items() if other != tab}
+        drawn = (len(answered) + 1) % RANDOM_EVERY == 0
+        chosen = [] if drawn else self._advisor.advice.queue
+        free = (k for k in chain(project.pending, chosen, project.pool.texts) if k not in elsewhere)
+        keys = chain(own, free, elsewhere)
+        return next((k for k in keys if k not in answered and project.has(k)), None)
+
+    def _item(self, key: str) -> Json:
+        text, model, encoder = (
+            self._project.text(key),
+            self._advisor.advice.model,
+            self._advisor.encoder,
+        )
+        chances = []
+        if model and encoder and text in encoder.vectors:
+            row = model.probabilities([text])[0].round(4).tolist()
+            chances = list(zip(model.taught.classes, row, strict=True))
+        return {
+            "id": key,
+            "text": text,
+            "labels": self._project.file.labels.get(key),
+            "chances": chances,
+        }

@@ -1,0 +1,169 @@
+"""The page's routes. It listens on loopback, and answers only its own page."""
+
+import gc
+import os
+import re
+import socket
+import sys
+import webbrowser
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+from textkiln.errors import TextkilnError, import_extra
+from textkiln.labelling.page.advisor import Advisor
+from textkiln.labelling.page.desk import ConflictError, Desk
+from textkiln.labelling.project import Project
+
+uvicorn = import_extra("uvicorn", "serve")
+import_extra("fastapi", "serve")
+from fastapi import FastAPI, Query, Request  # noqa: E402
+from fastapi.exceptions import RequestValidationError  # noqa: E402
+from fastapi.responses import JSONResponse, Response  # noqa: E402
+from pydantic import BaseModel, Field  # noqa: E402
+
+_FILES = {"": "text/html", "page.js": "text/javascript", "page.css": "text/css"}
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_MAX_BODY_BYTES = 1_000_000
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+Text = Annotated[str, Field(max_length=10_000)]
+
+
+class Change(BaseModel):
+    tab: Text
+    file: Text  # A tab may outlive its server, and the next one may have another file.
+
+
+class Answer(Change):
+    id: Text
+    action: Literal["label", "skip", "undo"]
+    labels: list[Text] = []
+    was: list[Text] | None = None
+
+
+class ClassEdit(Change):
+    old: Text | None = None
+    new: Text | None = None
+
+
+def make_app(project: Project, advisor: Advisor) -> FastAPI:
+    app, desk = FastAPI(openapi_url=None), Desk(project, advisor)
+
+    @contextmanager
+    def at_desk(change: Change | None = None) -> Iterator[None]:
+        if change and change.file != str(project.file.path):
+            raise TextkilnError(f"The server now writes {project.file.path}. Load the page again.")
+        with advisor.lock:
+            desk.refresh()
+            yield
+
+    @app.middleware("http")
+    async def guard(request: Request, handle: Any) -> Response:
+        refusal = _refusal(request)
+        response = JSONResponse({"detail": refusal}, 403) if refusal else await handle(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.exception_handler(OSError)
+    @app.exception_handler(TextkilnError)
+    async def explain(_: Request, error: Exception) -> Response:
+        status = (
+            409 if isinstance(error, ConflictError) else 507 if isinstance(error, OSError) else 400
+        )
+        return JSONResponse({"detail": str(error)}, status)
+
+    @app.exception_handler(RequestValidationError)
+    async def reject(_: Request, __: Exception) -> Response:
+        return JSONResponse({"detail": "The request is not one that the page makes."}, 422)
+
+    @app.get("/api/state")
+    async def state(tab: Text = "", id: Text | None = None) -> Response:
+        with at_desk():
+            return JSONResponse(desk.state(tab, id))
+
+    @app.get("/api/labelled")
+    async def labelled(search: Text = "", start: Annotated[int, Query(ge=0)] = 0) -> Response:
+        with at_desk():
+            return JSONResponse(desk.labelled(search, start))
+
+    @app.get("/api/progress")
+    async def progress() -> Response:
+        with at_desk():
+            return JSONResponse(desk.progress())
+
+    @app.post("/api/answer")
+    async def answer(given: Answer) -> Response:
+        with at_desk(given):
+            saved = desk.answer(given.id, given.action, given.labels, given.was)
+            again = given.id if given.action == "undo" else None
+            return JSONResponse(desk.state(given.tab, again) | {"saved": saved})
+
+    @app.post("/api/class")
+    async def edit_class(edit: ClassEdit) -> Response:
+        with at_desk(edit):
+            saved = desk.edit_class(edit.old, edit.new)
+            return JSONResponse(desk.state(edit.tab) | {"saved": saved})
+
+    @app.post("/api/unskip")
+    async def unskip(change: Change) -> Response:
+        with at_desk(change):
+            desk.unskip()
+            return JSONResponse(desk.state(change.tab))
+
+    @app.get("/{name:path}")
+    async def page(name: str) -> Response:
+        if name not in _FILES:
+            return JSONResponse({"detail": "Not found."}, 404)
+        content = files(__package__).joinpath(name or "page.html").read_bytes()
+        return Response(content, media_type=_FILES[name])
+
+    return app
+
+
+def _refusal(request: Request) -> str | None:
+    headers = request.headers
+    host = headers.get("host", "")
+    # Another site can point its own name at this address, so the name is checked too.
+    if not _LOOPBACK.fullmatch(host):
+        return "Open the page as 127.0.0.1 or localhost."
+    foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    following_a_link = headers.get("sec-fetch-mode") == "navigate" and request.url.path == "/"
+    if headers.get("origin", own := f"http://{host}") != own or (foreign and not following_a_link):
+        return "Requests from other sites' pages are refused."
+    if request.method == "POST":
+        if not headers.get("content-type", "").startswith("application/json"):
+            return "Send JSON."
+        if int(headers.get("content-length", _MAX_BODY_BYTES)) >= _MAX_BODY_BYTES:
+            return f"Send a Content-Length under {_MAX_BODY_BYTES:,}."
+    return None
+
+
+def serve_page(
+    project: Project, listener: socket.socket, model: Sequence[str] | None, device: str
+) -> None:
+    """Until Ctrl-C."""
+    advisor = Advisor(project, model, device)
+    config = uvicorn.Config(make_app(project, advisor), log_level="warning", access_log=False)
+    server, address = uvicorn.Server(config), f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    sys.setswitchinterval(0.001)  # A request must not queue behind the advisor's Python.
+    gc.freeze()
+    advisor.start(lambda: setattr(server, "should_exit", True))
+    print(f"Label at {address} and press Ctrl-C here to stop.", flush=True)
+    # Without a screen, a text browser would take over the terminal.
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+    if has_screen and sys.stdout.isatty():
+        webbrowser.open(address)
+    with suppress(KeyboardInterrupt):
+        server.run([listener])
+    advisor.stop()
+    if advisor.failure:
+        raise advisor.failure

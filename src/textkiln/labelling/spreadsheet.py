@@ -1,0 +1,35 @@
+"""`textkiln label --next`: add texts to the file, to be labelled in a spreadsheet."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from textkiln.labelling.curve import Curve, learning_curve
+from textkiln.labelling.project import RANDOM_EVERY, Project
+from textkiln.labelling.quick_model import QuickModel
+from textkiln.labelling.vectors import CachedEncoder
+
+
+def add_next(
+    project: Project, count: int, model: Sequence[str] | None, device: str
+) -> tuple[int, Curve | None]:
+    """How many rows were added, and the learning curve so far."""
+    encoder, pool = CachedEncoder(project, model, device), project.pool
+    project.update(encoders=list(encoder.names))
+    try:
+        encoder.remember(pool.texts.values(), "Embedding")
+    finally:
+        encoder.store()
+    project.refresh()  # It may have been saved again meanwhile.
+    fitted = QuickModel.fit(encoder, project.taught())
+    taken = {*project.file.texts, *project.answered}
+    share = (len(taken) + count) // RANDOM_EVERY - len(taken) // RANDOM_EVERY
+    drawn = list(islice((key for key in pool.texts if key not in taken), share))
+    taken.update(drawn)
+    known = map(project.text, sorted(taken))
+    chosen = pool.suggest(encoder, fitted, taken, known, count - len(drawn))
+    # Spread out, so that someone who stops halfway has labelled some of each.
+    for number, key in enumerate(drawn, start=1):
+        chosen.insert(number * RANDOM_EVERY - 1, key)
+    project.add_blank(chosen)
+    others = project.unlabelled(encoder.vectors)
+    return len(chosen), learning_curve(fitted, project.sample(), others)
