@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from statistics import mean
 
@@ -19,9 +20,11 @@ import numpy as np
 from common import ENGLISH, WORK, columns, percent, print_header, print_row, read_pairs
 
 from textkiln import ActiveLearner, TextClassifier
-from textkiln.encoders.remembering import Remembering
+from textkiln.classifier.preparation import load_frozen
+from textkiln.classifier.recipe import Recipe
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.labelling.check import check_labels
+from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import open_project
 from textkiln.labelling.quick_model import QuickModel, Taught
 from textkiln.labelling.spreadsheet import add_next
@@ -75,8 +78,18 @@ def load(name, seed, options):
     )
 
 
-def frozen(rows, classes):
-    return TextClassifier("fast", model=ENGLISH).fit(*columns(rows), classes=classes)
+@cache
+def minilm():
+    return load_frozen([ENGLISH], Recipe(), "cpu")[1]
+
+
+def quick_model(rows, classes):
+    return QuickModel.fit(minilm(), Taught(dict.fromkeys(classes, ""), rows))
+
+
+def quick_accuracy(rows, classes, test):
+    guesses = quick_model(rows, classes).probabilities(columns(test)[0]).argmax(axis=1)
+    return mean(classes[guess] == label for guess, (_, label) in zip(guesses, test, strict=True))
 
 
 def names(options):
@@ -108,11 +121,9 @@ def chosen_rows(way, pool, classes, seed, total):
             rows += (new := learner.suggest(TURN))
             learner.teach(new, [labels[row] for row in new])
         return [pool[row] for row in rows]
-    encoder = Remembering(frozen(pool[:2], classes)._model.encoder)
-    vectors = encoder.embed(texts)
+    vectors = minilm().embed(texts)
     while len(rows) < total:
-        taught = Taught(dict.fromkeys(classes, ""), [pool[row] for row in rows])
-        margins = QuickModel.fit(encoder, taught).margins(vectors)
+        margins = quick_model([pool[row] for row in rows], classes).margins(vectors)
         margins[rows] = np.inf
         rows += np.argsort(margins)[:TURN].tolist()
     return [pool[row] for row in rows]
@@ -139,9 +150,7 @@ def choosing(options):
             for seed in options.seeds:
                 pool, test, classes = load(name, seed, options)
                 rows = chosen_rows(way, pool, classes, seed, marks[-1])
-                scores.append(
-                    [frozen(rows[:mark], classes).score(*columns(test)) for mark in marks]
-                )
+                scores.append([quick_accuracy(rows[:mark], classes, test) for mark in marks])
                 if (
                     way == "textkiln"
                     and name == "banking77"
@@ -167,56 +176,36 @@ def choosing(options):
         )
 
 
+def turns(pool, test, classes, count):
+    """`label --next 150` again and again: each turn's curve, labels and true accuracy."""
+    with tempfile.TemporaryDirectory() as folder:
+        common.write_table(source := Path(folder, "pool.csv"), [("text", "truth"), *pool])
+        given = (Path(folder, "labels.csv"), TableOptions(), dict.fromkeys(classes, ""), False)
+        with open_project(source, *given) as project:
+            truth = dict(pool)
+            for _ in range(count):
+                if curve := add_next(project, 150, [ENGLISH], "cpu")[1]:
+                    rows = project.taught().labels
+                    yield curve, len(rows), quick_accuracy(rows, classes, test)
+                project.file.change({key: (truth[project.text(key)],) for key in project.pending})
+
+
 def stopping(options):
-    """`label --next 100`, again and again, with its share of random texts."""
-    print_header(
-        "Set", "Estimate less accuracy", "Interval holds", "Says stop at", "Gain after that"
-    )
+    print_header("Set", "Estimate less accuracy", "Interval holds", "Says stop at", "Gain by 2,100")
     for name in options.data:
         gaps, holds, stops, gains = [], [], [], []
         for seed in options.seeds:
             pool, test, classes = load(name, seed, options)
-            truth, found = dict(pool), []
-            with tempfile.TemporaryDirectory() as folder:
-                common.write_table(source := Path(folder, "pool.csv"), [("text", "truth"), *pool])
-                given = (
-                    Path(folder, "labels.csv"),
-                    TableOptions(),
-                    dict.fromkeys(classes, ""),
-                    False,
-                )
-                with open_project(source, *given) as project:
-                    for _ in range(3 if options.quick else 21):
-                        _, curve = add_next(project, 100, [ENGLISH], "cpu")
-                        if curve:
-                            rows = project.taught().labels
-                            found.append((curve, len(rows), frozen(rows, classes)))
-                            if options.validation:
-                                print(
-                                    name,
-                                    len(rows),
-                                    curve.points[-1],
-                                    curve.gain,
-                                    curve.changed,
-                                    curve.levelled,
-                                )
-                        project.file.change({k: (truth[project.text(k)],) for k in project.pending})
-                        found[-1:] = [
-                            (c, n, m if isinstance(m, float) else m.score(*columns(test)))
-                            for c, n, m in found[-1:]
-                        ]
+            # The random texts follow from the pool alone, so each seed needs a pool of its own.
+            pool = [row for row in pool if (int(text_id(row[0]), 16) > seed * 2**64 // 8)]
+            found = list(turns(pool, test, classes, 3 if options.quick else 15))
             gaps += [curve.points[-1][1] - score for curve, _, score in found]
             holds += [curve.interval[0] <= score <= curve.interval[1] for curve, _, score in found]
             stop = next(((size, score) for curve, size, score in found if curve.levelled), None)
-            stops.append(f"{stop[0]:,}" if stop else "never")
+            stops.append(f"{stop[0]:,}" if stop else "later")
             gains += [found[-1][2] - stop[1]] if stop else []
-        print_row(
-            name,
-            f"{100 * mean(gaps):+.1f}",
-            f"{mean(holds):.0%}",
-            "; ".join(stops),
-            percent(gains) if gains else "",
-        )
+        gap, gain = f"{100 * mean(gaps):+.1f}", percent(gains) if gains else ""
+        print_row(name, gap, f"{mean(holds):.0%}", "; ".join(stops), gain)
 
 
 def suspects(options):
@@ -252,8 +241,9 @@ def explanations(options):
     for name in options.data:
         drops = []
         for seed in options.seeds:
-            pool, test, classes = load(name, seed, options)
-            model, rng = frozen(pool[:770], classes), random.Random(seed)
+            pool, test, _ = load(name, seed, options)
+            model = TextClassifier("fast", model=ENGLISH).fit(*columns(pool[:770]))
+            rng = random.Random(seed)
             texts = rng.sample(columns(test)[0], 20 if options.quick else 200)
             before = model.predict_proba(texts)
             ranked = [[word for word, _ in own] for own in model.explain(texts, 2)]

@@ -141,7 +141,7 @@ function renderChoices() {
   cursor = Math.max(0, Math.min(cursor, choices.length - 1));
   const first = Math.max(0, cursor - SHOWN + 1), digits = digitsPick();
   $("choices").replaceChildren(...choices.slice(first, first + SHOWN).map((own, place) => {
-    const name = make("span", { className: "name" }, ...(own.isNew ? ["Add the class "] : []), isolated(own.name));
+    const name = make("span", { className: "name" }, ...(own.isNew ? ["Add the class "] : []), isolated(own.name, own.isNew ? "tag" : ""));
     if (own.description) name.append(isolated(own.description, "note"));
     return make("li", {
       id: `choice-${first + place}`, role: "option", onclick: () => choose(own),
