@@ -31,8 +31,8 @@ _TEXTS_A_CLASS, _FEWEST_TEXTS = 5, 50
 _NEIGHBOURS, _SMOOTHINGS, _STEPS, _SOFTNESS = 10, 2, 12, 0.05
 _TEXTS_A_NEIGHBOUR = 300  # Among few texts, even the nearest is of another class.
 _BLOCK = 1024
-# Nothing is there to calibrate on. This is about what the public sets would choose.
-_TEMPERATURE = 0.025
+# Nothing is there to calibrate on. These are about what the public sets would choose.
+_TEMPERATURE, _TEMPERATURE_WITH_POOL = 0.023, 0.015
 
 
 def fit_from_names(
@@ -82,7 +82,7 @@ def _improved(by_name: Head, names: Examples, pool: list[str], vectors: np.ndarr
     share = 0.4 + 0.4 / (1 + len(pool) / count / 20)
     spreads = [max(float(s.var(axis=1).mean()), 1e-12) ** 0.5 for s in (learnt, nearness)]
     scale = np.float32(share / (1 - share) * spreads[0] / spreads[1])
-    confidence = by_name.probabilities(pool, vectors).max(axis=1).mean()
+    confidence = softmax(nearness / _TEMPERATURE_WITH_POOL, axis=1).max(axis=1).mean()
     temperature = temperature_for(learnt + scale * nearness, confidence)
     assert by_name.linear is not None
     return replace(head, linear=scale * by_name.linear, temperature=temperature)

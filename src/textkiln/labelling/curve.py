@@ -12,7 +12,7 @@ from textkiln.scores import accuracy_interval
 SAMPLE_TO_ESTIMATE = 20
 _SAMPLE_TO_JUDGE = 50
 _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
-_SMALL_GAIN, _FEW_CHANGES = 0.015, 0.04
+_SMALL_GAIN, _FEW_CHANGES = 0.02, 0.04
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One pool on its way to being labelled: its labels, classes and skipped texts, all on disk."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice, takewhile
@@ -11,10 +11,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from textkiln.atomic import beside, require_file_destination
+from textkiln.encoders.remembering import Remembering
 from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
 from textkiln.labelling.pool import Pool
-from textkiln.labelling.quick_model import Taught
+from textkiln.labelling.quick_model import QuickModel, Taught
 from textkiln.progress import log
 from textkiln.storage import Format, write_json
 from textkiln.tables.binary_writers import require_fits_sheet
@@ -28,6 +29,7 @@ from textkiln.training.labels import MAX_CLASSES
 
 FORMAT = Format("textkiln labelling state", 1)
 RANDOM_EVERY = 5  # One text in so many is drawn at random, to estimate accuracy on.
+_MOST_DRAWN = 1000
 _NAME_CHARACTERS = 200
 _UNLABELLED_SAMPLE = 1000
 
@@ -100,6 +102,10 @@ class Project:
     text_columns: list[str]
 
     def __post_init__(self) -> None:
+        # What the random draws come from. Choosing knows nothing of these texts: if it avoided
+        # their neighbours, leaving one out would leave a hole, and the estimate would be too low.
+        size = min(len(self.pool.texts) // RANDOM_EVERY, _MOST_DRAWN)
+        self.reserve = dict.fromkeys(islice(self.pool.texts, size))
         self.refresh()
         if not self.file.path.exists():
             self.file.add({})
@@ -137,19 +143,33 @@ class Project:
         answered = self.answered
         return [key for key in self.file.texts if key not in answered]
 
-    def taught(self) -> Taught:
+    def taught(self, with_sample: bool = True) -> Taught:
+        keys = (key for key in self.file.labels if with_sample or key not in self.reserve)
         classes = {name: self.state.classes.get(name, "") for name in self.sizes}
-        return Taught(classes, list(map(self._lesson, self.file.labels)), self.state.multi_label)
+        return Taught(classes, list(map(self._lesson, keys)), self.state.multi_label)
 
     def sample(self) -> list[tuple[str, Any]]:
-        """A random sample: the pool's order, up to the first text that has had no answer."""
-        keys = takewhile(self.answered.__contains__, self.pool.texts)
+        """A random sample: the reserve's order, up to the first text that has had no answer."""
+        keys = takewhile(self.answered.__contains__, self.reserve)
         return [self._lesson(key) for key in keys if key in self.file.labels]
 
     def unlabelled(self, embedded: Container[str]) -> list[str]:
         """A random sample of the rest of the pool."""
         rest = (text for key, text in self.pool.texts.items() if key not in self.file.labels)
         return list(islice(filter(embedded.__contains__, rest), _UNLABELLED_SAMPLE))
+
+    def chooser(self, taken: set[str]) -> Callable[[Remembering, int], list[str]]:
+        """Takes what it needs now, so that the slow work can run while the project changes."""
+        taught, known = (
+            self.taught(False),
+            list(map(self.text, sorted(taken - self.reserve.keys()))),
+        )
+
+        def choose(encoder: Remembering, count: int) -> list[str]:
+            model = QuickModel.fit(encoder, taught)
+            return self.pool.suggest(encoder, model, taken | self.reserve.keys(), known, count)
+
+        return choose
 
     def add_blank(self, keys: list[str]) -> None:
         self.file.add({key: (self.text(key), self._cells(key), None) for key in keys})

@@ -1,7 +1,6 @@
 """`textkiln label --next`: add texts to the file, to be labelled in a spreadsheet."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 from textkiln.labelling.curve import Curve, learning_curve
 from textkiln.labelling.project import RANDOM_EVERY, Project
@@ -23,10 +22,9 @@ def add_next(
     fitted = QuickModel.fit(encoder, project.taught())
     taken = {*project.file.texts, *project.answered}
     share = (len(taken) + count) // RANDOM_EVERY - len(taken) // RANDOM_EVERY
-    drawn = list(islice((key for key in pool.texts if key not in taken), share))
-    taken.update(drawn)
-    known = map(project.text, sorted(taken))
-    chosen = pool.suggest(encoder, fitted, taken, known, count - len(drawn))
+    free = [key for key in project.reserve if key not in taken]
+    chosen = project.chooser(taken)(encoder, count - len(free[:share]))
+    drawn = free[: count - len(chosen)]
     # Spread out, so that someone who stops halfway has labelled some of each.
     for number, key in enumerate(drawn, start=1):
         chosen.insert(number * RANDOM_EVERY - 1, key)

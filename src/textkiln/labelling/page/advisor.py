@@ -129,12 +129,12 @@ class Advisor:
     def _refit(self, encoder: CachedEncoder) -> None:
         project = self._project
         with self.lock:
-            version, taught, taken = self.version, project.taught(), project.answered
-            known = list(map(project.text, taken))
+            version, taught = self.version, project.taught()
+            choose = project.chooser(project.answered)
             pending = list(map(project.text, project.pending))
         encoder.remember(pending)
         model = QuickModel.fit(encoder, taught)
-        queue = project.pool.suggest(encoder, model, taken, known, _QUEUE)
+        queue = choose(encoder, _QUEUE)
         verdicts = model.verdicts(model.taught.labels) if model else []
         suspects = {text_id(verdicts[r].text): verdicts[r] for r in likely_mislabelled(verdicts)}
         self.advice = Advice(version, model, queue, suspects, self.advice.curve)

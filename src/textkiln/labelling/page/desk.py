@@ -133,8 +133,8 @@ class Desk:
         self._shown = {t: shown for t, shown in self._shown.items() if shown[1] > now}
         own = [self._shown[tab][0]] if tab in self._shown else []
         elsewhere = {key for other, (key, _) in self._shown.items() if other != tab}
-        drawn = (len(answered) + 1) % RANDOM_EVERY == 0
-        chosen = [] if drawn else self._advisor.advice.queue
+        drawn = project.reserve if (len(answered) + 1) % RANDOM_EVERY == 0 else ()
+        chosen = chain(drawn, self._advisor.advice.queue)
         free = (k for k in chain(project.pending, chosen, project.pool.texts) if k not in elsewhere)
         keys = chain(own, free, elsewhere)
         return next((k for k in keys if k not in answered and project.has(k)), None)
