@@ -6,9 +6,13 @@ import os
 import shutil
 import statistics
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from common import WORK, columns, data, percent, print_header, print_row, read_pairs, run_command
+
+from textkiln import federated
+from textkiln.federated.simulation.partitions import hold_out
 
 OUT = WORK / f"federated-{os.getpid()}"
 MCMAHAN = ("--model", "2nn", "--epochs", 1, "--batch-size", 10)
@@ -49,7 +53,6 @@ def banking(*options):
 def one_round():
     from textkiln import TextClassifier
     from textkiln.encoders.remembering import Remembering
-    from textkiln.federated import partition
     from textkiln.text_federation.flow import with_own_words
 
     texts, labels = columns(read_pairs("banking77/test.csv"))
@@ -70,7 +73,7 @@ def one_round():
         model = replace(model, encoder=(encoder := encoder or Remembering(model.encoder)))
         probabilities = model.probabilities(texts)
         first = probabilities if first is None else first
-        shares = partition(classes, sites, method)
+        shares = federated.partition(classes, sites, method)
         copies = [model, *(with_own_words(model, [training[r] for r in own]) for own in shares)]
         misspelt = [c.score(c.probabilities(typos[0]), typos[1])["accuracy"] for c in copies]
         alone = result.get("comparison", {}).get("alone")
@@ -108,7 +111,88 @@ def fine_tuning():
         print_row(name, *(f"{100 * by_round[n]:.1f}" if n in by_round else "" for n in range(4)))
 
 
-PARTS = {part.__name__: part for part in (mnist, memory, one_round, kinds_of_text, fine_tuning)}
+def lora():
+    print_header(
+        "FedAvg, 3 sites, Dirichlet 0.5, half an epoch a round",
+        "Round 0",
+        "1",
+        "2",
+        "MB a site and round",
+        "Times fewer",
+    )
+    options = (
+        "--sites",
+        3,
+        "--partition",
+        "dirichlet",
+        "--strategy",
+        "fedavg",
+        "--rounds",
+        2,
+        "--epochs",
+        0.5,
+    )
+    whole = None
+    for name, flags in (("All weights", ()), ("`--lora 8`", ("--lora", 8))):
+        history = banking(*options, *flags)["history"]
+        sent = (history[-1]["bytes_up"] + history[-1]["bytes_down"]) / 3e6
+        whole = whole or sent
+        print_row(
+            name, *(percent([r["accuracy"]]) for r in history), f"{sent:.1f}", f"{whole / sent:.0f}"
+        )
+
+
+def liars():
+    print_header("MNIST, 10 IID sites, 20 rounds of a fifth of an epoch", "Honest", "2 sites lie")
+    images, labels = federated.read_idx(data("mnist"))
+    test = federated.read_idx(data("mnist"), "test")
+    for strategy in ("fedavg", "krum", "median"):
+        scores = [[], []]
+        for seed, lying in product(range(3), (0, 2)):
+            sites = [(images[r], labels[r]) for r in federated.partition(labels, 10, seed=seed)]
+            options = {
+                "strategy": strategy,
+                "liars": lying,
+                "rounds": 20,
+                "epochs": 0.2,
+                "seed": seed,
+            }
+            result = federated.simulate(
+                federated.image_model("2nn", seed=seed), sites, test=test, **options
+            )
+            scores[bool(lying)].append(result.history[-1]["accuracy"])
+        print_row(strategy, *map(percent, scores))
+
+
+def personal():
+    print_header(
+        "Fashion-MNIST, 20 sites, Dirichlet 0.1, 20 rounds", "Mean of the sites", "Worst site"
+    )
+    images, labels = federated.read_idx("/usr/share/datasets/fashion-mnist")
+    for name, local in (("One shared model", ()), ("A head for each site", ["5"])):
+        last = []
+        for seed in range(3):
+            shares = federated.partition(labels, 20, "dirichlet", alpha=0.1, seed=seed)
+            parts = hold_out(dict(enumerate(shares)), 0.2, seed)
+            sites, held = ({n: (images[r], labels[r]) for n, r in p.items()} for p in parts)
+            options = {
+                "local": local,
+                "rounds": 20,
+                "epochs": 0.5,
+                "batch_size": 32,
+                "lr": 0.05,
+                "seed": seed,
+            }
+            model = federated.image_model("2nn", seed=seed)
+            last.append(federated.simulate(model, sites, validation=held, **options).history[-1])
+        print_row(
+            name,
+            *(percent([r[f"{kind}_site_accuracy"] for r in last]) for kind in ("mean", "worst")),
+        )
+
+
+PARTS = (mnist, memory, liars, personal, one_round, kinds_of_text, fine_tuning, lora)
+PARTS = {part.__name__: part for part in PARTS}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -117,4 +201,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for part in ["memory"] if arguments.quick else arguments.parts:
         PARTS[part]()
-    shutil.rmtree(OUT)
+    shutil.rmtree(OUT, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Seconds a round of FedAvg: MNIST, 2NN, 10 of 100 sites, E=1, B=10, without evaluation."""
+"""Seconds a round of FedAvg: MNIST, 10 of 100 sites, E=1, B=10, without evaluation."""
 
 import argparse
 import contextlib
@@ -20,6 +20,8 @@ from textkiln.federated import image_model, partition, read_idx, simulate
 
 LR = 0.1
 WARM_UP = 3
+ROUNDS = {"2nn": 30, "cnn": 9}
+PEERS = ["flower", "loop", "pfl"]
 
 
 @functools.cache
@@ -32,7 +34,7 @@ def seconds_a_round(stamps):
     return float(np.median(np.diff(stamps)[WARM_UP:]))
 
 
-def ours(rounds, batched):
+def ours(name, rounds, batched):
     stamps = []
 
     def stamp(_):
@@ -40,7 +42,7 @@ def ours(rounds, batched):
         return {}
 
     options = {"rounds": rounds, "fraction": 0.1, "lr": LR, "batched": batched}
-    simulate(image_model("2nn"), sites(), evaluate=stamp, **options)
+    simulate(image_model(name), sites(), evaluate=stamp, **options)
     return seconds_a_round(stamps)
 
 
@@ -53,10 +55,10 @@ def train_locally(model, batches):
     return model.state_dict()
 
 
-def plain_loop(rounds, threads):
+def plain_loop(name, rounds, threads):
     torch.set_num_threads(threads)
     loaders = [DataLoader(TensorDataset(*site), 10, shuffle=True) for site in sites()]
-    model, stamps = image_model("2nn"), []
+    model, stamps = image_model(name), []
     for _ in range(rounds):
         chosen = np.random.choice(100, 10, replace=False)
         states = [train_locally(copy.deepcopy(model), loaders[site]) for site in chosen]
@@ -70,17 +72,17 @@ def flower_site(message, context):
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
     images, labels = sites()[context.node_config["partition-id"]]
-    model = image_model("2nn")
+    model = image_model(message.content["config"]["model"])
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     state = train_locally(model, ((images[r], labels[r]) for r in torch.randperm(600).split(10)))
     content = {"arrays": ArrayRecord(state), "metrics": MetricRecord({"num-examples": 600})}
     return Message(RecordDict(content), reply_to=message)
 
 
-def flower(rounds):
+def flower(name, rounds):
     # By its module's name, so that Ray's actors import it and keep its cache.
     import federated_speed
-    from flwr.app import ArrayRecord
+    from flwr.app import ArrayRecord, ConfigRecord
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
     from flwr.serverapp.strategy import FedAvg
@@ -94,8 +96,9 @@ def flower(rounds):
     def coordinate(grid, _):
         FedAvg(0.1, 0.0, min_train_nodes=10, min_available_nodes=100).start(
             grid,
-            ArrayRecord(image_model("2nn").state_dict()),
+            ArrayRecord(image_model(name).state_dict()),
             rounds,
+            train_config=ConfigRecord({"model": name}),
             evaluate_fn=lambda *_: stamps.append(time.perf_counter()),
         )
 
@@ -107,7 +110,7 @@ def flower(rounds):
     return seconds_a_round(stamps)
 
 
-def pfl(rounds, threads):
+def pfl(name, rounds, threads):
     multiprocessing.current_process().name = "MainProcess"  # pfl starts in no other.
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
@@ -120,7 +123,7 @@ def pfl(rounds, threads):
     from pfl.model.pytorch import PyTorchModel
 
     torch.set_num_threads(threads)
-    stamps, module = [], image_model("2nn")
+    stamps, module = [], image_model(name)
     module.loss = lambda images, labels, **_: cross_entropy(module(images), labels)
     module.metrics = lambda images, labels, **_: {"loss": Weighted(0.0, len(labels))}
 
@@ -151,23 +154,31 @@ def pfl(rounds, threads):
     return seconds_a_round(stamps)
 
 
+def compare(name, rounds, peers):
+    threads = {1, os.cpu_count()}
+    times = {"textkiln, generic path": in_own_process(ours, name, rounds, False)}
+    if name == "2nn":
+        times["textkiln, MLP path"] = in_own_process(ours, name, rounds, True)
+    if "flower" in peers:
+        times["Flower's simulator"] = in_own_process(flower, name, rounds)
+    for peer, title, run in (("loop", "Plain DataLoader loop", plain_loop), ("pfl", "pfl", pfl)):
+        if peer in peers:
+            times[title] = min(in_own_process(run, name, rounds, n) for n in threads)
+    own = [title for title in times if title.startswith("textkiln")]
+    print_header(name.upper(), "Seconds a round", *(f"Times the {t[10:]}'s" for t in own))
+    for title, seconds in times.items():
+        print_row(title, f"{seconds:.3f}", *(f"{seconds / times[t]:.1f}" for t in own))
+
+
 def main():
     enter_own_network()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="6 rounds instead of 20")
-    rounds = 6 if parser.parse_args().quick else 20
-    threads = {1, os.cpu_count()}
-    batched, generic = (in_own_process(ours, rounds, on) for on in (True, False))
-    times = {
-        "textkiln, MLP path": batched,
-        "textkiln, generic path": generic,
-        "Plain DataLoader loop": min(in_own_process(plain_loop, rounds, n) for n in threads),
-        "Flower's simulator": in_own_process(flower, rounds),
-        "pfl": min(in_own_process(pfl, rounds, n) for n in threads),
-    }
-    print_header("Simulator", "Seconds a round", "Times the MLP path's", "Times the generic path's")
-    for name, seconds in times.items():
-        print_row(name, f"{seconds:.3f}", f"{seconds / batched:.1f}", f"{seconds / generic:.1f}")
+    parser.add_argument("--quick", action="store_true", help="6 rounds of the 2NN")
+    parser.add_argument("--models", nargs="+", choices=ROUNDS, default=list(ROUNDS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    options = parser.parse_args()
+    for name in ["2nn"] if options.quick else options.models:
+        compare(name, 6 if options.quick else ROUNDS[name], options.peers)
 
 
 if __name__ == "__main__":

@@ -32,3 +32,14 @@ def test_image_retrieval(example):
     recalls = [float(value) for value in re.findall(r"recall@1: (\S+)", out)]
     assert len(recalls) == 2
     assert min(recalls) > 50
+
+
+def test_federated_lora(example, encoder):
+    out = example("federated_lora.py", "--model", encoder, "--rounds", "2")
+    assert "round 2: accuracy" in out
+    assert float(re.search(r"sends (\S+)%", out)[1]) < 30
+
+
+def test_a_strategy_in_under_30_lines(example):
+    assert len((ROOT / "examples" / "federated_strategy.py").read_text().splitlines()) < 30
+    assert float(re.search(r"accuracy (\S+)%", example("federated_strategy.py"))[1]) > 85

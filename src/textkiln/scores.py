@@ -47,7 +47,14 @@ def score_sites(tallies: Mapping[str, np.ndarray], sets: bool = False) -> dict[s
     """Of all the sites' rows together, and of each site's."""
     each = {site: score_tally(c, sets)["accuracy"] for site, c in tallies.items() if c.any()}
     total = np.sum([*tallies.values()], axis=0)
-    return score_tally(total, sets) | {"site_accuracy": each} if each else {}
+    return score_tally(total, sets) | by_site("accuracy", each) if each else {}
+
+
+def by_site(score: str, each: Mapping[str, float]) -> dict[str, Any]:
+    """Each site counts once in the mean, whatever its rows."""
+    worst = (max if score == "loss" else min)(each.values())
+    mean = sum(each.values()) / len(each)
+    return {f"site_{score}": dict(each), f"mean_site_{score}": mean, f"worst_site_{score}": worst}
 
 
 def score_round(

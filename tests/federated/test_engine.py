@@ -20,7 +20,7 @@ def adds_its_number(order):
 def test_aggregation_equals_flowers(tmp_path):
     out = in_own_network("-m", "support.against_flower", tmp_path)
     differences = json.loads(out.splitlines()[-1])
-    assert len(differences) == 4
+    assert len(differences) == 6
     assert max(differences.values()) < 1e-12
 
 

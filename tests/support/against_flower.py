@@ -47,6 +47,8 @@ def ours(name):
 strategies = {
     "fedavg": flower.FedAvg(),
     "fedadam": flower.FedAdam(eta=0.01),
+    "fedyogi": flower.FedYogi(),
+    "krum": flower.MultiKrum(num_malicious_nodes=1, num_nodes_to_select=4),
     "median": flower.FedMedian(),
     "trimmed-mean": flower.FedTrimmedAvg(beta=0.2),
 }

@@ -9,7 +9,7 @@ import ray
 from ray.cluster_utils import Cluster
 from torch.testing import assert_close
 
-from support.federation import mlp, sites
+from support.federation import Restless, mlp, sites
 from support.processes import wait_until
 from textkiln.federated import simulate
 
@@ -30,8 +30,9 @@ def annotate(name):
 
 assert annotate("whole").wait() == 0
 
-there = simulate(mlp(), sites(), rounds=2, ray=cluster.address).model
-here = simulate(mlp(), sites(), rounds=2, workers=1, batched=False).model
+own = {"rounds": 3, "strategy": Restless(), "local": ["5"]}
+there = simulate(mlp(), sites(), **own, ray=cluster.address).model
+here = simulate(mlp(), sites(), **own, workers=1, batched=False).model
 assert_close(there.state_dict(), here.state_dict(), atol=0, rtol=0)
 
 process = annotate("lost")

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from textkiln.errors import require
 from textkiln.federated.options import Training
-from textkiln.federated.settings import Privacy
+from textkiln.federated.settings import IMAGE_MODELS, Privacy
 from textkiln.perturb.resources import Resources
 from textkiln.progress import printable
 from textkiln.tables.options import TableOptions
@@ -62,6 +63,16 @@ AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, with scores 
 Repair = Annotated[
     bool, Parameter(negative="--no-repair", help="Correct misspelt words, if the model can.")
 ]
+
+
+def task_name(task: str | None, model: str | None, text_flags: object) -> str | None:
+    """What a networked run trains, unless that is the text classifier."""
+    require(not (task and model), "A --task has its own model. Leave out --model.")
+    name = task or (model if model in IMAGE_MODELS else None)
+    require(
+        not (name and text_flags), f"Some of these flags are for texts only, and not for {name}."
+    )
+    return name
 
 
 def print_json(result: Any) -> None:

@@ -12,6 +12,7 @@ from textkiln.cli.common import (
     Separator,
     TrainingOptions,
     Windows,
+    task_name,
 )
 from textkiln.cli.federation_output import print_outcome
 from textkiln.federated.options import Training
@@ -30,6 +31,7 @@ def coordinate(
     validation: float | None = None,
     labels: Path | None = None,
     model: str | None = None,
+    task: str | None = None,
     as_json: AsJson = False,
     resume: bool = False,
     random_head: bool = False,
@@ -56,13 +58,16 @@ def coordinate(
     out
         The model folder to write.
     test
-        A table to score each round on, here.
+        A table to score each round on, here; or an IDX folder, or the task's data.
     validation
         The share of rows that sites hold out to score on; 0.1 without --test and --epsilon.
     labels
         One label a line, or a table of them. Sites then do not name theirs. --epsilon needs it.
     model
-        An encoder's name or folder. By default one that suits the sites' languages.
+        An encoder's name or folder. By default one that suits the sites' languages. For
+        images, 2nn or cnn.
+    task
+        Your own model and data, as package.module:name. Each site must name it too.
     resume
         Go on from the last round that a stopped run finished.
     random_head
@@ -79,10 +84,20 @@ def coordinate(
         The HOST or HOST:PORT to listen on. By default all interfaces, at the port given to init.
     """
     from textkiln.network.credentials import Federation
+
+    members = Federation(federation)
+    share = (0 if test or privacy.epsilon else 0.1) if validation is None else validation
+    if name := task_name(task, model, labels or windows or multi_label or random_head):
+        from textkiln.network.modules.coordinate import ModulePlan, coordinate_module
+
+        plan = ModulePlan(privacy, validation=share, max_site_rows=max_site_rows, task=name)
+        rest = (test, resume, device, listen, timeout, wait)
+        print_outcome(coordinate_module(members, out, plan, training, *rest), out, as_json)
+        return
+
     from textkiln.text_federation.coordinate import TextPlan, coordinate
 
-    members, names = Federation(federation), read_labels(labels, reading.encoding) if labels else []
-    share = (0 if test or privacy.epsilon else 0.1) if validation is None else validation
+    names = read_labels(labels, reading.encoding) if labels else []
     text: dict[str, Any] = {"model": model, "max_length": max_length, "random_head": random_head}
     separator = label_separator if multi_label else None
     text |= {"windows": windows, "multi_label": multi_label}

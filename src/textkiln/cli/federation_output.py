@@ -46,6 +46,8 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
             row("Pooled", comparison["pooled"], "every row"),
         ]
     print_table(("", *shown.values(), "Sent"), rows)
+    if (loss := result["history"][-1].get("test_loss")) is not None:
+        print(f"\nThe loss on held-out rows is {loss:.4g}.")
     if "epsilon" in (promise := result["privacy"]):
         bound = "{unit}, at epsilon {epsilon:g} and delta {delta:g}".format(**promise)
         print(f"\nThe model is differentially private for each {bound}.")

@@ -3,7 +3,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator
+from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator, task_name
+from textkiln.errors import require
 from textkiln.network.site.policy import Policy
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
@@ -16,6 +17,7 @@ def join(
     *,
     out: Path | None = None,
     model: str | None = None,
+    task: str | None = None,
     policy: Annotated[Policy, Parameter(name="*")] = Policy(),
     wait: float = 900,
     threads: int = 1,
@@ -35,6 +37,9 @@ def join(
         The model folder to write; SITE-model by default. OUT.sent.jsonl logs what is sent.
     model
         This site's copy of the run's encoder. Needed unless that is one of the default ones.
+        For a folder of IDX images, 2nn or cnn.
+    task
+        The run's task, as package.module:name. DATA is then whatever that task reads.
     wait
         Seconds to keep trying when the coordinator cannot be reached.
     threads
@@ -43,10 +48,19 @@ def join(
     from textkiln.network.credentials import Invitation
 
     invited, separator = Invitation.read(invitation), label_separator if multi_label else None
-    rows = read_training_rows(data, reading, label, separator=separator)
     out = out or Path(f"{Path(invited.site).name}-model")
+    require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
+    if name := task_name(task, model, multi_label or label or policy.min_class_rows > 1):
+        from textkiln.network.modules.site import join_module
 
-    from textkiln.text_federation.site import join
+        join_module(invited, name, data, out, policy, device, threads, wait)
+    else:
+        require(
+            not data.is_dir(), f"{data} is a folder. Name the run's --model (2nn or cnn) or --task."
+        )
+        rows = read_training_rows(data, reading, label, separator=separator)
 
-    join(invited, rows, out, policy, model, device, threads, wait)
+        from textkiln.text_federation.site import join
+
+        join(invited, rows, out, policy, model, device, threads, wait)
     print(f"The run has finished. The model is in {out}.")

@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING
 from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from textkiln.federated.modules.definition import Task as Task
+    from textkiln.federated.modules.images import image_model as image_model
+    from textkiln.federated.modules.images import read_idx as read_idx
     from textkiln.federated.simulation.api import simulate as simulate
-    from textkiln.federated.simulation.images import image_model as image_model
-    from textkiln.federated.simulation.images import read_idx as read_idx
     from textkiln.federated.simulation.partitions import partition as partition
+    from textkiln.federated.strategies.base import Strategy as Strategy
 
 _MODULES = {
-    "image_model": "simulation.images",
+    "Strategy": "strategies.base",
+    "Task": "modules.definition",
+    "image_model": "modules.images",
     "partition": "simulation.partitions",
-    "read_idx": "simulation.images",
+    "read_idx": "modules.images",
     "simulate": "simulation.api",
 }
 __all__ = sorted(_MODULES)

@@ -1,51 +1,30 @@
-"""Combine a round's updates into one set of weights."""
+"""Combine a round's updates into one set of weights, in float64 whatever their types."""
 
-from typing import Protocol
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from textkiln.federated.weights import Weights
 
 
-class Aggregate(Protocol):
-    def add(self, weights: Weights, rows: int) -> None: ...
-
-    def result(self) -> Weights:
-        """In float64, whatever the updates' types."""
-
-
-class WeightedMean:
-    """By row count, holding only the running sum."""
-
-    def __init__(self) -> None:
-        self._sums: Weights = {}
-        self._rows = 0
-
-    def add(self, weights: Weights, rows: int) -> None:
-        self._rows += rows
+def weighted_mean(updates: Iterable[tuple[Weights, float]]) -> Weights:
+    """Holds only the running sum."""
+    sums: Weights = {}
+    total = 0.0
+    for weights, rows in updates:
+        total += rows
         for name, array in weights.items():
             weighted = np.multiply(array, rows, dtype=np.float64)
-            if name in self._sums:
-                self._sums[name] += weighted
+            if name in sums:
+                sums[name] += weighted
             else:
-                self._sums[name] = weighted
-
-    def result(self) -> Weights:
-        return {name: total / self._rows for name, total in self._sums.items()}
+                sums[name] = weighted
+    return {name: np.asarray(array / total) for name, array in sums.items()}
 
 
-class MiddleMean:
+def middle_mean(updates: Sequence[Weights], share: float) -> Weights:
     """Each value's mean without its extremes. Row counts are ignored, since a site can lie."""
-
-    def __init__(self, share: float) -> None:
-        self._share = share
-        self._updates: list[Weights] = []
-
-    def add(self, weights: Weights, rows: int) -> None:
-        self._updates.append(weights)
-
-    def result(self) -> Weights:
-        count = len(self._updates)
-        cut = min(int(self._share * count), (count - 1) // 2)
-        stacks = ((name, [update[name] for update in self._updates]) for name in self._updates[0])
-        return {n: np.sort(s, axis=0)[cut : count - cut].mean(0, np.float64) for n, s in stacks}
+    count = len(updates)
+    cut = min(int(share * count), (count - 1) // 2)
+    stacks = ((name, [update[name] for update in updates]) for name in updates[0])
+    return {n: np.sort(s, axis=0)[cut : count - cut].mean(0, np.float64) for n, s in stacks}

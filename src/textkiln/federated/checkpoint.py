@@ -1,8 +1,10 @@
 """A run's state, and its checkpoint, history and per-site files on disk."""
 
+import copy
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,16 @@ import numpy as np
 
 from textkiln.atomic import atomic_path, beside
 from textkiln.errors import require
+from textkiln.federated import attributes
 from textkiln.federated.results import json_lines
 from textkiln.federated.settings import Rounds
+from textkiln.federated.site_files import SiteFiles
+from textkiln.federated.strategies.base import own_attributes
 from textkiln.federated.weights import Weights
 from textkiln.progress import log
 from textkiln.storage import Format, chosen, require_same_run
 
-FORMAT = Format("textkiln federated checkpoint", 2)
+FORMAT = Format("textkiln federated checkpoint", 3)
 _CHECKPOINT, _HISTORY = "checkpoint.safetensors", "history.jsonl"
 
 
@@ -28,10 +33,14 @@ class RunState:
     site_rows: Mapping[str, int]  # by name, in the order of the sites' numbers
     parameters: Collection[str]  # which of the weights are trained; the rest are buffers
     weights: Weights
-    memory: Weights = field(default_factory=dict)  # the strategy's
+    strategy: Any
+    custom: bool = False  # whether the strategy is a user's
+    checkpoints: bool = True
     history: list[dict[str, Any]] = field(default_factory=list)
-    _site_rounds: dict[str, int] = field(default_factory=dict)  # when each site's file was written
-    _pending: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.controls = SiteFiles(self.folder / "controls", FORMAT, self.site_rows)
+        self.local = SiteFiles(self.folder / "local", FORMAT, self.site_rows)
 
     def start(self, resume: bool) -> None:
         if resume and (self.folder / _CHECKPOINT).exists():
@@ -44,36 +53,33 @@ class RunState:
         with atomic_path(self.folder / _HISTORY) as draft:
             draft.write_text(json_lines(self.history), "utf-8")
 
-    def save(self, record: dict[str, Any]) -> None:
-        """End a round with its record."""
-        self.history.append(record)
+    def begin(self, settings: Rounds, record: dict[str, Any]) -> None:
+        """Start a round, and show it to the strategy."""
+        self.controls.round = self.local.round = record["round"]
+        # A user's change in place would reach the sites that have yet to train.
+        weights = copy.deepcopy(self.weights) if self.custom else self.weights
+        shown = {"settings": settings, "round": record["round"], "weights": weights}
+        shown |= {"parameters": self.parameters, "sites": dict(self.site_rows), "record": record}
+        vars(self.strategy).update(shown, _run=self)
+
+    def end(self, record: dict[str, Any], evaluate: Callable[[Weights], dict[str, Any]]) -> None:
+        outdated = self.controls.commit() + self.local.commit()
+        self.history.append(record | evaluate(self.weights))
+        if self.checkpoints:
+            self._save()
+        for path in outdated:
+            path.unlink(missing_ok=True)
+
+    def _save(self) -> None:
         # The line goes first: resuming drops any that the checkpoint does not count.
         with (self.folder / _HISTORY).open("a", encoding="utf-8") as file:
-            file.write(json_lines([record]))
-        outdated = dict.fromkeys(self._pending, len(self.history))
-        if not record["skipped"]:
-            before, self._site_rounds = self._site_rounds, self._site_rounds | outdated
-            outdated = {site: before[site] for site in outdated if site in before}
+            file.write(json_lines(self.history[-1:]))
+        header: dict[str, Any] = {"round": len(self.history), "fingerprint": self.fingerprint}
+        header |= {"control_rounds": self.controls.rounds, "local_rounds": self.local.rounds}
+        header["attributes"], held = attributes.pack(own_attributes(self.strategy))
         arrays = {f"weights/{name}": array for name, array in self.weights.items()}
-        arrays |= {f"memory/{name}": array for name, array in self.memory.items()}
-        header: dict[str, Any] = {"round": len(self.history), "control_rounds": self._site_rounds}
-        header["fingerprint"] = self.fingerprint
+        arrays |= {f"attributes/{name}": array for name, array in held.items()}
         FORMAT.save_arrays(self.folder / _CHECKPOINT, arrays, header)
-        for site, number in outdated.items():
-            self._site_path(site, number).unlink(missing_ok=True)
-        self._pending = []
-
-    def remember(self, site: int, arrays: Weights) -> None:
-        """Keep arrays for one site, on disk. They count once the round has met its quorum."""
-        FORMAT.save_arrays(self._site_path(site, len(self.history) + 1), arrays, {}, tidy=False)
-        self._pending.append(str(site))
-
-    def site_memory(self, site: int) -> Weights | None:
-        number = self._site_rounds.get(str(site))
-        return FORMAT.load_arrays(self._site_path(site, number))[0] if number else None
-
-    def _site_path(self, site: int | str, number: int) -> Path:
-        return self.folder / "controls" / f"site-{site}-round-{number}.safetensors"
 
     def _load(self) -> None:
         arrays, header = FORMAT.load_arrays(self.folder / _CHECKPOINT)
@@ -82,10 +88,17 @@ class RunState:
         lines = path.read_bytes().splitlines() if path.exists() else []
         require(len(lines) >= header["round"], f"{path} is damaged. Start again.")
         self.history = [json.loads(line) for line in lines[: header["round"]]]
-        self.weights, self._site_rounds = {}, header["control_rounds"]
+        self.controls.rounds = header["control_rounds"]
+        self.local.rounds = header.get("local_rounds", {})
+        parts: dict[str, Weights] = defaultdict(dict)
         for key, array in arrays.items():
             part, name = key.split("/", 1)
-            (self.weights if part == "weights" else self.memory)[name] = array
+            parts[part][name] = array
+        self.weights = {name: parts["weights"][name] for name in self.weights}
+        attributes.restore(self.strategy, header.get("attributes", {}), parts["attributes"])
+        for key, array in parts["memory"].items():  # how versions 1 and 2 kept a strategy's dicts
+            attribute, name = key.split("/", 1)
+            getattr(self.strategy, attribute)[name] = array
 
 
 def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], data: str) -> str:
@@ -99,7 +112,7 @@ def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], dat
 
 
 def stored_version(folder: Path) -> int | None:
-    """The versions are laid out alike. A run of version 1 began under the first release's rules."""
+    """A run of version 1 began under the first release's rules."""
     path = folder / _CHECKPOINT
     return FORMAT.load_header(path)["format_version"] if path.exists() else None
 

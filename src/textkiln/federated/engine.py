@@ -1,61 +1,30 @@
 """The round engine. It owns seeds, aggregation, quorum and checkpoints; transports only carry."""
 
+import copy
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor
 
 from textkiln.errors import TrainingError, require
-from textkiln.federated.checkpoint import RunState, fingerprint
+from textkiln.federated.checkpoint import RunState
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Transport, Update
 from textkiln.federated.privacy.noise import secret_uniform
-from textkiln.federated.privacy.updates import PrivateMean
+from textkiln.federated.privacy.updates import private_mean
 from textkiln.federated.settings import Rounds
-from textkiln.federated.strategies.base import Strategy
-from textkiln.federated.weights import (
-    Weights,
-    fault,
-    read_weights,
-    size_in_bytes,
-    travelling,
-    write_weights,
-)
+from textkiln.federated.strategies.base import acts_at_sites, own_attributes
+from textkiln.federated.weights import Weights, fault, in_type_of, read_weights, size_in_bytes
 from textkiln.progress import log, progress
-from textkiln.training.checkpoint import trainable
 
 _MISSED_ROUNDS_TO_GIVE_UP = 20
 
-History = list[dict[str, Any]]
-
-
-def train_in_rounds(
-    model: nn.Module,
-    settings: Rounds,
-    site_rows: dict[str, int],
-    transport: Transport,
-    evaluate: Callable[[], dict[str, Any]],
-    folder: Path,
-    data_digest: str,
-    resume: bool,
-    title: str | None = "Rounds",
-) -> History:
-    """Train `model` in place. It holds each round's weights when `evaluate` is called."""
-    tensors = travelling(model)
-    start = read_weights(tensors)
-
-    def evaluate_weights(weights: Weights) -> dict[str, Any]:
-        write_weights(tensors, weights)
-        return evaluate()
-
-    identity = fingerprint(start, settings, site_rows, data_digest)
-    state = RunState(folder, identity, site_rows, set(trainable(model)), start)
-    Engine(settings, state, transport, evaluate_weights).run(resume, title)
-    write_weights(tensors, state.weights)
-    return state.history
+Record = dict[str, Any]
+History = list[Record]
 
 
 @dataclass(frozen=True)
@@ -63,7 +32,9 @@ class Engine:
     settings: Rounds
     state: RunState
     transport: Transport
-    evaluate: Callable[[Weights], dict[str, Any]]
+    evaluate: Callable[[Weights], Record]
+    on_round: Callable[[Record], Any] | None = None  # True from it ends the run
+    local: Weights = field(default_factory=dict)  # the start of the tensors that stay at the sites
 
     def run(self, resume: bool = False, title: str | None = None) -> None:
         settings, state = self.settings, self.state
@@ -82,90 +53,119 @@ class Engine:
                         f"None of the last {enough} rounds had {settings.quorum} usable updates, "
                         "so no model was made. If updates were not finite, lower the learning rate."
                     )
+                # Only a truth value counts: a logger's call may return any number.
+                stop = self.on_round and self.on_round(copy.deepcopy(record))
+                if isinstance(stop, bool | np.bool_ | Tensor) and stop:
+                    return
 
-    def _round(self, number: int) -> dict[str, Any]:
-        settings, state, names = self.settings, self.state, list(self.state.site_rows)
-        asked, dropped = self._draw(number)
-        strategy: Strategy = settings.new_strategy()
-        strategy.start_round(state)
-        record: dict[str, Any] = {
-            "round": number,
-            "sites": [],
-            "dropped": [names[site] for site in dropped],
-            "rejected": {},
-            "bytes_down": 0,
-            "bytes_up": 0,
-        }
+    def _round(self, number: int) -> Record:
+        settings, state, strategy = self.settings, self.state, self.state.strategy
+        record: Record = {"round": number, "sites": [], "dropped": [], "rejected": {}}
+        record |= {"bytes_down": 0, "bytes_up": 0}
+        state.begin(settings, record)
+        asked, record["dropped"] = self._draw(number)
+        needed = min(settings.quorum, len(asked) + len(record["dropped"]))
+        totals = np.zeros(2)  # of the loss over the rows, and of the rows
+        replies = self._usable(self.transport(self._orders(asked, record)), record, totals)
 
-        def orders() -> Iterator[Order]:
-            for site in asked:
-                correction = strategy.correction(site)
-                record["bytes_down"] += size_in_bytes(state.weights) + size_in_bytes(correction)
-                yield Order(site, site_seed(settings.seed, number, site), state.weights, correction)
+        def answered() -> int:
+            # Skipping a round for a secret draw of no sites, or for what they sent, would show it.
+            return len(record["sites"]) + (len(record["rejected"]) if settings.epsilon else 0)
 
-        aggregate = strategy.aggregate()
-        if settings.epsilon:
-            aggregate = PrivateMean(state.weights, state.parameters, settings, len(names))
-        loss, rows = 0.0, 0
-        for reply in self._usable(self.transport(orders()), state.weights, record):
-            sites = len(reply.sites) if isinstance(reply, Mean) else 1
-            aggregate.add(reply.weights, sites if settings.epsilon else reply.rows)
-            loss, rows = loss + reply.loss * reply.rows, rows + reply.rows
-            if isinstance(reply, Update):
-                strategy.observe(reply)
-
-        # Skipping a round for a secret draw of no sites, or for what they sent, would reveal that.
-        answered = len(record["sites"]) + (len(record["rejected"]) if settings.epsilon else 0)
-        record["skipped"] = answered < min(settings.quorum, len(asked) + len(dropped))
-        known = rows and math.isfinite(loss) and not settings.epsilon
-        record["loss"] = loss / rows if known else None
+        # The strategy sees a round only if it will count, so that it has nothing to undo.
+        first: list[Any] = []
+        while answered() < needed and (reply := next(replies, None)):
+            first.append(reply)
+        record["skipped"] = answered() < needed
         if record["skipped"]:
             log.warning("Round %d missed its quorum, and changed nothing.", number)
         else:
-            state.weights = self._step(strategy, aggregate.result())
-            strategy.end_round()
-        state.save(record | self.evaluate(state.weights))
+            updates = map(self._keep_local, chain(first, replies))
+            if settings.epsilon:
+                parts = (state.weights, state.parameters, settings, len(state.site_rows))
+                combined = private_mean(updates, *parts)
+            else:
+                combined = strategy.aggregate(updates)
+            deque(updates, maxlen=0)
+            state.weights = self._step(combined)
+        known = totals[1] and math.isfinite(totals[0]) and not settings.epsilon
+        record["loss"] = float(totals[0] / totals[1]) if known else None
+        state.end(record, self.evaluate)
         return state.history[-1]
 
-    def _step(self, strategy: Strategy, combined: Weights) -> Weights:
+    def _orders(self, asked: list[str], record: Record) -> Iterator[Order]:
+        state, strategy, number, sent = self.state, self.state.strategy, record["round"], None
+        places = {name: place for place, name in enumerate(state.site_rows)}
+        if state.custom and acts_at_sites(strategy):
+            sent = object.__new__(type(strategy))
+            vars(sent).update(copy.deepcopy(own_attributes(strategy)), settings=self.settings)
+        for site in asked:
+            message = strategy.message(site)
+            message = message and _arrays(message)
+            record["bytes_down"] += size_in_bytes(state.weights) + size_in_bytes(message)
+            seed, local = site_seed(self.settings.seed, number, places[site]), state.local.get(site)
+            yield Order(site, seed, state.weights, message, number, local or self.local, sent)
+
+    def _keep_local(self, reply: Any) -> Any:
+        if isinstance(reply, Update) and reply.local:
+            self.state.local.put(reply.site, reply.local)
+        return reply
+
+    def _step(self, combined: Any) -> Weights:
         """Buffers just take the combined value: momentum could make a variance negative."""
-        stepped = {}
-        for name, old in self.state.weights.items():
+        state, stepped = self.state, {}
+        form = "Return a dict with an array for each name in self.weights, of the same shape."
+        require(isinstance(combined, dict), f"aggregate() gave a {type(combined).__name__}. {form}")
+        combined = _arrays(combined)
+        for name, old in state.weights.items():
+            fits = name in combined and combined[name].shape == old.shape
+            require(fits, f"aggregate() lacks {name}. {form}")
             new = combined[name]
-            if name in self.state.parameters:
-                new = old + strategy.change(name, new - old)
-            stepped[name] = np.asarray(new if old.dtype.kind == "f" else np.rint(new), old.dtype)
+            if name in state.parameters:
+                new = old + np.asarray(state.strategy.server_step(name, new - old))
+            stepped[name] = in_type_of(old, new)
         return stepped
 
-    def _draw(self, number: int) -> tuple[list[int], list[int]]:
+    def _draw(self, number: int) -> tuple[list[str], list[str]]:
         """The sites to ask, and those that simulated dropout takes."""
-        settings, sites = self.settings, len(self.state.site_rows)
+        settings, names = self.settings, np.array(list(self.state.site_rows), object)
         rng = np.random.default_rng([settings.seed, number])
         if settings.epsilon:
-            chosen = np.flatnonzero(secret_uniform((sites,)) < settings.fraction)
+            chosen = names[secret_uniform((len(names),)) < settings.fraction]
         else:
-            chosen = np.sort(rng.choice(sites, settings.sites_per_round(sites), False))
+            wanted = set(map(str, self.state.strategy.choose_sites(rng)))
+            unknown = sorted(wanted - set(names))[:3]
+            require(not unknown, f"choose_sites() gave {unknown}, which are not in self.sites.")
+            require(wanted, f"choose_sites() gave no site in round {number}.")
+            chosen = names[[name in wanted for name in names]]
         drops = rng.random(len(chosen)) < settings.dropout
         return chosen[~drops].tolist(), chosen[drops].tolist()
 
     def _usable(
-        self, replies: Iterator[Reply], start: Weights, record: dict[str, Any]
+        self, replies: Iterator[Reply], record: Record, totals: np.ndarray
     ) -> Iterator[Update | Mean]:
         """Pass on the sound replies, and enter all in the round's record."""
-        names, number = list(self.state.site_rows), record["round"]
+        number = record["round"]
         for reply in replies:
-            senders = [names[s] for s in (reply.sites if isinstance(reply, Mean) else [reply.site])]
+            senders = reply.sites if isinstance(reply, Mean) else [reply.site]
             if isinstance(reply, Failure):
                 record["dropped"] += senders
                 log.warning("Round %d: no update from site %s (%s).", number, *senders, reply.cause)
                 continue
             record["bytes_up"] += len(senders) * size_in_bytes(reply.weights)
-            if cause := fault(reply.weights, start):
+            if cause := fault(reply.weights, self.state.weights):
                 record["rejected"] |= dict.fromkeys(senders, cause)
                 log.warning("Round %d: rejected site %s: %s.", number, ", ".join(senders), cause)
                 continue
             record["sites"] += senders
+            totals += (reply.loss * reply.rows, reply.rows)
             yield reply
+
+
+def _arrays(values: dict[str, Any]) -> Weights:
+    """A user's strategy may work in tensors."""
+    tensors = read_weights({name: v for name, v in values.items() if isinstance(v, Tensor)})
+    return {name: np.asarray(value) for name, value in (values | tensors).items()}
 
 
 def site_seed(seed: int, number: int, site: int) -> int:

@@ -31,6 +31,8 @@ class Split:
         For --partition shards.
     validation
         The share of rows that sites hold out to score the model on; 0.1 if there is no test set.
+    liars
+        How many of the sites send false updates: -10 times the honest change.
     """
 
     sites: int | None = None
@@ -39,6 +41,7 @@ class Split:
     alpha: float = 0.5
     shards_per_site: int = 2
     validation: float | None = None
+    liars: int = 0
 
     def __post_init__(self) -> None:
         require(
@@ -72,15 +75,17 @@ class Training:
     server_lr
         The server's learning rate.
     server_momentum
-        For fedavgm and fedadam; 0.9 by default.
+        For fedavgm, fedadam and fedyogi; 0.9 by default.
     mu
         FedProx's pull towards the global model; 0.01 by default.
     trim
-        The share that trimmed-mean cuts from each end; 0.2 by default.
+        The share that trimmed-mean cuts from each end, or krum takes for liars; 0.2 by default.
     dropout
         The chance that a site misses a round.
     quorum
         The updates that a round needs in order to count; 1 by default.
+    lora
+        Train and send only LoRA adapters of this rank, such as 8. Needs the lora extra.
     seed
         Of the split, the starting weights and every round.
     sampler
@@ -102,16 +107,18 @@ class Training:
     trim: float | None = None
     dropout: float | None = None
     quorum: int | None = None
+    lora: int | None = None
     seed: int = 0
     sampler: SamplerName = "pk"
     adversary: AdversaryName = "fgm"
 
     def __post_init__(self) -> None:
         Rounds(seed=self.seed, **self.given())
+        require(self.lora is None or self.lora > 0, "--lora is a rank above 0, such as 8.")
 
     def given(self) -> dict[str, Any]:
         """The multi-round settings that the user named."""
-        others = ("strategy", "seed", "sampler", "adversary")
+        others = ("strategy", "lora", "seed", "sampler", "adversary")
         return {k: v for k, v in asdict(self).items() if v is not None and k not in others}
 
     def plan(self, draft: AnyPlan, sites: int, defaults: dict[str, Any]) -> AnyPlan:
@@ -129,6 +136,9 @@ class Training:
         elif unused := [f"--{name.replace('_', '-')}" for name in self.given() if name not in used]:
             advice = "Use --strategy fedavg to fine-tune in rounds."
             log.warning("%s does not use %s. %s", values["strategy"], ", ".join(unused), advice)
+        require(
+            rounds or not self.lora, "--lora needs a --strategy that fine-tunes, such as fedavg."
+        )
         if rounds and privacy.secure_aggregation:
             rounds.require_sums("Secure aggregation")
             require(
@@ -140,4 +150,4 @@ class Training:
         asking.require_quorum(sites)
         sharers = privacy.sharers(asking.sites_per_round(sites), asking.quorum)
         draft = replace(draft, masks=MASKS if privacy.secure_aggregation else "", head_steps=steps)
-        return replace(draft, seed=self.seed, rounds=rounds, sharers=sharers)
+        return replace(draft, seed=self.seed, rounds=rounds, sharers=sharers, lora=self.lora or 0)

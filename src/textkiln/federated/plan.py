@@ -27,6 +27,8 @@ class Plan:
     masks: str = added("")
     head_steps: int = added(0)  # of logistic regression, in head-rounds
     multi_label: bool = added(False)
+    lora: int = added(0)  # the rank of the adapters that are trained in place of the weights
+    task: str = added("")  # as --task or --model names it; empty for text
 
     # Added settings that a site may ignore, as they change nothing that it sends.
     OPTIONAL: ClassVar[tuple[str, ...]] = ()
@@ -65,6 +67,8 @@ class Plan:
             "--secure-aggregation": self.masks,
             "--strategy head-rounds": self.head_steps,
             "--multi-label": self.multi_label,
+            "--lora": self.lora,
+            f"The task {self.task}": self.task,
         }
         return [flag for flag, value in used.items() if value]
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from textkiln.errors import require
 from textkiln.federated.plan import Plan
 
 _FILES = ("federation.json", "history.jsonl", "accuracy.svg")
@@ -39,5 +40,11 @@ def stored_results(folder: Path) -> dict[str, Any] | None:
     return json.loads(files["federation.json"]) | {"history": history}
 
 
+def _plain(value: Any) -> Any:
+    """Users' scores often come as numpy's or torch's values."""
+    require(hasattr(value, "tolist"), f"A round's record holds a {type(value).__name__}, not JSON.")
+    return value.tolist()
+
+
 def json_lines(records: list[dict[str, Any]]) -> str:
-    return "".join(json.dumps(record) + "\n" for record in records)
+    return "".join(json.dumps(record, default=_plain) + "\n" for record in records)

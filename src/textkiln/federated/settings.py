@@ -14,10 +14,16 @@ STRATEGIES = {
     "fedprox": "fedprox:FedProx",
     "fedavgm": "fedavgm:FedAvgM",
     "fedadam": "fedadam:FedAdam",
+    "fedyogi": "fedyogi:FedYogi",
+    "fednova": "fednova:FedNova",
     "scaffold": "scaffold:Scaffold",
     "median": "median:Median",
     "trimmed-mean": "trimmed_mean:TrimmedMean",
+    "krum": "krum:Krum",
 }
+# Sites of the first release know none of these, and need not: to a site each is FedAvg.
+SERVER_ONLY = ("fedyogi", "fednova", "krum")
+IMAGE_MODELS = ("2nn", "cnn")
 
 
 @dataclass(frozen=True)
@@ -108,7 +114,9 @@ class Rounds:
 
     def new_strategy(self) -> Any:
         """A `strategies.base.Strategy` with these settings."""
-        return _strategy_class(self.strategy)(self)
+        strategy = _strategy_class(self.strategy)()
+        strategy.settings = self
+        return strategy
 
     def require_sums(self, feature: str) -> None:
         summing = [name for name in STRATEGIES if _strategy_class(name).works_from_sums]

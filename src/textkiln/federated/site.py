@@ -1,89 +1,123 @@
 """A site's part in a round."""
 
+import copy
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from textkiln.federated.messages import Order, Update
+from textkiln.federated.seeding import seeded
 from textkiln.federated.settings import Rounds
+from textkiln.federated.strategies.base import overrides
 from textkiln.federated.weights import read_weights, trainable, travelling, write_weights
 from textkiln.training.adversaries import Adversary
 from textkiln.training.step import train_step
 
+LocalStep = Callable[[nn.Module, Any, Optimizer], Any]
 
-class Task(Protocol):
+
+class SiteTask:
     """A model and the sites' data. It is sent to each worker, so it should be cheap to pickle."""
 
-    @property
-    def max_grad_norm(self) -> float | None: ...
+    max_grad_norm: float | None = None
+    local_step: LocalStep | None = None  # in place of the usual one
 
-    def rows(self, site: int) -> int: ...
+    def rows(self, site: str) -> int:
+        raise NotImplementedError
 
     def model(self, device: torch.device) -> nn.Module:
         """A model of the caller's own, which it may change."""
+        raise NotImplementedError
 
-    def optimizer(self, model: nn.Module, settings: Rounds) -> torch.optim.Optimizer: ...
+    def fresh(self, model: nn.Module) -> nn.Module:
+        """For one site's turn. A copy, if training can leave more behind in it than its weights."""
+        return model
 
-    def adversary(self, model: nn.Module) -> Adversary | None: ...
+    def generators(self, site: str) -> list[Any]:
+        """Any that the site's data keeps, besides the global ones."""
+        return []
 
-    def losses(
-        self, model: nn.Module, site: int, settings: Rounds, seed: int
-    ) -> Iterator[Callable[[], Tensor]]:
-        """For each of the round's batches, a function that computes its loss."""
+    def optimizer(self, model: nn.Module, settings: Rounds) -> Optimizer:
+        raise NotImplementedError
+
+    def adversary(self, model: nn.Module) -> Adversary | None:
+        raise NotImplementedError
+
+    def batches(self, model: nn.Module, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def loss(self, model: nn.Module, batch: Any) -> Tensor:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One site in one round."""
+
+    task: SiteTask
+    model: nn.Module
+    adversary: Adversary | None
+
+    def step(self, loss: Callable[..., Tensor], batch: Any, optimizer: Optimizer) -> Any:
+        if self.task.local_step:
+            return self.task.local_step(self.model, batch, optimizer)
+        return train_step(partial(loss, self.model, batch), optimizer, self.adversary)
 
 
 class SiteTrainer:
     """Plays any site in turn with one model, so memory does not grow with the sites."""
 
     def __init__(
-        self, task: Task, settings: Rounds, device: torch.device, threads: int = 1
+        self, task: SiteTask, settings: Rounds, device: torch.device, threads: int = 1
     ) -> None:
         self._task, self._settings, self._device, self._threads = task, settings, device, threads
         self._model = task.model(device)
+        self.parameters = list(trainable(self._model))
 
     def __call__(self, order: Order) -> Update:
-        task, model = self._task, self._model
-        write_weights(travelling(model), order.weights)
-        model.train()
-        optimizer, adversary = task.optimizer(model, self._settings), task.adversary(model)
-        adjust = self._gradient_adjustment(order)
-        with _reproducible(order.seed, self._device, self._threads):
-            losses = [
-                train_step(compute_loss, optimizer, adversary, task.max_grad_norm, adjust)
-                for compute_loss in task.losses(model, order.site, self._settings, order.seed)
-            ]
-        loss = torch.stack(losses).mean().item()
-        weights = read_weights(travelling(model))
-        return Update(order.site, weights, task.rows(order.site), len(losses), loss)
+        task, model, before = self._task, self._task.fresh(self._model), torch.get_num_threads()
+        write_weights(travelling(model), order.weights | order.local)
+        strategy = copy.deepcopy(order.strategy) or self._settings.new_strategy()
+        strategy.weights = copy.deepcopy(order.weights) if order.strategy else order.weights
+        strategy.received = order.correction
+        strategy.parameters = [name for name in self.parameters if name in order.weights]
+        strategy.round, strategy._turn = order.round, Turn(task, model, task.adversary(model))
+        optimizer = task.optimizer(model.train(), self._settings)
 
-    def _gradient_adjustment(self, order: Order) -> Callable[[], None] | None:
-        if not (strategy := self._settings.new_strategy()).adjusts_gradients:
-            return None
-        terms = [
-            (p, strategy.gradient_term(order, n, p)) for n, p in trainable(self._model).items()
-        ]
+        # As a hook, this also reaches a step that a user wrote.
+        def before_step(*_: Any) -> None:
+            with torch.no_grad():
+                strategy.adjust_gradients(model)
+            if task.max_grad_norm is not None:
+                groups = optimizer.param_groups
+                nn.utils.clip_grad_norm_(
+                    [p for g in groups for p in g["params"]], task.max_grad_norm
+                )
 
-        @torch.no_grad()
-        def adjust() -> None:
-            for parameter, term in terms:
-                parameter.grad = term() + (0 if parameter.grad is None else parameter.grad)
-
-        return adjust
-
-
-@contextmanager
-def _reproducible(seed: int, device: torch.device, threads: int) -> Iterator[None]:
-    """Fix dropout's draws and the order of sums, whichever process runs the site."""
-    before = torch.get_num_threads()
-    # Seeding reaches every GPU, so every GPU's state must be put back.
-    accelerators = range(torch.get_device_module(device).device_count() * (device.type != "cpu"))
-    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
-        (torch.manual_seed if accelerators else torch.default_generator.manual_seed)(seed)
-        torch.set_num_threads(threads)
+        if task.max_grad_norm is not None or overrides(strategy, "adjust_gradients"):
+            optimizer.register_step_pre_hook(before_step)
+        # The number of threads sets the order of sums.
+        torch.set_num_threads(self._threads)
         try:
-            yield
+            with seeded(order.seed, self._device, task.generators(order.site)), torch.enable_grad():
+                batches = task.batches(model, order.site, self._settings, order.seed)
+                losses = [_value(strategy.local_step(model, b, optimizer)) for b in batches]
         finally:
             torch.set_num_threads(before)
+        weights, loss = read_weights(travelling(model)), torch.stack(losses).mean().item()
+        local = {name: weights.pop(name) for name in order.local}
+        return Update(order.site, weights, task.rows(order.site), len(losses), loss, local)
+
+
+def _value(loss: Any) -> Tensor:
+    return (
+        loss.detach()
+        if isinstance(loss, Tensor)
+        else torch.tensor(math.nan if loss is None else float(loss))
+    )

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from textkiln.federated.plan import Plan
+from textkiln.federated.settings import SERVER_ONLY, Rounds
 from textkiln.federated.weights import Weights
 
 # Rises when plans gain settings. The first release sends none, and counts as 1.
 RELEASE = 2
+# In a secure sum. Counters and variances change by far more than weights do.
+BUFFER_SCALE = 2.0**-12
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ def request(plan: Plan, kind: str, parts: dict[str, Weights] | None = None, **mo
     those in "added". Any site must be able to introduce itself, to be told what to upgrade.
     """
     first, added = plan.to_json()
+    if plan.strategy in SERVER_ONLY:
+        first["rounds"]["strategy"], more["strategy"] = Rounds.strategy, plan.strategy
     if kind != "introduce":
         first |= {name: added.pop(name) for name in list(added) if name not in plan.OPTIONAL}
     return Message(kind, {"plan": first, "added": added, **more}, parts or {})

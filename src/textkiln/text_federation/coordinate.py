@@ -1,9 +1,8 @@
 """A federation of real sites, from the coordinator's side."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from textkiln.classifier.tabular import warn_of_unknown_labels
 from textkiln.devices import choose_device
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from textkiln.errors import require
-from textkiln.federated.engine import History, train_in_rounds
+from textkiln.federated.engine import History
 from textkiln.federated.head_rounds import HeadRounds
 from textkiln.federated.options import Training
 from textkiln.federated.results import result_files, results
@@ -22,7 +21,7 @@ from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, read_weights, travelling
 from textkiln.folders import check_destination
 from textkiln.language import main_language
-from textkiln.network.coordinator.run import Coordinator
+from textkiln.network.coordinator.run import Coordinator, count_sites, site_sizes
 from textkiln.network.credentials import Federation
 from textkiln.network.messages import request
 from textkiln.progress import log
@@ -48,10 +47,7 @@ def coordinate(
 ) -> dict[str, Any]:
     """``textkiln federate coordinate``: write the model to `out`, and return the results."""
     check_destination(out)
-    count = len(federation.members()[0])
-    require(
-        count, f"{federation.folder} has no sites left. Add some with textkiln federate invite."
-    )
+    count = count_sites(federation)
     choose_device(device)
     load = cache(lambda name: replace(draft, model=name).load_encoder(device)[1])
     draft = draft.with_training(training, count, width=1)
@@ -86,8 +82,7 @@ def coordinate(
         sites.keep()
         warn_of_unknown_labels(test.labels if test else (), setup.plan.labels)
         model, history = flow.finish(sites)
-        sizes = [{"name": name, "rows": rows or None} for name, rows in setup.site_rows.items()]
-        result = results(draft, history, sizes)
+        result = results(draft, history, site_sizes(setup))
         save_model(model, out, result_files(result))
         run.hand_out(
             setup, request(setup.plan, "finish", sites.parts(), provenance=model.provenance)
@@ -133,7 +128,6 @@ class _Remote(flow.Transport):
 
     def __post_init__(self) -> None:
         self._replies = self.run.replies(self.setup.plan, self.introduced)
-        self._stale = not self.resume
 
     def summary(self) -> tuple[Summary, float, flow.Record]:
         log.info("The sites are summarising their rows.")
@@ -149,18 +143,12 @@ class _Remote(flow.Transport):
         return total, noises, {"sites": senders} | self.run.traffic()
 
     def keep(self) -> None:
-        if self._stale:  # An earlier run's checkpoint stays until this one has something to keep.
-            shutil.rmtree(self.run.checkpoint.folder, ignore_errors=True)
-            self._stale = False
-        self.run.checkpoint.save(self.setup)
+        self.run.keep(self.setup)
 
     def train(self, task: TextTask, model: Objective, evaluate: Callable[[], Any]) -> History:
-        plan, rows = self.setup.plan, self.setup.site_rows
-        assert plan.rounds
-        updates = self.run.replies(plan, list(rows)).updates
-        transport = partial(updates, head=self.parts(), rows=self.setup.total_rows)
-        self._tuned, storage = model, (self.run.checkpoint.folder, plan.digest, self.resume)
-        return train_in_rounds(model, plan.rounds, rows, transport, evaluate, *storage)
+        plan = self.setup.plan
+        head, self._tuned = self.parts(), model
+        return self.run.train(self.setup, model, evaluate, plan.digest, self.resume, head)
 
     def scores(self, model: Model) -> flow.Record:
         plan, names = self.setup.plan, list(self.setup.site_rows)

@@ -20,6 +20,7 @@ from textkiln.heads.head import Head
 from textkiln.text_federation.summaries import Features, no_waves, sharpness_for
 from textkiln.training.names import AdversaryName, SamplerName
 
+_LORA_LR_FACTOR = 10
 _LABEL_THRESHOLD = 0.4  # the best micro-F1 on held-out rows of several data sets
 
 
@@ -43,6 +44,7 @@ class TextPlan(Plan):
     def with_training(self, training: Training, sites: int, width: int) -> Self:
         # Half the central rate, since a site's fresh optimiser has no warm-up.
         defaults: dict[str, Any] = {"lr": self.recipe.lr_for(width) / 2}
+        defaults["lr"] *= _LORA_LR_FACTOR if training.lora else 1
         if training.strategy in STRATEGIES:
             strategy = Rounds(training.strategy).new_strategy()
             defaults |= {"lr": 0.01} if strategy.needs_plain_sgd else {}

@@ -139,7 +139,7 @@ class _Local(flow.Transport):
     def step(self, rounds: HeadRounds, number: int) -> tuple[Weights, float, flow.Record]:
         plan, state, total = self.setup.plan, self.setup.head, rounds.answer_like(number)
         for rows in self.sites.values():
-            classes = TextTask(plan, None, [self.source.data.take(rows)]).classes(0)
+            classes = TextTask(plan, None, {"": self.source.data.take(rows)}).classes("")
             answer = rounds.answer(number, state, self.source.embedded(rows), classes, plan.sharers)
             total = {name: np.add(a, answer[name], dtype=float) for name, a in total.items()}
         sent = size_in_bytes(answer) * len(self.sites)
@@ -159,12 +159,18 @@ class _Local(flow.Transport):
     def train(self, task: TextTask, model: Objective, evaluate: Callable[[], Any]) -> History:
         plan, names = task.plan, list(self.sites)
         assert plan.rounds
-        task = replace(task, sites=list(map(self.source.data.take, self.sites.values())))
-        classes = [task.classes(site).tolist() for site in range(len(names))]
+        task = replace(task, sites={n: self.source.data.take(r) for n, r in self.sites.items()})
+        classes = [task.classes(site).tolist() for site in names]
         data = json.dumps(
-            [plan.recipe.for_fingerprint(), [t for t, _ in task.sites], plan.labels, classes]
+            [
+                plan.recipe.for_fingerprint(),
+                [t for t, _ in task.sites.values()],
+                plan.labels,
+                classes,
+            ]
         )
-        return run_simulation(task, model, names, plan.rounds, self.where, evaluate, data)
+        rest = (plan.rounds, self.where, lambda _: evaluate(), data)
+        return run_simulation(task, model, names, *rest).history
 
     def scores(self, model: Model) -> flow.Record:
         if model.encoder is self.encoder:

@@ -50,7 +50,6 @@ def join(
     wait: float = 900,
 ) -> None:
     """``textkiln federate join``: return once the run's model is in `out`."""
-    require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
     check_destination(out)
     site = partial(TextSite, data, out, model, policy.min_class_rows, device, threads, {})
     Client(Connection(invitation, wait), policy, TextPlan, site, out).run()
@@ -131,7 +130,7 @@ class TextSite(Handlers):
 
     def step(self, request: Message) -> Weights:
         rounds, state = frozen.head_rounds(self.plan, self._encoder.width), request.parts["state"]
-        classes = self._task(request).classes(0)
+        classes = self._task(request).classes("")
         return rounds.answer(request.fields["round"], state, self._vectors, classes, self.sharers)
 
     def trainer(self, request: Message) -> SiteTrainer:
@@ -174,7 +173,7 @@ class TextSite(Handlers):
 
     def _task(self, request: Message) -> TextTask:
         task = TextTask.under(self._local, request.parts.get("head"), self._encoder)
-        return replace(task, sites=[(self._texts, self._labels)])
+        return replace(task, sites={"": (self._texts, self._labels)})
 
     def _model(self, request: Message) -> Model:
         if "weights" not in request.parts:

@@ -1,9 +1,8 @@
 """Fine-tuning the encoder at sites, as a task for the round engine."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from random import Random
 from typing import Any, Self
@@ -15,7 +14,9 @@ from torch import Tensor, nn
 from textkiln.classifier.model import Model
 from textkiln.classifier.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
 from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.federated import lora
 from textkiln.federated.settings import Rounds
+from textkiln.federated.site import SiteTask
 from textkiln.federated.weights import Weights, trainable
 from textkiln.heads.head import LINEAR_SHARE, Head, Waves
 from textkiln.perturb.augment import Augmenter
@@ -48,24 +49,24 @@ class FixedHead(nn.Module):
 
 
 @dataclass(frozen=True)
-class TextTask:
+class TextTask(SiteTask):
     plan: TextPlan
     head: Head | None  # without one, the sites also train a head that starts at random
-    sites: Sequence[tuple[list[str], list[str]]] = ()  # texts and labels
+    sites: Mapping[str, tuple[list[str], list[str]]] = field(default_factory=dict)  # texts, labels
     encoder: TransformerEncoder | None = None  # to copy; a worker process loads its own
     max_grad_norm = MAX_GRAD_NORM
 
     @classmethod
     def under(cls, plan: TextPlan, head: Weights | None, encoder: TransformerEncoder) -> Self:
-        return cls(plan, read_head(plan, head, encoder.width) if head else None, (), encoder)
+        return cls(plan, read_head(plan, head, encoder.width) if head else None, {}, encoder)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"encoder": None}
 
-    def rows(self, site: int) -> int:
+    def rows(self, site: str) -> int:
         return len(self.sites[site][0])
 
-    def classes(self, site: int) -> np.ndarray:
+    def classes(self, site: str) -> np.ndarray:
         numbers = {name: number for number, name in enumerate(self.plan.labels)}
         return np.array([numbers[label] for label in self.sites[site][1]])
 
@@ -76,6 +77,8 @@ class TextTask:
             encoder = deepcopy(loaded, unchanging).to(device)
         else:
             encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device, plain=True)
+        if plan.lora:
+            lora.add_adapters(encoder.model, plan.lora, plan.seed)
         if self.head is not None:
             return Objective(encoder, FixedHead(self.head), plan.recipe)
         start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))
@@ -86,7 +89,10 @@ class TextTask:
         if (head := self.head) is None:
             vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
             head = Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
-        return self.plan.classifier(objective.encoder, head)
+        encoder = objective.encoder
+        if self.plan.lora:
+            encoder = lora.merged(encoder, (encoder.tokenizer, encoder.tokens))
+        return self.plan.classifier(encoder, head)
 
     def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
         if settings.new_strategy().needs_plain_sgd:
@@ -97,11 +103,12 @@ class TextTask:
     def adversary(self, model: Any) -> Adversary | None:
         return model.adversary(model)
 
-    def losses(
-        self, model: Any, site: int, settings: Rounds, seed: int
-    ) -> Iterator[Callable[[], Tensor]]:
+    def loss(self, model: Any, batch: Any) -> Tensor:
+        return model(batch)
+
+    def batches(self, model: Any, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
         texts, classes = self.sites[site][0], self.classes(site)
         augment, rng = Augmenter(self.plan.recipe.augment), Random(seed)
         batches = Batches(classes, settings.batch_size, seed, self.plan.sampler)
         for rows in islice(batches, settings.steps(batches.per_epoch)):
-            yield partial(model, model.batch(augment([texts[r] for r in rows], rng), classes[rows]))
+            yield model.batch(augment([texts[r] for r in rows], rng), classes[rows])

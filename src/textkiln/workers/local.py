@@ -14,7 +14,13 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
-from textkiln.workers.protocol import ONE_THREAD, Reply, Servant, WorkerDiedError
+from textkiln.workers.protocol import (
+    ONE_THREAD,
+    NotImportableError,
+    Reply,
+    Servant,
+    WorkerDiedError,
+)
 
 # Otherwise glibc hands each step's tensors back to the system, and faults them in again.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
@@ -35,9 +41,18 @@ class LocalWorker:
         self._replies = cast(IO[bytes], self._process.stdout)
 
     def call(self, method: str, argument: Any) -> Reply:
+        succeeded, value = self._exchange(method, argument)
+        while (
+            not succeeded and isinstance(value, NotImportableError) and _send_by_value(str(value))
+        ):
+            succeeded, value = self._exchange(method, argument)
+        return succeeded, value
+
+    def _exchange(self, method: str, argument: Any) -> Reply:
+        # Wrapped, so that a request which cannot be opened leaves the stream in order.
         request = cloudpickle.dumps((method, argument))
         try:
-            self._requests.write(request)
+            pickle.dump(request, self._requests)
             self._requests.flush()
             return pickle.load(self._replies)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
@@ -52,6 +67,15 @@ class LocalWorker:
                 pipe.close()
 
 
+def _send_by_value(package: str) -> bool:
+    """For a module that was loaded from a path, as by a test runner. Says if that is new."""
+    sent = cloudpickle.list_registry_pickle_by_value()
+    names = [n for n in sys.modules if f"{n}.".startswith(f"{package}.") and n not in sent]
+    for name in names:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    return bool(names)
+
+
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     replies = os.fdopen(os.dup(1), "wb")
@@ -59,7 +83,12 @@ def _serve() -> None:
     servant = Servant()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            cloudpickle.dump(servant.handle(*pickle.load(sys.stdin.buffer)), replies)
+            request = pickle.load(sys.stdin.buffer)
+            try:
+                reply = servant.handle(*pickle.loads(request))
+            except ModuleNotFoundError as error:
+                reply = False, NotImportableError(error.name)
+            cloudpickle.dump(reply, replies)
             replies.flush()
     os._exit(0)
 

@@ -18,6 +18,10 @@ class WorkerDiedError(Exception):
     pass
 
 
+class NotImportableError(ImportError):
+    """The worker cannot open a request, as it lacks the module that this names."""
+
+
 class NoRoomError(Exception):
     """The cluster has no free core for another worker."""
 

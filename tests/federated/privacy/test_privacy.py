@@ -9,10 +9,11 @@ from hypothesis.extra.numpy import arrays
 from scipy.stats import norm
 
 from textkiln.federated import simulate
+from textkiln.federated.messages import Update
 from textkiln.federated.privacy import rows as private_summary
 from textkiln.federated.privacy.noise import noise_multiplier, with_noise
 from textkiln.federated.privacy.rows import RowPrivacy, clipped
-from textkiln.federated.privacy.updates import PrivateMean
+from textkiln.federated.privacy.updates import private_mean
 from textkiln.federated.settings import Rounds
 from textkiln.federated.summary import Summary
 
@@ -63,9 +64,8 @@ def test_a_private_summary_still_teaches():
 def test_updates_are_clipped_and_noised_and_buffers_stay():
     start = {"w": np.zeros(40_000, np.float32), "buffer": np.ones(1, np.float32)}
     settings = Rounds(rounds=2, epsilon=100, clip=2)
-    mean = PrivateMean(start, ["w"], settings, sites=4)
-    mean.add({"w": np.full(40_000, 7, np.float32), "buffer": np.zeros(1, np.float32)}, 1)
-    result = mean.result()
+    sent = {"w": np.full(40_000, 7, np.float32), "buffer": np.zeros(1, np.float32)}
+    result = private_mean([Update("a", sent, 9, 1, 0.0)], start, ["w"], settings, sites=4)
     assert result["w"].mean() == pytest.approx(2 / 200 / 4, abs=2e-3)
     assert result["w"].std() == pytest.approx(2 * noise_multiplier(100, 1e-5, 2) / 4, rel=0.03)
     assert result["buffer"] == 1

@@ -14,9 +14,10 @@ from torch.utils.data import StackDataset
 from textkiln import FGM
 from textkiln.federated import image_model, simulate
 from textkiln.federated.engine import site_seed
+from textkiln.federated.modules.rows import Rows
+from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.batched_mlp import can_batch
-from textkiln.federated.simulation.module_task import ModuleTask, Rows
 from textkiln.training.batches import Batches
 
 
@@ -42,7 +43,7 @@ def test_one_site_with_plain_sgd_equals_central_training(batched):
 def test_the_batched_path_equals_the_generic_one(batch_size, linear):
     model = nn.Sequential(nn.Flatten(), nn.Linear(6, 3)) if linear else mlp()
     data = sites((23, 70, 6, 130, *[3] * 16))
-    assert can_batch(ModuleTask(model, [Rows(d) for d in data], cross_entropy), Rounds())
+    assert can_batch(ModuleTask(model, sites=dict(enumerate(map(Rows, data)))), Rounds())
     options = {"rounds": 2, "epochs": 1.5, "batch_size": batch_size, "lr": 0.05, "workers": 1}
     fast, generic = (simulate(model, data, batched=b, **options) for b in (True, False))
     assert_close(fast.model.state_dict(), generic.model.state_dict(), atol=1e-5, rtol=0)
@@ -52,7 +53,7 @@ def test_the_batched_path_equals_the_generic_one(batch_size, linear):
 def test_the_batched_path_declines_what_it_would_get_wrong():
     def declined(model=None, loss=cross_entropy, **settings):
         return not can_batch(
-            ModuleTask(model or mlp(), [Rows(sites()[0])], loss), Rounds(**settings)
+            ModuleTask(model or mlp(), loss, sites={"": Rows(sites()[0])}), Rounds(**settings)
         )
 
     frozen, hooked, tied = mlp(), mlp(), mlp(nn.ReLU(), nn.Linear(8, 8))

@@ -12,7 +12,7 @@ from textkiln.federated.strategies.base import Strategy
 class Still(Strategy):
     works_from_sums = False
 
-    def change(self, name, delta):
+    def server_step(self, name, delta):
         return 0 * delta
 """
 

@@ -7,9 +7,10 @@ import pytest
 import torch
 from support.federation import mlp, sites
 
+from textkiln.federated.modules.rows import Rows
+from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.plan import Plan
 from textkiln.federated.settings import Privacy, Rounds
-from textkiln.federated.simulation.module_task import ModuleTask, Rows
 from textkiln.federated.site import SiteTrainer
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import read_weights, travelling
@@ -27,7 +28,7 @@ class Points(Handlers):
         return Summary.of([(np.ones((self.rows, 2)), ["a"] * self.rows)])
 
     def trainer(self, request):
-        task = ModuleTask(mlp(), [Rows(sites([self.rows])[0])])
+        task = ModuleTask(mlp(), sites={"": Rows(sites([self.rows])[0])})
         return SiteTrainer(task, self.plan.rounds, torch.device("cpu"))
 
 

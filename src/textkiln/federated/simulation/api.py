@@ -1,34 +1,38 @@
 """`simulate`: federated training of any `nn.Module` from Python."""
 
+import copy
+import inspect
+import json
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from textkiln.devices import choose_device
 from textkiln.errors import require
+from textkiln.federated import attributes
+from textkiln.federated.modules.optimizers import is_plain_sgd, settled_lr
+from textkiln.federated.modules.task import ModuleTask
+from textkiln.federated.rounds import Additions
 from textkiln.federated.settings import Rounds
-from textkiln.federated.simulation.module_task import ModuleTask, Rows, predict_classes
-from textkiln.federated.simulation.simulator import Execution, run_simulation
+from textkiln.federated.simulation.liars import reverse
+from textkiln.federated.simulation.module_run import Simulation, train_module
+from textkiln.federated.simulation.personal import local_names
+from textkiln.federated.simulation.simulator import Execution
+from textkiln.federated.strategies.base import Strategy, overrides, own_attributes
 from textkiln.progress import reporting
-from textkiln.scores import score_round
 from textkiln.training.adversaries import Adversary
 
 
-@dataclass(frozen=True)
-class Simulation:
-    """What `simulate` returns.
+class _Default(float):
+    """Tells a setting that was left out from the same value given."""
 
-    Attributes:
-        model: The trained model, in evaluation mode.
-        history: Each round's record: its sites, loss, bytes sent and scores.
-    """
 
-    model: nn.Module
-    history: list[dict[str, Any]]
+_SGD_RATE = _Default(Rounds.lr)
 
 
 def simulate(
@@ -38,7 +42,15 @@ def simulate(
     test: Any = None,
     validation: Sequence[Any] | Mapping[str, Any] = (),
     loss: Callable[[Any, Tensor], Tensor] = nn.functional.cross_entropy,
+    collate_fn: Callable[[list[Any]], Any] | None = None,
+    optimizer: Callable[..., torch.optim.Optimizer] | None = None,
+    local_step: Callable[[nn.Module, Any, torch.optim.Optimizer], Any] | None = None,
     adversary: Callable[[nn.Module], Adversary] | None = None,
+    local: Iterable[str | type[nn.Module]] = (),
+    lora: int | None = None,
+    liars: int | Iterable[str] = 0,
+    lie: Callable[[Any], Any] = reverse,
+    on_round: Callable[[dict[str, Any]], Any] | None = None,
     evaluate: Callable[[nn.Module], dict[str, Any]] | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -47,12 +59,12 @@ def simulate(
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = False,
     verbose: bool = False,
-    strategy: str = Rounds.strategy,
+    strategy: str | Strategy = Rounds.strategy,
     rounds: int = Rounds.rounds,
     fraction: float = Rounds.fraction,
     epochs: float = Rounds.epochs,
     batch_size: int = Rounds.batch_size,
-    lr: float = Rounds.lr,
+    lr: float = _SGD_RATE,
     momentum: float = Rounds.momentum,
     seed: int = Rounds.seed,
     server_lr: float | None = Rounds.server_lr,
@@ -69,12 +81,23 @@ def simulate(
 
     Args:
         model: The starting point. It is not changed.
-        sites: Each site's data, in a list or by name: an (inputs, targets) pair of tensors, or a
-            Dataset of such pairs.
+        sites: Each site's data, in a list or by name: (inputs, targets) as tensors or arrays,
+            or a list, Dataset or Hugging Face data set whose rows are such pairs, or dicts.
         test: Data on which to score the global model after each round.
         validation: Each site's own data to score it on, in the form of `sites`.
-        loss: From the model's outputs and the targets to the batch's mean loss.
+        loss: From the model's outputs and the targets to the batch's mean loss. By default it is
+            the loss that the model returns, or else cross-entropy.
+        collate_fn: From a list of rows to a batch.
+        optimizer: A class, or a function from the parameters to an optimiser; SGD by default.
+        local_step: Trains on one batch as ``local_step(model, batch, optimizer)``, and returns
+            the loss.
         adversary: Makes an adversary from a site's model.
+        local: The tensors that stay at their site: layers' names or classes, or patterns such as
+            "head.*". Each site's own model is then scored on its `validation` rows.
+        lora: Train and send only LoRA adapters of this rank, and the model's last layer.
+        liars: The sites that send false updates: their names, or how many of the first.
+        lie: From the honest change to a parameter to the false one; by default -10 times it.
+        on_round: Gets each round's record, and ends the run by returning True.
         evaluate: From the global model to further JSON values for the round's record.
         workers: Processes; by default one for each GPU or core.
         ray: The address of a Ray cluster to run the workers on.
@@ -83,18 +106,19 @@ def simulate(
         checkpoint: A folder for each round's checkpoint and for ``history.jsonl``.
         resume: Go on from that checkpoint.
         verbose: Show progress on standard error.
-        strategy: fedavg, fedprox, fedavgm, fedadam, scaffold, median or trimmed-mean.
+        strategy: A `Strategy`; or fedavg, fedprox, fedavgm, fedadam, fedyogi, fednova, scaffold,
+            median, trimmed-mean or krum.
         rounds: How many.
         fraction: The share of the sites asked in each round.
         epochs: A site's passes over its rows in each round.
         batch_size: Of a site's steps.
-        lr: The learning rate of the sites' SGD.
+        lr: The sites' learning rate; by default 0.1 for SGD, and any other optimiser's own.
         momentum: Of the sites' SGD.
         seed: Of the draw of sites, the batches and dropout.
-        server_lr: The server's learning rate; by default 1, and 0.01 for fedadam.
-        server_momentum: For fedavgm and fedadam.
+        server_lr: The server's learning rate; by default 1, and 0.01 for fedadam and fedyogi.
+        server_momentum: For fedavgm, fedadam and fedyogi.
         mu: FedProx's pull towards the global model.
-        trim: The share that trimmed-mean cuts from each end.
+        trim: The share that trimmed-mean cuts from each end, and that krum takes for liars.
         dropout: The chance that a site misses a round.
         quorum: The updates that a round needs in order to count.
         epsilon: Differential privacy for each site, over the whole run.
@@ -108,40 +132,89 @@ def simulate(
         >>> result.history[-1]["sites"]
         ['0', '1', '2']
     """
-    given = locals()
-    settings = Rounds(**{field.name: given[field.name] for field in fields(Rounds)})
-    training, folder = _named(sites), Path(checkpoint) if checkpoint else None
-    require(training, "There are no sites.")
-    task = ModuleTask(model, list(training.values()), loss, adversary)
-    if device == "auto" and task.uses_float64 and choose_device().type == "mps":
+    arguments = locals()
+    custom = None if isinstance(strategy, str) else _own_copy(strategy)
+    given = {field.name: arguments[field.name] for field in fields(Rounds)}
+    given.update(lr=float(lr), strategy=Rounds.strategy if custom else strategy)
+    settings = Rounds(**given)
+    task = ModuleTask(model, loss, collate_fn, optimizer, adversary, local_step, lora, seed)
+    task.sites = {name: task.read(data) for name, data in _named(sites, "sites").items()}
+    require(task.sites, "There are no sites.")
+    rate, example = settled_lr(optimizer, task.template, None if lr is _SGD_RATE else lr, momentum)
+    settings = replace(settings, lr=rate)
+    _check(settings, custom, example, task)
+    if device == "auto" and task.dtype == torch.float64 and choose_device().type == "mps":
         device = "cpu"  # MPS has no float64.
-    execution = Execution(workers, ray, device, batched, folder, resume)
-    scoring = (None if test is None else Rows(test), _named(validation), evaluate)
+    folder = Path(checkpoint) if checkpoint else None
+    execution = Execution(workers, ray, device, batched, folder, resume, liars=liars, lie=lie)
+    held = {name: task.read(data) for name, data in _named(validation, "validation").items()}
+    scoring = (None if test is None else task.read(test), {n: r for n, r in held.items() if len(r)})
     with reporting(verbose):
-        return train_module(task, list(training), settings, execution, *scoring)
+        additions = Additions(custom, local_names(task.template, local), on_round)
+        require(
+            not (epsilon and additions.local),
+            "The mean of the local tensors has no noise, so local= cannot go with epsilon.",
+        )
+        digest = _digest(additions, example if optimizer else None) if folder else ""
+        return train_module(task, settings, execution, *scoring, evaluate, additions, digest)
 
 
-def train_module(
-    task: ModuleTask,
-    names: list[str],
-    settings: Rounds,
-    execution: Execution,
-    test: Rows | None,
-    validation: Mapping[str, Rows],
-    evaluate: Callable[[nn.Module], dict[str, Any]] | None = None,
-) -> Simulation:
-    model = task.model(choose_device(execution.device))
-
-    def record() -> dict[str, Any]:
-        by_site = {name: predict_classes(model, rows) for name, rows in validation.items()}
-        scores = score_round(predict_classes(model, test) if test else None, by_site)
-        return scores | (evaluate(model.eval()) if evaluate else {})
-
-    digest = "".join(rows.digest() for rows in task.sites) if execution.folder else ""
-    history = run_simulation(task, model, names, settings, execution, record, digest)
-    return Simulation(model.eval(), history)
+def _named(sites: Sequence[Any] | Mapping[str, Any], argument: str) -> dict[str, Any]:
+    items = list(sites.items() if isinstance(sites, Mapping) else enumerate(sites))
+    named = {str(name): data for name, data in items}
+    require(len(named) == len(items), f"Two of the names in {argument} are the same as text.")
+    return named
 
 
-def _named(sites: Sequence[Any] | Mapping[str, Any]) -> dict[str, Rows]:
-    items = sites.items() if isinstance(sites, Mapping) else enumerate(sites)
-    return {str(name): Rows(data) for name, data in items}
+def _own_copy(strategy: Any) -> Strategy:
+    """So that the same object can start a second run afresh."""
+    strategy = strategy() if isinstance(strategy, type) else strategy
+    require(isinstance(strategy, Strategy), "Give strategy= a name, or a subclass of Strategy.")
+    taken = sorted(vars(strategy).keys() & Strategy.__annotations__.keys() - {"works_from_sums"})
+    require(not taken, f"The run sets the strategy's attributes {taken}. Give yours other names.")
+    return copy.deepcopy(strategy)
+
+
+def _check(
+    settings: Rounds, custom: Strategy | None, optimizer: torch.optim.Optimizer, task: ModuleTask
+) -> None:
+    strategy = custom or settings.new_strategy()
+    require(
+        not strategy.needs_plain_sgd or is_plain_sgd(optimizer),
+        f"{type(strategy).__name__}'s corrections assume plain SGD. Leave out optimizer=.",
+    )
+    require(
+        settings.strategy != "fednova"
+        or optimizer.defaults.get("momentum", 0) == settings.momentum,
+        "fednova must know the sites' momentum. Give it as momentum=, and not in the factory.",
+    )
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    own_step = task.local_step or overrides(strategy, "local_step")
+    require(
+        own_step or closure is None or closure.default is not closure.empty,
+        f"{type(optimizer).__name__} needs a closure. Take its steps in a local_step= of your own.",
+    )
+    require(
+        not (task.local_step and overrides(strategy, "loss")),
+        "A local_step= would pass over the strategy's loss(). Make it the strategy's local_step().",
+    )
+    require(
+        not (
+            settings.epsilon
+            and custom
+            and overrides(custom, "aggregate", "choose_sites", "message")
+        ),
+        "Differential privacy draws the sites and combines their updates itself, which this "
+        "strategy does too. Leave out epsilon.",
+    )
+
+
+def _digest(additions: Additions, optimizer: torch.optim.Optimizer | None) -> str:
+    """Of what a run must have again to resume. Empty for a run that uses none of it."""
+    strategy = additions.strategy
+    described = [
+        strategy and [type(strategy).__qualname__, attributes.pack(own_attributes(strategy))[0]],
+        optimizer and [type(optimizer).__name__, optimizer.defaults],
+        additions.local,
+    ]
+    return json.dumps(described, default=lambda _: None) if any(described) else ""

@@ -5,21 +5,24 @@ Each site's matrices are one slice of a batched product, and the gradients are w
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from textkiln.federated.messages import Order, Update
+from textkiln.federated.modules.task import ModuleTask
+from textkiln.federated.rounds import Additions
 from textkiln.federated.settings import Rounds
-from textkiln.federated.simulation.module_task import ModuleTask
+from textkiln.federated.strategies.base import acts_at_sites
 from textkiln.federated.weights import Weights, as_tensor
 
 _SITES_AT_ONCE = 16
 _ROWS_PER_BLOCK = 60
 
 
-def can_batch(task: ModuleTask, settings: Rounds) -> bool:
+def can_batch(task: ModuleTask, settings: Rounds, additions: Additions = Additions()) -> bool:
     model = task.template
     if type(model) is not nn.Sequential or not len(model):
         return False
@@ -33,18 +36,20 @@ def can_batch(task: ModuleTask, settings: Rounds) -> bool:
         and all(p.requires_grad and p.dtype == torch.float32 for p in parameters)
         and not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
         and not any(m._backward_hooks or list(m.buffers()) for m in model.modules())
-        and task.loss is nn.functional.cross_entropy
-        and task.make_adversary is None
+        and task.criterion.is_default
+        and len(parameters[-1]) > 1
+        and not (task.make_adversary or task.make_optimizer or task.local_step or task.collate)
+        and not additions.local
         and not settings.momentum
-        and not settings.new_strategy().adjusts_gradients
-        and all(_fits(rows.arrays, flattens, parameters) for rows in task.sites)
+        and not acts_at_sites(additions.strategy or settings.new_strategy())
+        and all(_fits(rows.columns, flattens, parameters) for rows in task.sites.values())
     )
 
 
-def _fits(arrays: list[np.ndarray], flattens: bool, parameters: list[nn.Parameter]) -> bool:
-    if not arrays:
+def _fits(columns: Any, flattens: bool, parameters: list[nn.Parameter]) -> bool:
+    if not isinstance(columns, tuple) or list(map(type, columns)) != [np.ndarray] * 2:
         return False
-    inputs, targets = arrays
+    inputs, targets = columns
     return (
         (inputs.dtype, targets.dtype, targets.ndim) == (np.float32, np.int64, 1)
         and (flattens or inputs.ndim == 2)
@@ -61,7 +66,8 @@ class BatchedTransport:
     def __call__(self, orders: Iterable[Order]) -> Iterator[Update]:
         orders = iter(orders)
         while group := list(islice(orders, _SITES_AT_ONCE)):
-            yield from sorted(self._train(group), key=lambda update: update.site)
+            updates = {update.site: update for update in self._train(group)}
+            yield from (updates[order.site] for order in group)
 
     @torch.inference_mode()
     def _train(self, orders: list[Order]) -> list[Update]:
@@ -99,10 +105,10 @@ class BatchedTransport:
             updates.append(Update(site, weights, task.rows(site), done, loss / done))
         return updates
 
-    def _gather(self, block: dict[int, list[np.ndarray]], batch: int) -> list[Tensor]:
+    def _gather(self, block: dict[str, list[np.ndarray]], batch: int) -> list[Tensor]:
         """Inputs, classes, and each row's share of its batch, which is 0 for filler rows."""
         shape = (len(block), max(map(len, block.values())) * batch)
-        width = self._task.sites[0].arrays[0][0].size
+        width = self._task.sites[next(iter(block))].arrays[0][0].size
         inputs = np.empty((*shape, width), np.float32)
         classes, shares = np.empty(shape, np.int64), np.zeros(shape, np.float32)
         for index, (site, batches) in enumerate(block.items()):

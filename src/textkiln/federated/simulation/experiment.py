@@ -60,6 +60,9 @@ def run_experiment(
         log.info("The sites hold out %d rows for validation.", sum(map(len, held.values())))
     plan = experiment.plan(training, privacy, len(sites))
     plan.promise()
+    require(
+        plan.rounds or not split.liars, "--liars needs a --strategy with updates, such as krum."
+    )
     labels = {
         name: Counter(x for r in rows for x in listed(experiment.labels[r]))
         for name, rows in sites.items()
@@ -71,7 +74,7 @@ def run_experiment(
     if on_split:
         on_split(mix)
     history, save = experiment.federate(
-        plan, sites, held, replace(execution, folder=run_folder(out))
+        plan, sites, held, replace(execution, folder=run_folder(out), liars=split.liars)
     )
     result, plot = results(plan, history, mix), {}
     if compare:
@@ -104,7 +107,7 @@ def _compare(
         local = {name: getattr(rounds, name) for name in ("batch_size", "lr", "momentum", "seed")}
         rounds = Rounds(strategy, rounds=1, epochs=passes, **local)
     plain = replace(plan, rounds=rounds, privacy=Privacy(), sharers=1)
-    quiet = replace(execution, ray=None, resume=False, title=None)
+    quiet = replace(execution, ray=None, resume=False, title=None, liars=0)
 
     with progress("Comparing", len(sites) + 1) as advance:
 

@@ -1,27 +1,23 @@
 """A folder of IDX images as a federated experiment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.torch import save_file
 
 from textkiln.errors import require
+from textkiln.federated.modules.folder import save_module
+from textkiln.federated.modules.images import idx_files, image_model, read_idx
+from textkiln.federated.modules.rows import Rows
+from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Plan
 from textkiln.federated.settings import Privacy, Rounds
-from textkiln.federated.simulation.api import train_module
 from textkiln.federated.simulation.experiment import Outcome
-from textkiln.federated.simulation.images import idx_files, image_model, read_idx
-from textkiln.federated.simulation.module_task import ModuleTask, Rows
+from textkiln.federated.simulation.module_run import train_module
 from textkiln.federated.simulation.partitions import SiteRows
 from textkiln.federated.simulation.simulator import Execution
-from textkiln.folders import model_folder
-from textkiln.storage import Format
-
-FORMAT = Format("textkiln image model", 1)
 
 
 class ImageExperiment:
@@ -47,14 +43,13 @@ class ImageExperiment:
 
     def federate(self, plan: Any, sites: SiteRows, held: SiteRows, where: Execution) -> Outcome:
         template = image_model(**self._build, seed=plan.seed)
-        task = ModuleTask(template, list(map(self._rows, sites.values())))
+        task = ModuleTask(template, rank=plan.lora or None, seed=plan.seed)
+        task.sites = {name: self._rows(rows) for name, rows in sites.items()}
         validation = {name: self._rows(rows) for name, rows in held.items()}
-        done = train_module(task, list(sites), plan.rounds, where, self.test, validation)
+        done = train_module(task, plan.rounds, where, self.test, validation)
 
         def save(folder: Path, extras: Mapping[str, str]) -> None:
-            manifest = {"architecture": self._build, "settings": asdict(plan.rounds)}
-            with model_folder(folder, FORMAT, manifest, extras) as draft:
-                save_file(done.model.state_dict(), draft / "model.safetensors")
+            save_module(done.model, folder, {"architecture": self._build}, plan.rounds, extras)
 
         return done.history, save
 

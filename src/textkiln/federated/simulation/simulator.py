@@ -1,5 +1,6 @@
 """Run the round engine with every site played on this machine or on a Ray cluster."""
 
+import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,19 +14,22 @@ from torch import nn
 
 from textkiln.devices import choose_device, gpu_count, worker_device
 from textkiln.errors import require
-from textkiln.federated.engine import History, train_in_rounds
+from textkiln.federated.checkpoint import RunState
 from textkiln.federated.messages import Failure, Order, Transport, Update
+from textkiln.federated.modules.task import ModuleTask
+from textkiln.federated.rounds import Additions, Keeping, train_in_rounds
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.batched_mlp import BatchedTransport, can_batch
-from textkiln.federated.simulation.module_task import ModuleTask
-from textkiln.federated.site import SiteTrainer, Task
+from textkiln.federated.simulation.liars import Lie, liar_names, reverse, with_liars
+from textkiln.federated.site import SiteTask, SiteTrainer
+from textkiln.federated.strategies.base import overrides
 from textkiln.federated.weights import trainable
 from textkiln.workers.pool import Lost, Pool
 
 
 @dataclass(frozen=True)
 class Execution:
-    """Where a simulation runs and keeps its state. None of it changes the result."""
+    """Where a simulation runs and keeps its state, and which of its sites lie."""
 
     workers: int | None = None
     ray: str | None = None
@@ -34,48 +38,66 @@ class Execution:
     folder: Path | None = None
     resume: bool = False
     title: str | None = "Rounds"
+    liars: int | Iterable[str] = 0
+    lie: Lie = reverse
 
 
 def run_simulation(
-    task: Task,
+    task: SiteTask,
     model: nn.Module,
     names: Sequence[str],
     settings: Rounds,
     execution: Execution,
-    evaluate: Callable[[], dict[str, Any]],
+    evaluate: Callable[[RunState], dict[str, Any]],
     data_digest: str = "",
-) -> History:
-    """Train `model` in place, and return the history."""
-    require(trainable(model), "The model has no trainable parameters.")
+    additions: Additions = Additions(),
+    finish: Callable[[RunState], None] = lambda _: None,
+) -> RunState:
+    """Train `model` in place. `finish` is called while the run's files are still there."""
     require(execution.folder or not execution.resume, "resume needs the checkpoint's folder.")
-    site_rows = {name: task.rows(site) for site, name in enumerate(names)}
+    site_rows = {name: task.rows(name) for name in names}
     for name, rows in site_rows.items():
         require(rows, f"Site {name} has no rows to train on.")
     with ExitStack() as stack:
         folder = execution.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        transport = _transport(task, settings, execution, len(names), stack)
-        storage = (folder, data_digest, execution.resume, execution.title)
-        return train_in_rounds(model, settings, site_rows, transport, evaluate, *storage)
+        transport = _transport(task, settings, execution, additions, len(names), stack)
+        if liars := liar_names(execution.liars, names):
+            transport = with_liars(transport, liars, execution.lie, trainable(model))
+            data_digest += json.dumps(liars)
+        keeping = Keeping(folder, data_digest, execution.resume, bool(execution.folder))
+        rest = (keeping, execution.title, additions)
+        finish(state := train_in_rounds(model, settings, site_rows, transport, evaluate, *rest))
+        return state
 
 
 def _transport(
-    task: Task, settings: Rounds, execution: Execution, sites: int, stack: ExitStack
+    task: SiteTask,
+    settings: Rounds,
+    execution: Execution,
+    additions: Additions,
+    sites: int,
+    stack: ExitStack,
 ) -> Transport:
     device = choose_device(execution.device)
     workers = execution.workers
     require(workers is None or workers > 0, "The number of workers must be 1 or more.")
     if not execution.ray:
-        if execution.batched and isinstance(task, ModuleTask) and can_batch(task, settings):
+        if (
+            execution.batched
+            and isinstance(task, ModuleTask)
+            and can_batch(task, settings, additions)
+        ):
             return BatchedTransport(task, settings, device)
         places = cpu_count() if device.type == "cpu" else gpu_count(execution.device) or 1
-        workers = min(workers or places, settings.sites_per_round(sites))
+        chooses = additions.strategy and overrides(additions.strategy, "choose_sites")
+        workers = min(workers or places, sites if chooses else settings.sites_per_round(sites))
         if workers == 1:
             return partial(map, SiteTrainer(task, settings, device))
     setup = partial(_site_trainer, task, settings, execution.device)
     pool = stack.enter_context(Pool(setup, workers, execution.ray))
 
     def through_pool(orders: Iterable[Order]) -> Iterator[Update | Failure]:
-        asked: list[int] = []
+        asked: list[str] = []
 
         def noted(order: Order) -> Order:
             asked.append(order.site)
@@ -88,5 +110,5 @@ def _transport(
     return through_pool
 
 
-def _site_trainer(task: Task, settings: Rounds, device: str, worker: int) -> SiteTrainer:
+def _site_trainer(task: SiteTask, settings: Rounds, device: str, worker: int) -> SiteTrainer:
     return SiteTrainer(task, settings, worker_device(device, worker))

@@ -3,20 +3,29 @@
 import numpy as np
 
 from textkiln.federated.strategies.base import Strategy
+from textkiln.federated.weights import Weights
 
-_SLOW_DECAY, _ADAPTIVITY, _LR = 0.99, 1e-3, 0.01
+SLOW_DECAY, _ADAPTIVITY, _LR = 0.99, 1e-3, 0.01
 
 
 class FedAdam(Strategy):
     adaptive = True
 
-    def change(self, name: str, delta: np.ndarray) -> np.ndarray:
-        memory, decay = self.state.memory, self.settings.server_momentum
-        first, second = f"first/{name}", f"second/{name}"
-        memory[first] = decay * memory.get(first, 0.0) + (1 - decay) * delta
-        memory[second] = _SLOW_DECAY * memory.get(second, 0.0) + (1 - _SLOW_DECAY) * delta**2
+    def __init__(self) -> None:
+        self.first: Weights = {}
+        self.second: Weights = {}
+
+    def server_step(self, name: str, change: np.ndarray) -> np.ndarray:
+        decay = self.settings.server_momentum
+        self.first[name] = decay * self.first.get(name, 0.0) + (1 - decay) * change
+        self.second[name] = self._second_moment(self.second.get(name, 0 * change), change**2)
+        rate = (self.settings.server_lr or _LR) * self._unbias()
+        return rate * self.first[name] / (np.sqrt(self.second[name]) + _ADAPTIVITY)
+
+    def _second_moment(self, before: np.ndarray, square: np.ndarray) -> np.ndarray:
+        return SLOW_DECAY * before + (1 - SLOW_DECAY) * square
+
+    def _unbias(self) -> float:
         # Flower corrects the bias as of one step later than Adam does; results should match it.
-        step = 2 + sum(not past["skipped"] for past in self.state.history)
-        unbias = np.sqrt(1 - _SLOW_DECAY**step) / (1 - decay**step)
-        rate = (self.settings.server_lr or _LR) * unbias
-        return rate * memory[first] / (np.sqrt(memory[second]) + _ADAPTIVITY)
+        step = 2 + sum(not past["skipped"] for past in self._run.history)
+        return np.sqrt(1 - SLOW_DECAY**step) / (1 - self.settings.server_momentum**step)

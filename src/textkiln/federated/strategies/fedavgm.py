@@ -3,10 +3,13 @@
 import numpy as np
 
 from textkiln.federated.strategies.base import Strategy
+from textkiln.federated.weights import Weights
 
 
 class FedAvgM(Strategy):
-    def change(self, name: str, delta: np.ndarray) -> np.ndarray:
-        memory, key = self.state.memory, f"first/{name}"
-        memory[key] = self.settings.server_momentum * memory.get(key, 0.0) + delta
-        return super().change(name, memory[key])
+    def __init__(self) -> None:
+        self.first: Weights = {}
+
+    def server_step(self, name: str, change: np.ndarray) -> np.ndarray:
+        self.first[name] = self.settings.server_momentum * self.first.get(name, 0.0) + change
+        return super().server_step(name, self.first[name])

@@ -1,15 +1,14 @@
 """FedProx (Li et al. 2020): each site is pulled towards the round's starting weights."""
 
-from collections.abc import Callable
+from torch import nn
 
-from torch import Tensor
-
-from textkiln.federated.messages import Order
 from textkiln.federated.strategies.base import Strategy
-from textkiln.federated.weights import as_tensor
+from textkiln.federated.weights import add_to_gradient, beside_parameters
 
 
 class FedProx(Strategy):
-    def gradient_term(self, order: Order, name: str, parameter: Tensor) -> Callable[[], Tensor]:
-        start = as_tensor(order.weights[name]).to(parameter)
-        return lambda: self.settings.mu * (parameter - start)
+    def adjust_gradients(self, model: nn.Module) -> None:
+        if not hasattr(self, "_pairs"):
+            self._pairs = beside_parameters(model, self.weights)
+        for parameter, start in self._pairs:
+            add_to_gradient(parameter, self.settings.mu * (parameter - start))

@@ -3,44 +3,52 @@
 A site's control follows from its update, so the server keeps them all, and sites keep no state.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
-from torch import Tensor
+from torch import nn
 
-from textkiln.federated.checkpoint import RunState
-from textkiln.federated.messages import Order, Update
+from textkiln.federated.messages import Update
 from textkiln.federated.strategies.base import Strategy
-from textkiln.federated.weights import Weights, as_tensor
+from textkiln.federated.weights import Weights, add_to_gradient, beside_parameters
 
 
 class Scaffold(Strategy):
-    works_from_sums, needs_plain_sgd = False, True
+    needs_plain_sgd = True
 
-    def gradient_term(self, order: Order, name: str, parameter: Tensor) -> Callable[[], Tensor]:
-        assert order.correction
-        correction = as_tensor(order.correction[name]).to(parameter)
-        return lambda: correction
+    def __init__(self) -> None:
+        self.control: Weights = {}
 
-    def start_round(self, state: RunState) -> None:
-        super().start_round(state)
-        self._zeros = {name: np.zeros_like(state.weights[name]) for name in state.parameters}
-        self._server = {n: state.memory.get(f"control/{n}", z) for n, z in self._zeros.items()}
-        self._next = dict(self._server)
+    def message(self, site: str) -> Weights:
+        own = self.recall(site) or self._zeros()
+        return {
+            name: server - own[name] for name, server in (self.control or self._zeros()).items()
+        }
 
-    def correction(self, site: int) -> Weights:
-        own = self.state.site_memory(site) or self._zeros
-        return {name: server - own[name] for name, server in self._server.items()}
+    def adjust_gradients(self, model: nn.Module) -> None:
+        if not hasattr(self, "_pairs"):
+            self._pairs = beside_parameters(model, self.received or {})
+        for parameter, correction in self._pairs:
+            add_to_gradient(parameter, correction)
 
-    def observe(self, update: Update) -> None:
-        own, control = self.state.site_memory(update.site) or self._zeros, {}
-        share = update.rows / sum(self.state.site_rows.values())
-        for name, server in self._server.items():
-            moved = self.state.weights[name] - update.weights[name]
-            drift = moved / (update.steps * self.settings.lr)
-            control[name] = own[name] + drift - server
-            self._next[name] = self._next[name] + share * (drift - server)
-        self.state.remember(update.site, control)
+    def aggregate(self, updates: Iterable[Update]) -> Weights:
+        # Sites are still being sent the old control while the first updates arrive.
+        before = self.control or self._zeros()
+        after = dict(before)
 
-    def end_round(self) -> None:
-        self.state.memory |= {f"control/{name}": value for name, value in self._next.items()}
+        def noted(update: Update) -> Update:
+            own, control = self.recall(update.site) or self._zeros(), {}
+            share = update.rows / sum(self.sites.values())
+            for name, server in before.items():
+                moved = self.weights[name] - update.weights[name]
+                drift = moved / (update.steps * self.settings.lr)
+                control[name] = own[name] + drift - server
+                after[name] = after[name] + share * (drift - server)
+            self.remember(update.site, control)
+            return update
+
+        mean, self.control = super().aggregate(map(noted, updates)), after
+        return mean
+
+    def _zeros(self) -> Weights:
+        return {name: np.zeros_like(self.weights[name]) for name in self.parameters}

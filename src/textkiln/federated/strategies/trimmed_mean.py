@@ -1,11 +1,13 @@
 """Each value's mean without its extremes (Yin et al. 2018)."""
 
-from textkiln.federated.aggregation import Aggregate, MiddleMean
+from collections.abc import Iterable
+
+from textkiln.federated.aggregation import middle_mean
+from textkiln.federated.messages import Update
 from textkiln.federated.strategies.base import Strategy
+from textkiln.federated.weights import Weights
 
 
 class TrimmedMean(Strategy):
-    works_from_sums = False
-
-    def aggregate(self) -> Aggregate:
-        return MiddleMean(self.settings.trim)
+    def aggregate(self, updates: Iterable[Update]) -> Weights:
+        return middle_mean([update.weights for update in updates], self.settings.trim)

@@ -1,6 +1,6 @@
 """What the coordinator asks of all sites, and how it checks and combines the answers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +10,11 @@ from textkiln.errors import TrainingError
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Update
 from textkiln.federated.plan import Plan
 from textkiln.federated.summary import LARGEST_PRODUCT, Summary
-from textkiln.federated.weights import Weights, fault, size_in_bytes
+from textkiln.federated.weights import Weights, fault, in_type_of, size_in_bytes
 from textkiln.network.coordinator.sites import Causes, Sites
 from textkiln.network.flower.secure_sum import WHOLE_NUMBERS
 from textkiln.network.flower.superlink import ABSENT, LOST, SAYS
-from textkiln.network.messages import Message, request
+from textkiln.network.messages import BUFFER_SCALE, Message, request
 from textkiln.progress import log
 from textkiln.scores import score_sites, score_tally
 from textkiln.training.labels import MAX_CLASSES
@@ -98,10 +98,10 @@ class Replies:
         return total, senders, noises
 
     def updates(
-        self, orders: Iterable[Order], head: dict[str, Weights], rows: int
+        self, orders: Iterable[Order], head: dict[str, Weights], rows: int, trained: Collection[str]
     ) -> Iterator[Reply]:
         """The round engine's transport. An update's nameless array holds rows, steps and loss."""
-        by_name = {self.names[order.site]: order for order in orders}
+        by_name = {order.site: order for order in orders}
         if not by_name:
             return
         self.sites.wait_for(self.names, self._needed)
@@ -115,27 +115,31 @@ class Replies:
         if self.plan.privacy.secure_aggregation:
             total, causes = self.sites.add_up(requests, like, _LARGEST_CHANGE, self.plan.sharers)
             if total:
-                senders = [order.site for name, order in by_name.items() if name not in causes]
+                senders = [name for name in by_name if name not in causes]
+                total |= {n: total[n] / BUFFER_SCALE for n in start if n not in trained}
                 yield _mean(senders, start, total, rows)
         else:
             answers, causes = self.sites.ask(requests, size_in_bytes(like))
             for name, answer in answers.items():
-                yield self._update(by_name[name].site, answer.parts.get("arrays", {}))
-        yield from (Failure(by_name[name].site, cause) for name, cause in causes.items())
+                yield self._update(name, answer.parts.get("arrays", {}))
+        yield from (Failure(name, cause) for name, cause in causes.items())
 
     def scores(self, model: dict[str, Weights]) -> dict[str, Any]:
         """On the rows that the sites hold out. A site that is away is left out of them."""
         message = request(self.plan, "evaluate", model)
         sets = self.plan.multi_label
         like = {"tally": np.empty((3, len(self.plan.labels) + 1 + sets), np.int64)}
-        if self.plan.privacy.secure_aggregation:
-            total, _ = self._add_up(message, like, WHOLE_NUMBERS)
-            counts = total["tally"].round() if total else None
-            return score_tally(counts, sets) if counts is not None and _is_tally(counts) else {}
-        answers, _ = self._each(message, like)
-        return score_sites(
-            {site: a["tally"] for site, a in answers.items() if _is_tally(a["tally"])}, sets
-        )
+        tallies = {
+            s: a["tally"] for s, a in self.counts(message, like).items() if _is_tally(a["tally"])
+        }
+        return score_tally(tallies[""], sets) if "" in tallies else score_sites(tallies, sets)
+
+    def counts(self, message: Message, like: Weights) -> dict[str, Weights]:
+        """Each site's whole numbers; or under secure aggregation their total, with no name."""
+        if not self.plan.privacy.secure_aggregation:
+            return self._each(message, like)[0]
+        total, _ = self._add_up(message, like, WHOLE_NUMBERS)
+        return {"": {name: array.round() for name, array in total.items()}} if total else {}
 
     @property
     def _needed(self) -> int:
@@ -170,7 +174,7 @@ class Replies:
         self._told.update(reasons)
         return present
 
-    def _update(self, site: int, arrays: Weights) -> Update | Failure:
+    def _update(self, site: str, arrays: Weights) -> Update | Failure:
         about = arrays.pop("", np.empty(0)).astype(np.float64)
         if about.shape != (3,) or not ((about[:2] >= 1) & (about[:2] <= _MAX_ROWS)).all():
             return Failure(site, "its number of rows or steps is impossible")
@@ -178,11 +182,11 @@ class Replies:
         return Update(site, arrays, rows, int(about[1]), float(about[2]))
 
 
-def _mean(senders: list[int], start: Weights, total: Weights, rows: int) -> Mean:
+def _mean(senders: list[str], start: Weights, total: Weights, rows: int) -> Mean:
     """Each site multiplied its change, a 1 and its loss by its share of `rows`."""
     share, _, loss = total.pop("").tolist()
     share = max(share, 0.5 / rows)
-    weights = {name: (old + total[name] / share).astype(old.dtype) for name, old in start.items()}
+    weights = {name: in_type_of(old, old + total[name] / share) for name, old in start.items()}
     return Mean(senders, weights, max(1, round(share * rows)), loss / share)
 
 

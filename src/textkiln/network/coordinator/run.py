@@ -4,16 +4,22 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from textkiln.errors import TrainingError, require
 from textkiln.federated.checkpoint import run_folder
+from textkiln.federated.engine import History, Record
 from textkiln.federated.options import Training
 from textkiln.federated.plan import AnyPlan, Plan, Setup
+from textkiln.federated.rounds import Keeping, train_in_rounds
+from textkiln.federated.weights import Weights, trainable
 from textkiln.network.coordinator.checkpoint import FILE, Checkpoint
 from textkiln.network.coordinator.replies import Replies
 from textkiln.network.coordinator.sites import Sites
@@ -45,6 +51,7 @@ class Coordinator:
         self.checkpoint = Checkpoint(run_folder(out), _fingerprint(draft, training))
         self._meter = self._reading()
         self.older: list[str] = []  # the sites that run the first release
+        self._stale = True  # whether any checkpoint on disk is of an earlier run
 
     @contextmanager
     def open(self, listen: str | None) -> Iterator[None]:
@@ -61,6 +68,7 @@ class Coordinator:
 
     def resume(self, kind: type[AnyPlan]) -> Setup[AnyPlan] | None:
         if (self.checkpoint.folder / FILE).exists():
+            self._stale = False
             return self.checkpoint.load(kind)
         log.warning("There is no checkpoint in %s; starting afresh.", self.checkpoint.folder)
         return None
@@ -100,6 +108,31 @@ class Coordinator:
     def replies(self, plan: Plan, names: list[str]) -> Replies:
         return Replies(self.sites, plan, names, self._quorum)
 
+    def keep(self, setup: Setup) -> None:
+        """An earlier run's checkpoint stays until this one has something to keep."""
+        if self._stale:
+            shutil.rmtree(self.checkpoint.folder, ignore_errors=True)
+            self._stale = False
+        self.checkpoint.save(setup)
+
+    def train(
+        self,
+        setup: Setup,
+        model: nn.Module,
+        evaluate: Callable[[], Record],
+        digest: str,
+        resume: bool,
+        parts: dict[str, Weights],
+    ) -> History:
+        """The rounds, on `model` in place. `parts` go to the sites with each round's weights."""
+        plan, rows = setup.plan, setup.site_rows
+        updates = self.replies(plan, list(rows)).updates
+        transport = partial(updates, head=parts, rows=setup.total_rows, trained=trainable(model))
+        keeping = Keeping(self.checkpoint.folder, digest, resume)
+        return train_in_rounds(
+            model, plan.rounds, rows, transport, lambda _: evaluate(), keeping
+        ).history
+
     def traffic(self) -> dict[str, float]:
         """The time and bytes since this was last asked."""
         before, self._meter = self._meter, self._reading()
@@ -123,6 +156,17 @@ class Coordinator:
         return {"seconds": time.monotonic(), **sent}
 
 
+def count_sites(federation: Federation) -> int:
+    count = len(federation.members()[0])
+    advice = "Add some with textkiln federate invite."
+    require(count, f"{federation.folder} has no sites left. {advice}")
+    return count
+
+
+def site_sizes(setup: Setup) -> list[dict[str, Any]]:
+    return [{"name": name, "rows": rows or None} for name, rows in setup.site_rows.items()]
+
+
 def _check(plan: Plan) -> None:
     require(0 <= plan.validation < 1, "--validation must be at least 0 and below 1.")
     require(
@@ -134,7 +178,7 @@ def _check(plan: Plan) -> None:
     )
     if plan.privacy.epsilon:
         require(
-            plan.labels,
+            plan.labels or plan.task,
             "With --epsilon the sites do not say which labels they have, since one rare label "
             "would give a row away. List all labels in a file, one a line, for --labels.",
         )

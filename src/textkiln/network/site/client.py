@@ -10,6 +10,7 @@ import numpy as np
 from textkiln.atomic import beside
 from textkiln.errors import InputError, TrainingError, first_line
 from textkiln.federated.plan import Plan
+from textkiln.federated.settings import SERVER_ONLY
 from textkiln.federated.weights import Weights
 from textkiln.network.flower import records
 from textkiln.network.flower.connection import Connection
@@ -30,6 +31,7 @@ class Client:
     plan_type: type[Plan]
     handlers_for: Callable[[Any], Handlers]  # a plan
     out: Path  # The log and the stored answers go beside it.
+    task: str = ""  # as this site's own flags name it; empty for text
     _handlers: Handlers | None = None
     _masker: Masker = field(default_factory=Masker)
     _finished: bool = False
@@ -104,6 +106,14 @@ class Client:
 
     def _under(self, request: Message) -> Handlers:
         settings, before = request.fields["plan"] | request.fields.get("added", {}), self._handlers
+        if (task := settings.get("task", "")) != self.task:
+            theirs, ours = (repr(str(name)[:100]) if name else "text" for name in (task, self.task))
+            raise Refusal(
+                f"The run's task is {theirs}, and this site's is {ours}. "
+                "Give both the same --task or --model."
+            )
+        if request.fields.get("strategy") in SERVER_ONLY:
+            settings["rounds"] = settings["rounds"] | {"strategy": request.fields["strategy"]}
         if settings.keys() - {own.name for own in fields(self.plan_type)}:
             raise Refusal(
                 "The run has settings from a newer release. Upgrade textkiln at this site."

@@ -10,8 +10,8 @@ from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.updates import clipped_change
 from textkiln.federated.site import SiteTrainer
 from textkiln.federated.summary import Summary
-from textkiln.federated.weights import Weights
-from textkiln.network.messages import Message
+from textkiln.federated.weights import Weights, difference
+from textkiln.network.messages import BUFFER_SCALE, Message
 from textkiln.progress import log
 from textkiln.tables.labelled import count
 
@@ -27,8 +27,9 @@ class Handlers(ABC):
     def about(self) -> dict[str, Any]:
         """What the coordinator needs in order to settle the plan, such as the labels."""
 
-    @abstractmethod
-    def make_summary(self) -> Summary: ...
+    def make_summary(self) -> Summary:
+        """For a task that starts from a closed form."""
+        raise KeyError("summarize")
 
     def step(self, request: Message) -> Weights:
         """The answer in one of head-rounds' rounds, for a task that has that strategy."""
@@ -66,13 +67,21 @@ class Handlers(ABC):
     def train(self, request: Message) -> Weights:
         start, privacy, trainer = request.parts["weights"], self.plan.privacy, self.trainer(request)
         log.info("Training on %s.", count(self.rows, "row"))
-        update = trainer(Order(0, request.fields["seed"], start, request.parts.get("correction")))
+        order = Order("", request.fields["seed"], start, request.parts.get("correction"))
+        update = trainer(order)
         about = (self.plan.weight(self.rows), update.steps, update.loss)
         # Under differential privacy nothing leaves but the weights.
         rows, steps, loss = (1, 1, 0) if privacy.epsilon else about
         if not privacy.secure_aggregation:
             return update.weights | {"": np.array([rows, steps, loss], np.float64)}
         limit = privacy.clip if privacy.epsilon else np.inf
-        changes = clipped_change(update.weights, start, start, limit)
+        changes = clipped_change(update.weights, start, trainer.parameters, limit)
+        scale = 0 if privacy.epsilon else BUFFER_SCALE  # A private run leaves buffers as they are.
+        changes |= {
+            n: scale * difference(update.weights[n], start[n]) for n in start.keys() - changes
+        }
         share = rows / request.fields["rows"]
-        return {name: share * a for name, a in (changes | {"": np.array([1, 0, loss])}).items()}
+        return {
+            name: np.asarray(share * a)
+            for name, a in (changes | {"": np.array([1, 0, loss])}).items()
+        }

@@ -70,7 +70,9 @@ class Policy:
             raise Refusal(f"This site needs one-round or head-rounds, with {needed}.")
         if self.max_epsilon is not None and privacy.delta > LARGEST_DELTA:
             raise Refusal(f"This site requires --delta {LARGEST_DELTA} or less.")
-        if privacy.epsilon and (plan.validation or plan.max_site_rows or not plan.labels):
+        if privacy.epsilon and (
+            plan.validation or plan.max_site_rows or not (plan.labels or plan.task)
+        ):
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
         if len(set(plan.labels)) < len(plan.labels):
             raise Refusal("The run lists a label twice, which would send that class's sums twice.")

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from textkiln.errors import InputError, first_line, require
+from textkiln.federated.settings import IMAGE_MODELS
 
-IMAGE_MODELS = ("2nn", "cnn")
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 

@@ -1,0 +1,1 @@
+"""Any `nn.Module` on any rows, as a federated task. Start at `task`."""

@@ -1,0 +1,66 @@
+"""Make a site's optimiser from the class or the factory that a user gives."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import SGD, Optimizer
+
+from textkiln.errors import require
+from textkiln.federated.settings import Rounds
+from textkiln.federated.weights import trainable
+
+Factory = Callable[..., Optimizer]
+_MODEL_NAMES = ("model", "module", "net", "m")
+
+
+def make_optimizer(
+    factory: Factory | None, model: nn.Module, lr: float | None, momentum: float
+) -> Optimizer:
+    """Without `lr`, the optimiser has its own default, or SGD has ours."""
+    require(
+        not isinstance(factory, Optimizer),
+        "Each site needs an optimiser of its own. Give optimizer= a class, such as "
+        "torch.optim.AdamW, or a function from the parameters to an optimiser.",
+    )
+    make: Factory = factory or SGD
+    takes, bound = inspect.signature(make).parameters, getattr(make, "keywords", {})
+    given: dict[str, Any] = {}
+    if "lr" in takes and "lr" not in bound:
+        plain = getattr(make, "func", make) is SGD
+        if lr is not None or plain or takes["lr"].default is inspect.Parameter.empty:
+            given["lr"] = Rounds.lr if lr is None else lr
+    if momentum:
+        require(
+            "momentum" in takes and "momentum" not in bound,
+            "This optimiser takes no momentum=. Set it in the optimiser's factory.",
+        )
+        given["momentum"] = momentum
+    whole = next(iter(takes), None) in _MODEL_NAMES
+    optimizer = make(model if whole else list(trainable(model).values()), **given)
+    require(isinstance(optimizer, Optimizer), "The factory in optimizer= must return an optimiser.")
+    return optimizer
+
+
+def settled_lr(
+    factory: Factory | None, model: nn.Module, lr: float | None, momentum: float
+) -> tuple[float, Optimizer]:
+    """The rate that sites will train at, and an optimiser like theirs."""
+    optimizer = make_optimizer(factory, model, lr, momentum)
+    rates = [float(group.get("lr") or Rounds.lr) for group in optimizer.param_groups]
+    own = float(optimizer.defaults.get("lr") or rates[0])
+    require(
+        lr is None or lr in (own, *rates),
+        f"lr is {lr}, but the optimiser's factory sets {own}. Give the rate in one place.",
+    )
+    return lr or own, optimizer
+
+
+def is_plain_sgd(optimizer: Optimizer) -> bool:
+    rates = {group["lr"] for group in optimizer.param_groups}
+    moves = any(group.get("momentum") for group in optimizer.param_groups)
+    return (
+        isinstance(optimizer, torch.optim.SGD) and not moves and rates == {optimizer.defaults["lr"]}
+    )
