@@ -63,11 +63,11 @@ def embedding_once():
         path.write_bytes(pickle.dumps(kept))
 
 
-def load(name, seed, options):
+def load(name, seed, options, held_out=False):
     """The pool less a twentieth, the rows to score on, and the classes."""
     pool = [row for file in SETS[name][0] for row in read_pairs(file)]
     classes, test = sorted(set(columns(pool)[1])), read_pairs(SETS[name][1])
-    if options.validation:
+    if options.validation or held_out:
         pool = common.shuffled(pool)
         test, pool = pool[: len(pool) // 5], pool[len(pool) // 5 :]
     pool = random.Random(seed).sample(pool, round(0.95 * len(pool)))
@@ -195,7 +195,8 @@ def stopping(options):
     for name in options.data:
         gaps, holds, stops, gains = [], [], [], []
         for seed in options.seeds:
-            pool, test, classes = load(name, seed, options)
+            # The estimate is of the pool's texts, and a test file's are often easier.
+            pool, test, classes = load(name, seed, options, held_out=True)
             # The random texts follow from the pool alone, so each seed needs a pool of its own.
             pool = [row for row in pool if (int(text_id(row[0]), 16) > seed * 2**64 // 8)]
             found = list(turns(pool, test, classes, 3 if options.quick else 15))

@@ -17,10 +17,8 @@ from torch.utils.data import DataLoader
 
 PAGES = [
     "README.md",
-    *(
-        f"docs/{name}.md"
-        for name in ("training", "audit", "distillation", "deployment", "federated", "privacy")
-    ),
+    *(f"docs/{name}.md" for name in ("training", "labelling", "audit", "distillation")),
+    *(f"docs/{name}.md" for name in ("deployment", "federated", "privacy")),
 ]
 PUBLIC = ["textkiln", "textkiln.federated", "textkiln.audit", "textkiln.report"]
 PUBLIC += ["textkiln.integrations.lightning", "textkiln.integrations.trainer"]
@@ -58,6 +56,11 @@ def follow(page, cli):
 def test_the_main_pages(cli):
     for page in PAGES:
         follow(page, cli)
+
+
+def test_the_programs_for_models_of_ones_own():
+    for program in blocks("docs/federated-models.md", "python") + blocks("docs/network.md", "python"):
+        exec(program, {})
 
 
 def test_torchrun(encoder):

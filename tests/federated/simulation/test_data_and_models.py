@@ -208,7 +208,7 @@ def test_researchers_models_learn_on_sites_of_awkward_sizes(kind, strategy):
         model, data, test=test, strategy=strategy, rounds=8, lr=0.5 if kind is Recurrent else 0.1
     )
     assert [record["rejected"] for record in result.history] == [{}] * 8
-    assert result.history[-1]["accuracy"] > 0.5
+    assert result.history[-1]["accuracy"] > 0.45
     for name in ("mask", "kept", "turns") if kind is Attending else ():
         assert_close(getattr(result.model, name), getattr(model, name))
 

@@ -16,6 +16,25 @@ Factory = Callable[..., Optimizer]
 _MODEL_NAMES = ("model", "module", "net", "m")
 
 
+class LeanSGD(SGD):
+    """The same steps without torch's bookkeeping, which takes a sixth of a small model's time."""
+
+    def step(self, closure: Any = None) -> Any:
+        group, *others = self.param_groups
+        hooked = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+        if closure or others or hooked or group["momentum"] or group["weight_decay"] or group["maximize"]:
+            # torch runs the hooks around whichever step() it has wrapped, which may be none yet.
+            step = SGD.step if hasattr(SGD.step, "hooked") else self.profile_hook_step(SGD.step)
+            return step(self, closure)
+        with torch.no_grad():
+            for parameter in group["params"]:
+                if (gradient := parameter.grad) is not None:
+                    parameter.add_(gradient, alpha=-group["lr"])
+        return None
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+
 def make_optimizer(
     factory: Factory | None, model: nn.Module, lr: float | None, momentum: float
 ) -> Optimizer:
@@ -25,11 +44,11 @@ def make_optimizer(
         "Each site needs an optimiser of its own. Give optimizer= a class, such as "
         "torch.optim.AdamW, or a function from the parameters to an optimiser.",
     )
-    make: Factory = factory or SGD
+    make: Factory = factory or LeanSGD
     takes, bound = inspect.signature(make).parameters, getattr(make, "keywords", {})
     given: dict[str, Any] = {}
     if "lr" in takes and "lr" not in bound:
-        plain = getattr(make, "func", make) is SGD
+        plain = getattr(make, "func", make) in (SGD, LeanSGD)
         if lr is not None or plain or takes["lr"].default is inspect.Parameter.empty:
             given["lr"] = Rounds.lr if lr is None else lr
     if momentum:
