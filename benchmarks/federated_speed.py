@@ -21,6 +21,7 @@ from textkiln.federated import image_model, partition, read_idx, simulate
 LR = 0.1
 WARM_UP = 3
 ROUNDS = {"2nn": 30, "cnn": 9}
+TURNS = {"2nn": 3, "cnn": 1}
 PEERS = ["flower", "loop", "pfl"]
 
 
@@ -154,7 +155,7 @@ def pfl(name, rounds, threads):
     return seconds_a_round(stamps)
 
 
-def compare(name, rounds, peers):
+def one_turn(name, rounds, peers):
     threads = {1, os.cpu_count()}
     times = {"textkiln, generic path": in_own_process(ours, name, rounds, False)}
     if name == "2nn":
@@ -164,6 +165,13 @@ def compare(name, rounds, peers):
     for peer, title, run in (("loop", "Plain DataLoader loop", plain_loop), ("pfl", "pfl", pfl)):
         if peer in peers:
             times[title] = min(in_own_process(run, name, rounds, n) for n in threads)
+    return times
+
+
+def compare(name, rounds, peers, turns):
+    """Each side's best turn, since a shared machine's speed drifts."""
+    found = [one_turn(name, rounds, peers) for _ in range(turns)]
+    times = {title: min(turn[title] for turn in found) for title in found[0]}
     own = [title for title in times if title.startswith("textkiln")]
     print_header(name.upper(), "Seconds a round", *(f"Times the {t[10:]}'s" for t in own))
     for title, seconds in times.items():
@@ -178,7 +186,8 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     for name in ["2nn"] if options.quick else options.models:
-        compare(name, 6 if options.quick else ROUNDS[name], options.peers)
+        rounds, turns = (6, 1) if options.quick else (ROUNDS[name], TURNS[name])
+        compare(name, rounds, options.peers, turns)
 
 
 if __name__ == "__main__":

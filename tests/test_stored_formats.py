@@ -1,11 +1,13 @@
 """What a release stored must open in every later one. Add fixtures; never regenerate them.
 
-write_fixtures.py makes a release's folder. `v1` is older, and `v2` newer. The keys guard nothing.
+write_fixtures.py makes a release's folder. `v1` is older, and `v2` and `v3` are newer.
+The keys guard nothing.
 """
 
 import hashlib
 import json
 import shutil
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +23,11 @@ from support.network import Command, isolated, sent, write_table
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier
-from textkiln.federated import image_model, simulate
+from textkiln.federated import Strategy, image_model, simulate
+from textkiln.federated.modules.folder import TASK_FORMAT
+from textkiln.labelling.project import open_project
+from textkiln.labelling.vectors import CachedEncoder
+from textkiln.tables.options import TableOptions
 
 RELEASES = ["ae5d9c6"]
 TEXTS = ["reset my pasword", "the invoice is wrong", "where is my parcel"]
@@ -230,6 +236,44 @@ def test_v2_coordinator_checkpoint_and_stored_answers(v2, tmp_path):
     *_, stored, again = [entry for entry in sent("a") if entry.get("round") == 4]
     assert stored["answer_digest"] == again["answer_digest"]
     assert_gives("private", v2["private"])
+
+
+@pytest.fixture
+def v3(tmp_path, monkeypatch):
+    """Version 3 of the federated checkpoint, and the first of labelling and of a task's model."""
+    shutil.copytree(FIXTURES / "ae5d9c6", tmp_path, dirs_exist_ok=True)
+    return work_in_a_copy("v3", tmp_path, monkeypatch)
+
+
+class Slowing(Strategy):
+    def __init__(self):
+        self.changes = []
+
+    def server_step(self, name, change):
+        self.changes.append(change)
+        return np.mean(self.changes, axis=0)
+
+
+def test_v3_federated_checkpoint_with_a_users_state_and_local_tensors(v3):
+    options = {"checkpoint": "rounds3", "resume": True, "evaluate": lambda _: {"new": 1}}
+    result = linear_rounds(Slowing(), 4, local=["bias"], **options)
+    assert ["new" in record for record in result.history] == [False, False, True, True]
+    for name, tensor in result.site_model(1).state_dict().items():
+        np.testing.assert_allclose(tensor, v3["rounds3"][name], atol=1e-5)
+
+
+def test_v3_task_model(v3):
+    assert TASK_FORMAT.read_json(Path("task/textkiln.json"))["task"] == "my_task:task"
+    (model := torch.nn.Linear(2, 2)).load_state_dict(load_file("task/model.safetensors"))
+    np.testing.assert_allclose(model.weight.detach(), v3["task"])
+
+
+def test_v3_labelling_state_and_vectors(v3):
+    with open_project(Path("a.csv"), Path("labels.csv"), TableOptions(), {}, False) as project:
+        assert asdict(project.state) == v3["state"]
+        assert project.sizes == v3["sizes"]
+        assert project.text(*project.state.skipped) == v3["skipped"]
+        assert CachedEncoder(project, None, "cpu").waiting == []
 
 
 def assert_predicts(folder, recorded):

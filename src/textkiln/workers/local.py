@@ -14,6 +14,7 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
+from textkiln.errors import TextkilnError
 from textkiln.workers.protocol import (
     ONE_THREAD,
     NotImportableError,
@@ -39,14 +40,21 @@ class LocalWorker:
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._replies = cast(IO[bytes], self._process.stdout)
+        for pipe in (self._requests, self._replies):
+            _widen(pipe)
 
     def call(self, method: str, argument: Any) -> Reply:
-        succeeded, value = self._exchange(method, argument)
-        while (
-            not succeeded and isinstance(value, NotImportableError) and _send_by_value(str(value))
-        ):
+        missing: set[str] = set()
+        while True:
             succeeded, value = self._exchange(method, argument)
-        return succeeded, value
+            if succeeded or not isinstance(value, NotImportableError):
+                return succeeded, value
+            if str(value) in missing:
+                return False, TextkilnError(
+                    f"A worker cannot import {value}. Install it, or use one worker."
+                )
+            missing.add(str(value))
+            _send_by_value(str(value))
 
     def _exchange(self, method: str, argument: Any) -> Reply:
         # Wrapped, so that a request which cannot be opened leaves the stream in order.
@@ -67,13 +75,20 @@ class LocalWorker:
                 pipe.close()
 
 
-def _send_by_value(package: str) -> bool:
-    """For a module that was loaded from a path, as by a test runner. Says if that is new."""
-    sent = cloudpickle.list_registry_pickle_by_value()
-    names = [n for n in sys.modules if f"{n}.".startswith(f"{package}.") and n not in sent]
-    for name in names:
-        cloudpickle.register_pickle_by_value(sys.modules[name])
-    return bool(names)
+def _widen(pipe: IO[bytes]) -> None:
+    """Through the usual 64 kB, a model's weights take dozens of turns between busy processes."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(PermissionError):  # A user's pipes have a quota.
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+
+
+def _send_by_value(package: str) -> None:
+    """For a module that was loaded from a path, as by a test runner."""
+    for name, module in list(sys.modules.items()):
+        if f"{name}.".startswith(f"{package}.") and getattr(module, "__name__", None) == name:
+            cloudpickle.register_pickle_by_value(module)
 
 
 def _serve() -> None:

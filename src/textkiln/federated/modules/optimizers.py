@@ -22,14 +22,20 @@ class LeanSGD(SGD):
     def step(self, closure: Any = None) -> Any:
         group, *others = self.param_groups
         hooked = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
-        if closure or others or hooked or group["momentum"] or group["weight_decay"] or group["maximize"]:
+        if (
+            closure
+            or others
+            or hooked
+            or group["momentum"]
+            or group["weight_decay"]
+            or group["maximize"]
+        ):
             # torch runs the hooks around whichever step() it has wrapped, which may be none yet.
             step = SGD.step if hasattr(SGD.step, "hooked") else self.profile_hook_step(SGD.step)
             return step(self, closure)
-        with torch.no_grad():
-            for parameter in group["params"]:
-                if (gradient := parameter.grad) is not None:
-                    parameter.add_(gradient, alpha=-group["lr"])
+        if moved := [parameter for parameter in group["params"] if parameter.grad is not None]:
+            with torch.no_grad():
+                torch._foreach_add_(moved, [p.grad for p in moved], alpha=-group["lr"])
         return None
 
     step.hooked = True  # type: ignore[attr-defined]

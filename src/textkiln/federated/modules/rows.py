@@ -53,6 +53,13 @@ class Rows:
             _columns(self.columns, self.arrays.append)
             sizes = sorted({len(array) for array in self.arrays})
             require(len(sizes) == 1, f"A site's columns have lengths {sizes}. {_FORMS}")
+        # The commonest form needs no conversion, which a small model's step would notice.
+        self._ready = (
+            isinstance(self.columns, tuple)
+            and not collate
+            and dtype == torch.float32
+            and all(isinstance(column, np.ndarray) for column in self.columns)
+        )
 
     def __len__(self) -> int:
         return len(self.arrays[0] if self.arrays else self.dataset)
@@ -66,6 +73,8 @@ class Rows:
 
     def take(self, rows: np.ndarray, device: torch.device) -> Any:
         """A batch, on the device."""
+        if self._ready and device.type == "cpu":
+            return tuple([torch.from_numpy(array[rows]) for array in self.arrays])
         if self.dataset is None and not self._collate:
             return _columns(self.columns, lambda array: self._placed(array[rows], device))
         if self.dataset is None:
