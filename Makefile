@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS := suite accuracy training_speed sampler_speed federated_accuracy federated_speed \
-	network privacy annotation_speed robustness prediction_speed distillation labelling \
-	labelling_speed scale
+BENCHMARKS := suite accuracy adversaries training_speed sampler_speed federated_accuracy \
+	federated_speed network privacy annotation_speed robustness prediction_speed distillation \
+	labelling labelling_speed scale
 
 .PHONY: demo test bench
 

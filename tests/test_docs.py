@@ -59,7 +59,9 @@ def test_the_main_pages(cli):
 
 
 def test_the_programs_for_models_of_ones_own():
-    for program in blocks("docs/federated-models.md", "python") + blocks("docs/network.md", "python"):
+    for program in blocks("docs/federated-models.md", "python") + blocks(
+        "docs/network.md", "python"
+    ):
         exec(program, {})
 
 

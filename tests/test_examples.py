@@ -26,6 +26,15 @@ def test_text_examples(name, example, encoder):
     assert re.search(r"loss \d\.\d{3}\n$", example(name, "--model", encoder, "--epochs", "1"))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_two_lines_are_all_that_the_lightning_example_changes(example, encoder, tmp_path):
+    source = (ROOT / "examples" / "with_lightning.py").read_text()
+    plain, changed = re.subn(r"\S.*# Was: ", "", re.sub("from textkiln.*", "", source))
+    assert changed == 2
+    (tmp_path / "plain.py").write_text(plain)
+    assert "loss" in example(tmp_path / "plain.py", "--model", encoder, "--epochs", "1")
+
+
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_image_retrieval(example):
     out = example("image_retrieval.py", "--epochs", "1", "--seeds", "1", "--test-images", "500")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from textkiln.annotation.annotator import annotate as annotate
     from textkiln.classifier.estimator import TextClassifier as TextClassifier
     from textkiln.labelling.learner import ActiveLearner as ActiveLearner
+    from textkiln.training.adversaries import AWP as AWP
     from textkiln.training.adversaries import FGM as FGM
     from textkiln.training.adversaries import PGD as PGD
     from textkiln.training.adversaries import FreeLB as FreeLB
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that importing the package does not load torch.
 _MODULES = {
+    "AWP": "training.adversaries",
     "ActiveLearner": "labelling.learner",
     "FGM": "training.adversaries",
     "FreeLB": "training.adversaries",

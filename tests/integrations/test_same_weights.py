@@ -1,10 +1,13 @@
+import datasets
 import pytest
 import torch
 from support import loops
 from support.processes import torchrun
 from torch.testing import assert_close
+from transformers import TrainingArguments
 
 from textkiln import FGM, PGD
+from textkiln.integrations.trainer import AdversarialTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -66,3 +69,16 @@ def test_two_gloo_processes_equal_one(tmp_path):
     assert results.pop("reductions") == [0] * steps
     assert_close(results.pop("pgd"), loops.plain(4, PGD))
     assert_close(results, dict.fromkeys(results, loops.plain(4)))
+
+
+def test_trainer_says_when_it_cannot_draw_its_batches(tmp_path, caplog):
+    arguments = TrainingArguments(str(tmp_path), max_steps=1, use_cpu=True)
+    stream = datasets.Dataset.from_list(loops.ROWS).to_iterable_dataset()
+    trainer = AdversarialTrainer(
+        loops.network(), arguments, train_dataset=stream, samples_per_class=4
+    )
+    trainer.train()
+    assert "no P x K batches" in caplog.text
+    trainer.train_dataset, arguments.train_sampling_strategy = loops.ROWS, "group_by_length"
+    trainer.get_train_dataloader()
+    assert "take the place of train_sampling_strategy" in caplog.text

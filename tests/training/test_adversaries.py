@@ -1,4 +1,5 @@
 import copy
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -7,9 +8,10 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from textkiln import FGM, PGD, FreeLB, TextkilnError
+from textkiln import AWP, FGM, PGD, FreeLB, TextkilnError
 
 ALL = [FGM, PGD, FreeLB]
+WITH_AWP = [*ALL, AWP]
 IDS = torch.tensor([[2, 9, 17, 9, 3], [2, 40, 3, 0, 0], [2, 7, 8, 3, 0]])
 BATCH = {"input_ids": IDS, "attention_mask": (IDS > 0).long()}
 CLASSES = torch.tensor([0, 1, 1])
@@ -102,7 +104,7 @@ def test_frozen_embeddings_are_still_attacked(kind):
     assert not model.get_input_embeddings().weight.requires_grad
 
 
-@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("kind", WITH_AWP)
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing(kind, reentrant):
     expected = run(kind, network("bert"))
@@ -118,7 +120,7 @@ def test_gradient_checkpointing(kind, reentrant):
     assert_close(gradients(whole), expected)
 
 
-@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("kind", WITH_AWP)
 def test_autocast_with_a_scaler(kind):
     model = tiny.model(initializer_range=0.3)
     expected = run(kind, copy.deepcopy(model))
@@ -183,7 +185,7 @@ def test_an_encoder_and_decoder_that_share_a_table():
     assert losses[1] > losses[0]
 
 
-@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("kind", WITH_AWP)
 def test_after_an_exception_the_model_is_as_it_was(kind):
     model = nn.Sequential(nn.Embedding(50, 4), nn.BatchNorm1d(5))
     model(IDS).square().sum().backward()
@@ -197,15 +199,17 @@ def test_after_an_exception_the_model_is_as_it_was(kind):
         return calls[-1]
 
     with pytest.raises(MemoryError):
-        kind(model, module=model[0]).backward(failing)
+        kind(model, **{} if kind is AWP else {"module": model[0]}).backward(failing)
     assert_close((model.state_dict(), gradients(model)), before, atol=0, rtol=0)
     assert all(p.requires_grad for p in model.parameters())
     assert torch.equal(model[0](IDS), model[0].weight[IDS])
 
 
 def test_nothing_to_attack_is_an_error():
-    with pytest.raises(ValueError, match="module="):
-        FGM(nn.ModuleDict({"word_embeddings": nn.Embedding(3, 3)}))
+    unknown = nn.ModuleDict({"word_embeddings": nn.Embedding(3, 3)})
+    for call in (lambda: PGD(unknown), FGM(unknown).attack, lambda: FGM(unknown).backward(list)):
+        with pytest.raises(ValueError, match="module="):
+            call()
     model = network("bert")
     with pytest.raises(ValueError, match="without calling the embedding"):
         FGM(model).backward(lambda: model.classifier.weight.sum())
@@ -228,3 +232,64 @@ def test_the_classic_form():
     fgm.restore()
     assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert weight.data_ptr() == address == model.lm_head.weight.data_ptr()
+
+
+def test_the_copied_call_moves_each_named_parameter_and_says_which(caplog):
+    model = nn.Sequential(OrderedDict(emb=nn.Embedding(50, 4), emb_norm=nn.LayerNorm(4)))
+    model.add_module("head", nn.Linear(4, 2))
+    model.emb_norm.bias.requires_grad_(False)
+    fgm, before = FGM(model), copy.deepcopy(model.state_dict())
+    model(IDS).square().sum().backward()
+    for _ in range(2):
+        fgm.attack(1.0, emb_name="emb")
+        moved = {n: (p - before[n]).norm().item() for n, p in model.named_parameters()}
+        assert moved == pytest.approx(
+            dict.fromkeys(moved, 0) | {"emb.weight": 1, "emb_norm.weight": 1}
+        )
+        fgm.restore(emb_name="emb")
+        assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert caplog.messages == ["FGM: emb_name='emb' matches emb.weight, emb_norm.weight."]
+    for call in (fgm.attack, fgm.restore):
+        with pytest.raises(ValueError, match=r"matches no parameter.*emb\.weight"):
+            call(emb_name="word_embeddings")
+    with pytest.raises(ValueError, match="only frozen"):
+        fgm.attack(emb_name="norm.bias")
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_awp_takes_the_gradient_at_moved_weights_from_its_starting_step(autocast):
+    model, inputs = nn.Linear(4, 3), torch.randn(5, 4)
+    before, adversary = copy.deepcopy(model.state_dict()), AWP(model, 0.5, start_step=1)
+    weight, bias = before.values()
+
+    def slope(at):
+        return 2 * (inputs @ at.T + bias).T @ inputs
+
+    worst = weight + 0.5 * weight.norm() * slope(weight) / slope(weight).norm()
+    for expected in (slope(weight), slope(weight) + slope(worst)):
+        with torch.autocast("cpu", torch.float16, autocast):
+            loss = adversary.backward(lambda: model(inputs).float().square().sum())
+            assert loss == model(inputs).float().square().sum()
+        assert_close(model.weight.grad, expected, atol=0.05 if autocast else 1e-4, rtol=0)
+        assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("how", ["fresh", "warm", "wrapper not given", "fullgraph"])
+def test_a_compiled_model_stays_compiled_and_gives_the_eager_gradient(how, caplog):
+    torch.compiler.reset()
+    model, graphs = nn.Sequential(nn.Embedding(50, 4), nn.Tanh(), nn.Linear(4, 2)), []
+    PGD(model, module=model[0], batch_dim=0).backward(lambda: model(IDS).square().sum())
+    expected, counts = gradients(model), []
+    compiled = torch.compile(
+        model, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=how == "fullgraph"
+    )
+    adversary = PGD(model if how == "wrapper not given" else compiled, module=model[0])
+    for _ in range(3):
+        if how != "fresh":
+            compiled(IDS)
+        model.zero_grad()
+        adversary.backward(lambda: compiled(IDS).square().sum())
+        assert_close(gradients(model), expected)
+        counts.append(len(graphs))
+    assert counts[1] == counts[2]
+    assert caplog.text.count("without torch.compile") == (how == "fullgraph")

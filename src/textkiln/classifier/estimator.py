@@ -32,7 +32,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         model: A Hugging Face encoder's name or folder, or a list for the data to choose from. By
             default it chooses among a few that suit the texts' language.
         sampler: "pk" for class-balanced batches, or "random".
-        adversary: "fgm", "pgd", "freelb" or "none".
+        adversary: "fgm", "pgd", "freelb", "awp" or "none".
         epochs: Passes over the data. By default the preset chooses them from the number of rows.
         seed: The same seed gives the same model on one CPU.
         batch_size: Rows in a batch.

@@ -1,6 +1,7 @@
 """What fine-tuning minimises: cross-entropy through a head on the encoder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from textkiln.classifier.recipe import Recipe
 from textkiln.encoders.transformer import TokenBatch, TransformerEncoder
-from textkiln.training.adversaries import ADVERSARIES, Adversary, LeanFGM
+from textkiln.training.adversaries import ADVERSARIES, AWP, Adversary, LeanFGM
 from textkiln.training.metric_losses import METRIC_LOSSES
 
 MAX_GRAD_NORM = 1.0
@@ -107,6 +108,8 @@ class Objective(nn.Module):
 
     def adversary(self, runner: nn.Module) -> Adversary | None:
         """`runner` is this module, or the wrapper that it is trained through."""
-        make = (ADVERSARIES | {"fgm": LeanFGM}).get(self.recipe.adversary)
+        if self.recipe.adversary == "awp":
+            return AWP(runner, self.recipe.epsilon / 100)
+        make: Any = (ADVERSARIES | {"fgm": LeanFGM}).get(self.recipe.adversary)
         layer = self.encoder.handover if self.encoder.frozen else None
-        return make(runner, self._epsilon, module=layer) if make else None
+        return make(runner, self._epsilon, module=layer, batch_dim=0) if make else None

@@ -1,23 +1,35 @@
 """Adversarial training and P x K batches in Lightning."""
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from functools import wraps
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
 
-from textkiln.errors import import_extra, require
+from textkiln.errors import TrainingError, import_extra, require
+from textkiln.integrations.makers import Maker, as_maker, for_step, storable
 from textkiln.integrations.pk_rows import PKRows
-from textkiln.training.adversaries import FGM, Adversary
+from textkiln.progress import log
+from textkiln.training.adversaries import FGM
 from textkiln.training.sampler import PKSampler
 
 import_extra("lightning", "lightning")
 from lightning.pytorch import LightningModule  # noqa: E402
 
-__all__ = ["AdversarialModule", "PKDataLoader"]
+from textkiln.integrations.lightning_callback import AdversarialCallback  # noqa: E402
+
+__all__ = ["AdversarialCallback", "AdversarialModule", "PKDataLoader"]
+
+_USE_THE_CALLBACK = (
+    "To keep your training_step, subclass LightningModule and give the Trainer "
+    "callbacks=[AdversarialCallback()]. With AdversarialModule, define compute_loss(self, batch) "
+    "in its place."
+)
 
 
 class AdversarialModule(LightningModule):
@@ -40,7 +52,7 @@ class AdversarialModule(LightningModule):
 
     def __init__(
         self,
-        adversary: Callable[[nn.Module], Adversary] = FGM,
+        adversary: Maker | str = FGM,
         accumulate_grad_batches: int = 1,
         max_grad_norm: float | None = None,
         plateau_metric: str = "val_loss",
@@ -48,17 +60,37 @@ class AdversarialModule(LightningModule):
         super().__init__()
         require(accumulate_grad_batches >= 1, "accumulate_grad_batches must be 1 or more.")
         self.automatic_optimization = False
-        self._make_adversary = adversary
+        self._given_adversary, self._make_adversary = adversary, as_maker(adversary)
+        self._stepped = False
         self._accumulate = accumulate_grad_batches
         self._max_grad_norm = max_grad_norm
         self._plateau_metric = plateau_metric
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.training_step is not AdversarialModule.training_step:
+            cls.training_step = _watched(cls.training_step)  # type: ignore[method-assign]
+
+    def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:
+        """As Lightning's. The adversary is stored as plain data, which torch loads safely."""
+        super().save_hyperparameters(*args, frame=frame or inspect.stack(0)[1].frame, **options)
+        given = getattr(self, "_given_adversary", None)
+        for name in [n for n, value in self.hparams.items() if value is given and callable(value)]:
+            if plain := storable(self._make_adversary):
+                self.hparams[name] = plain
+            else:
+                log.warning(
+                    "This adversary is no plain data, so its checkpoints load only with "
+                    "weights_only=False. Call save_hyperparameters(ignore=%r) instead.",
+                    name,
+                )
+
     def compute_loss(self, batch: Any) -> Tensor:
         """Run the model and return the batch's mean loss. Called once for each pass."""
-        raise NotImplementedError("Define compute_loss(self, batch) and return the loss.")
+        raise NotImplementedError(f"There is no compute_loss. {_USE_THE_CALLBACK}")
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        optimizer = self.optimizers()
+        optimizer, self._stepped = self.optimizers(), True
         require(not isinstance(optimizer, list), "AdversarialModule takes one optimiser.")
         place = batch_idx % self._accumulate
         group = min(self._accumulate, self.trainer.num_training_batches - (batch_idx - place))
@@ -68,7 +100,7 @@ class AdversarialModule(LightningModule):
         model = self.trainer.model
         waits = isinstance(model, DistributedDataParallel) and not steps
         with model.no_sync() if waits else nullcontext():
-            loss = self._make_adversary(model).backward(
+            loss = for_step(self._make_adversary, model, self.global_step).backward(
                 lambda: self.compute_loss(batch),
                 backward=lambda loss: self.manual_backward(loss / group),
             )
@@ -111,12 +143,35 @@ class AdversarialModule(LightningModule):
         return logged[self._plateau_metric]
 
 
+def _watched(training_step: Callable[..., Any]) -> Callable[..., Any]:
+    """A subclass's own step may hide ours, and with it the adversary and the optimiser."""
+
+    @wraps(training_step)
+    def step(self: AdversarialModule, *args: Any, **options: Any) -> Any:
+        output = training_step(self, *args, **options)
+        outermost = type(self).training_step is step
+        if not outermost or self._trainer is None or getattr(self, "_stepped", False):
+            return output
+        loss = output.get("loss") if isinstance(output, Mapping) else output
+        hidden = f"{type(self).__name__}'s training_step hides AdversarialModule's"
+        if self.automatic_optimization:
+            log.warning("%s, so there is no adversary. %s", hidden, _USE_THE_CALLBACK)
+        elif not getattr(loss, "requires_grad", False):
+            return output
+        elif not self.global_step and all(p.grad is None for p in self.parameters()):
+            raise TrainingError(f"{hidden}, so nothing is learnt. {_USE_THE_CALLBACK}")
+        self._stepped = True
+        return output
+
+    return step
+
+
 class PKDataLoader(DataLoader):
     """A DataLoader over a `PKSampler` that Lightning can shuffle each epoch and resume mid-epoch.
 
     Args:
         dataset: The training rows.
-        pk_sampler: Make it in ``train_dataloader``, where it can see the ranks.
+        pk_sampler: Chooses the batches.
         **options: Keywords of torch's DataLoader, such as ``collate_fn``.
 
     Example:
@@ -125,7 +180,7 @@ class PKDataLoader(DataLoader):
     """
 
     def __init__(self, dataset: Dataset, pk_sampler: PKSampler, **options: Any) -> None:
-        rows = PKRows([pk_sampler])
+        rows = PKRows(pk_sampler)
         super().__init__(dataset, batch_size=pk_sampler.batch_size, sampler=rows, **options)
         self._pk = pk_sampler
         self._delivered = self._resume_at = 0

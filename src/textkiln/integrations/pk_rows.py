@@ -1,29 +1,31 @@
 """P x K batches as a flat row sampler, which is the kind that frameworks know how to drive."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
 
 from torch.utils.data import DistributedSampler
 
+from textkiln.training.launchers import accelerate_deals
 from textkiln.training.sampler import PKSampler
 
 
 class PKRows(DistributedSampler[int]):
-    """Yields a batch from each sampler in turn.
+    """Being a DistributedSampler keeps Lightning from splitting it over the ranks a second time."""
 
-    Being a DistributedSampler keeps Lightning from splitting it over the ranks a second time.
-    """
-
-    def __init__(self, samplers: Sequence[PKSampler]) -> None:
-        self.samplers = samplers
+    def __init__(self, sampler: PKSampler, for_all_ranks: bool = False) -> None:
+        self.pk, self._for_all_ranks = sampler, for_all_ranks
 
     def __iter__(self) -> Iterator[int]:
-        for batches in zip(*self.samplers, strict=True):
-            yield from chain(*batches)
+        for batch in self.pk._draw(self._shares() > 1):
+            yield from batch
 
     def __len__(self) -> int:
-        return sum(len(sampler) * sampler.batch_size for sampler in self.samplers)
+        return self._shares() * self.pk._batches * self.pk.batch_size
 
     def set_epoch(self, epoch: int) -> None:
-        for sampler in self.samplers:
-            sampler.set_epoch(epoch)
+        self.pk.set_epoch(epoch)
+
+    def _shares(self) -> int:
+        """How many ranks' batches to yield."""
+        if self.pk._missed_the_ranks():
+            self.pk._share()  # Lightning starts its ranks only in fit().
+        return self.pk.world_size if self._for_all_ranks or accelerate_deals() else 1

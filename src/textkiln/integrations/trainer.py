@@ -1,13 +1,16 @@
 """Adversarial training and P x K batches in transformers' Trainer."""
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.data import IterableDataset
 
-from textkiln.errors import InputError, import_extra, require
+from textkiln.errors import import_extra, require
+from textkiln.integrations.makers import Maker, as_maker, for_step
 from textkiln.integrations.pk_rows import PKRows
-from textkiln.training.adversaries import FGM, Adversary
+from textkiln.progress import log
+from textkiln.training.adversaries import FGM
+from textkiln.training.labels import dataset_labels
 from textkiln.training.sampler import PKSampler
 
 import_extra("accelerate", "trainer")
@@ -32,7 +35,7 @@ class AdversarialTrainer(Trainer):
     def __init__(
         self,
         *args: Any,
-        adversary: Callable[[nn.Module], Adversary] | None = FGM,
+        adversary: Maker | str | None = FGM,
         samples_per_class: int | None = 4,
         labels: Any = None,
         class_weighting: Any = "uniform",
@@ -45,34 +48,47 @@ class AdversarialTrainer(Trainer):
             "The adversary runs on one device or under DDP, not with DataParallel, FSDP or "
             "DeepSpeed. Start with torchrun, or set CUDA_VISIBLE_DEVICES to one GPU.",
         )
-        self._make_adversary = adversary
+        self._make_adversary = None if adversary is None else as_maker(adversary)
         self._samples_per_class = samples_per_class
         self._class_weighting = class_weighting
         self._row_labels = labels
         self._epochs = _EpochSetter()
         self.add_callback(self._epochs)
 
+    def get_train_dataloader(self) -> Any:
+        if self._samples_per_class is not None:
+            strategy = getattr(self.args, "train_sampling_strategy", "random")
+            if isinstance(self.train_dataset, IterableDataset):
+                log.warning(
+                    "An iterable data set cannot be drawn from, so there are no P x K batches. "
+                    "Use one with a length and an index, or pass samples_per_class=None."
+                )
+            elif strategy != "random":
+                log.warning(
+                    "P x K batches take the place of train_sampling_strategy=%r. To keep that, "
+                    "pass samples_per_class=None.",
+                    strategy,
+                )
+        return super().get_train_dataloader()
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         if self._samples_per_class is None:
             return super()._get_train_sampler(train_dataset)
-        labels = _labels_of(self.train_dataset) if self._row_labels is None else self._row_labels
+        labels = self._row_labels
+        labels = dataset_labels(self.train_dataset, read_rows=True) if labels is None else labels
         require(len(labels) == len(self.train_dataset), "labels must have one for each row.")
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        sampler = PKSampler(
+            labels,
+            self._train_batch_size,
+            self._samples_per_class,
+            self.args.seed if self.args.data_seed is None else self.args.data_seed,
+            rank=0,
+            world_size=self.args.world_size,
+            drop_last=self.args.dataloader_drop_last,
+            class_weighting=self._class_weighting,
+        )
         # accelerate deals batches to the ranks in turn, so each rank is given everyone's.
-        samplers = [
-            PKSampler(
-                labels,
-                self._train_batch_size,
-                self._samples_per_class,
-                seed,
-                rank,
-                self.args.world_size,
-                drop_last=self.args.dataloader_drop_last,
-                class_weighting=self._class_weighting,
-            )
-            for rank in range(self.args.world_size)
-        ]
-        self._epochs.rows = PKRows(samplers)
+        self._epochs.rows = PKRows(sampler, for_all_ranks=True)
         return self._epochs.rows
 
     def training_step(
@@ -95,7 +111,7 @@ class AdversarialTrainer(Trainer):
                 loss = self.compute_loss(model, dict(inputs), num_items_in_batch=num_items_in_batch)
             return loss if already_shared else loss / self.current_gradient_accumulation_steps
 
-        adversary = self._make_adversary(model)
+        adversary = for_step(self._make_adversary, model, self.state.global_step)
         return adversary.backward(compute_loss, backward=self.accelerator.backward)
 
 
@@ -107,15 +123,3 @@ class _EpochSetter(TrainerCallback):
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.rows is not None:
             self.rows.set_epoch(int(state.epoch or 0))
-
-
-def _labels_of(dataset: Any) -> Any:
-    for attribute in ("labels", "targets"):
-        if hasattr(dataset, attribute):
-            return getattr(dataset, attribute)
-    name = next((name for name in ("labels", "label") if name in dataset[0]), None)
-    if name is None:
-        raise InputError("The training rows have no 'labels' or 'label'. Pass labels=.")
-    if hasattr(dataset, "column_names"):
-        return list(dataset[name])
-    return [dataset[row][name] for row in range(len(dataset))]

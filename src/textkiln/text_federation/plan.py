@@ -81,7 +81,9 @@ class TextPlan(Plan):
         return replace(self, repair=True, windows=self.windows or Recipe.windows, summary_version=2)
 
     def needs_this_release(self) -> list[str]:
-        return super().needs_this_release() + ["--windows"] * (self.recipe.windows > 1)
+        awp = self.rounds and self.adversary == "awp"
+        used = {"--windows": self.recipe.windows > 1, "--adversary awp": awp}
+        return super().needs_this_release() + [flag for flag, value in used.items() if value]
 
     def load_encoder(
         self, device: str, texts: Sequence[str] = ()

@@ -1,35 +1,35 @@
-"""Adversarial training on embeddings: FGM, PGD and FreeLB behind one `backward` call."""
+"""Adversarial training: FGM, PGD and FreeLB on embeddings, and AWP on weights, behind one call."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from textkiln.errors import InputError, TrainingError, require
-from textkiln.training.perturbation import Perturbation, find_embeddings, unit_rows
+from textkiln.progress import log
+from textkiln.tables.labelled import some
+from textkiln.training import passes
+from textkiln.training.perturbation import Perturbation, find_embeddings
+from textkiln.training.weight_shift import WeightShift, matching_parameters
+
+Run = Generator[Tensor, None, None]
 
 
 class Adversary(ABC):
-    """Runs several passes over a batch, moving its embeddings uphill between them."""
+    """Runs several passes over a batch, and moves uphill between them."""
 
-    def __init__(
-        self, model: nn.Module, epsilon: float, step_size: float, module: nn.Module | None
-    ) -> None:
-        for name, value in (("epsilon", epsilon), ("step_size", step_size)):
-            require(0 <= value < math.inf, f"{name} is {value}. Use a finite number, 0 or more.")
+    def __init__(self, model: nn.Module, epsilon: float) -> None:
+        _require_size("epsilon", epsilon)
+        require(
+            not any(isinstance(m, nn.DataParallel) and m.device_ids[1:] for m in model.modules()),
+            "An adversary cannot reach DataParallel's copies. Use DistributedDataParallel.",
+        )
         self.model = model
         self.epsilon = epsilon
-        self._step_ratio = step_size / epsilon if epsilon else 0.0
-        self._layers = find_embeddings(model, module)
-
-    @abstractmethod
-    def _pass_weights(self) -> list[float]:
-        """Each pass's share in the parameters' gradients; 0 only looks for a direction."""
 
     def backward(
         self,
@@ -45,49 +45,70 @@ class Adversary(ABC):
             scaler: A ``GradScaler``, if the loop has one.
             backward: A framework's own backward call, such as ``accelerator.backward``.
         """
-        perturbation = Perturbation(self._layers)
-        weights = self._pass_weights()
-        losses = []
-        with _undone_on_error(self.model), perturbation.attached():
+        scaled = backward if scaler is None else lambda loss: backward(scaler.scale(loss))
+        with passes.undone_on_error(self.model):
+            [clean] = self._run(compute_loss, scaled)
+        return clean
+
+    @abstractmethod
+    def _run(self, compute_loss: Callable[[], Tensor], backward: Callable[[Tensor], object]) -> Run:
+        """Pauses once, with the clean loss and before any backward pass, as Lightning needs."""
+
+
+class _OnEmbeddings(Adversary):
+    def __init__(
+        self,
+        model: nn.Module,
+        epsilon: float,
+        step_size: float,
+        module: nn.Module | None,
+        batch_dim: int | None,
+    ) -> None:
+        super().__init__(model, epsilon)
+        _require_size("step_size", step_size)
+        self._step_ratio = step_size / epsilon if epsilon else 0.0
+        self._module, self._batch_dim = module, batch_dim
+        # FGM's classic form can name its parameters later.
+        if module is not None or not isinstance(self, FGM):
+            _ = self._layers
+
+    @cached_property
+    def _layers(self) -> list[nn.Module]:
+        return find_embeddings(self.model, self._module)
+
+    @abstractmethod
+    def _pass_weights(self) -> list[float]:
+        """Each pass's share in the parameters' gradients; 0 only looks for a direction."""
+
+    def _run(self, compute_loss: Callable[[], Tensor], backward: Callable[[Tensor], object]) -> Run:
+        model, weights = self.model, self._pass_weights()
+        static = passes.has_static_graph(model)
+        perturbation = Perturbation(model, self._layers, self._batch_dim)
+        with perturbation.attached:
             for number, weight in enumerate(weights, start=1):
                 last = number == len(weights)
-                with self._pass_context(sync=last, trains=weight > 0):
-                    loss = perturbation.forward(compute_loss)
-                    require(
-                        isinstance(loss, Tensor) and loss.numel() == 1,
-                        "The function must return the loss as a tensor with one value, "
-                        "as in lambda: model(**batch).loss.",
-                    )
-                    losses.append(loss.detach().clone())
-                    loss = loss * (weight or 1.0)
-                    backward(scaler.scale(loss) if scaler is not None else loss)
+                with (
+                    nullcontext() if last or static else passes.unsynced(model),
+                    nullcontext() if weight or static else passes.frozen(model),
+                ):
+                    loss = _checked(perturbation.forward(compute_loss))
+                    if number == 1:
+                        yield loss.detach().clone()
+                    discarded = static and not weight
+                    with passes.gradients_set_aside(model) if discarded else nullcontext():
+                        backward(loss * (weight or 1.0))
                 if not last:
                     perturbation.ascend(self._step_ratio * self.epsilon, self.epsilon)
-        return losses[0]
-
-    def _pass_context(self, sync: bool, trains: bool) -> ExitStack:
-        stack = ExitStack()
-        if not sync:
-            for part in self.model.modules():
-                if isinstance(part, DistributedDataParallel):
-                    stack.enter_context(part.no_sync())
-        if not trains:
-            # Freezing, unlike autograd.grad, also works under reentrant checkpointing.
-            for parameter in self.model.parameters():
-                if parameter.requires_grad:
-                    stack.callback(parameter.requires_grad_, True)
-                    parameter.requires_grad_(False)
-        return stack
 
 
-class FGM(Adversary):
+class FGM(_OnEmbeddings):
     """The fast gradient method (Miyato et al. 2017): clean plus adversarial gradients.
 
     Args:
         model: The model as it is trained; pass the DDP wrapper if there is one.
         epsilon: The L2 norm of each example's perturbation.
-        module: The layer whose output to perturb, batch first. By default the model's
-            ``get_input_embeddings()``.
+        module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
+        batch_dim: That output's axis of examples. By default it is found from the model.
 
     Attributes:
         epsilon: May be changed between batches.
@@ -103,36 +124,51 @@ class FGM(Adversary):
     """
 
     def __init__(
-        self, model: nn.Module, epsilon: float = 0.3, *, module: nn.Module | None = None
+        self,
+        model: nn.Module,
+        epsilon: float = 0.3,
+        *,
+        module: nn.Module | None = None,
+        batch_dim: int | None = None,
     ) -> None:
-        super().__init__(model, epsilon, epsilon, module)
-        self._backup: Tensor | None = None
+        super().__init__(model, epsilon, epsilon, module, batch_dim)
+        self._shift = WeightShift()
+        self._announced: set[str] = set()
 
     def _pass_weights(self) -> list[float]:
         return [1.0, 1.0]
 
-    @torch.no_grad()
-    def attack(self, epsilon: float | None = None) -> None:
-        """The classic form: after a backward pass, move the embedding *weights* by one norm."""
-        if self._backup is not None:
+    def attack(self, epsilon: float | None = None, emb_name: str | None = None) -> None:
+        """The classic form: after a backward pass, move the embedding *weights* by one norm.
+
+        Args:
+            epsilon: That norm; by default the constructor's.
+            emb_name: Move each trained parameter with this in its name, each by that norm.
+        """
+        if self._shift.saved:
             raise TrainingError("attack() was called twice. Call restore() in between.")
-        weight = self._weight()
-        if weight.grad is None:
+        _require_size("epsilon", epsilon := self.epsilon if epsilon is None else epsilon)
+        weights = [self._weight()] if emb_name is None else self._matching(emb_name)
+        self._shift.apply(weights, epsilon)
+        if not self._shift.saved:
             raise TrainingError(
                 "The embedding weights have no gradient. Call loss.backward() before attack(); "
                 "with frozen embeddings, use backward(compute_loss) instead."
             )
-        gradient = weight.grad.to_dense().to(torch.promote_types(weight.dtype, torch.float32))
-        step = unit_rows(gradient[None])[0] * (self.epsilon if epsilon is None else epsilon)
-        self._backup = weight.clone()
-        weight += step.to(weight.dtype)
 
-    @torch.no_grad()
-    def restore(self) -> None:
-        """Put the weights back bit for bit, in place. Safe to call in a ``finally`` block."""
-        if self._backup is not None:
-            self._weight().copy_(self._backup)
-            self._backup = None
+    def restore(self, emb_name: str | None = None) -> None:
+        """Put back, bit for bit, all that `attack` moved. Safe to call in a ``finally`` block."""
+        self._shift.restore()
+        if emb_name is not None:
+            matching_parameters(self.model, emb_name)
+
+    def _matching(self, emb_name: str) -> list[Tensor]:
+        found = matching_parameters(self.model, emb_name)
+        if emb_name not in self._announced:
+            self._announced.add(emb_name)
+            # A warning, to be seen: a short name often takes in positions and layer norms too.
+            log.warning("FGM: emb_name=%r matches %s.", emb_name, some(list(found), limit=12))
+        return list(found.values())
 
     def _weight(self) -> Tensor:
         weight = getattr(self._layers[0], "weight", None)
@@ -148,7 +184,7 @@ class LeanFGM(FGM):
         return [0.0, 1.0]
 
 
-class _MultiStep(Adversary):
+class _MultiStep(_OnEmbeddings):
     def __init__(
         self,
         model: nn.Module,
@@ -157,11 +193,12 @@ class _MultiStep(Adversary):
         steps: int = 3,
         step_size: float | None = None,
         module: nn.Module | None = None,
+        batch_dim: int | None = None,
     ) -> None:
         require(isinstance(steps, int) and steps > 0, "steps must be a positive integer.")
         if step_size is None:
             step_size = min(1.0, 1.5 / steps) * epsilon
-        super().__init__(model, epsilon, step_size, module)
+        super().__init__(model, epsilon, step_size, module, batch_dim)
         self.steps = steps
 
 
@@ -173,8 +210,8 @@ class PGD(_MultiStep):
         epsilon: The largest L2 norm of each example's perturbation.
         steps: Steps uphill, which take one pass more than this.
         step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
-        module: The layer whose output to perturb, batch first. By default the model's
-            ``get_input_embeddings()``.
+        module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
+        batch_dim: That output's axis of examples. By default it is found from the model.
 
     Example:
         >>> import torch
@@ -198,8 +235,8 @@ class FreeLB(_MultiStep):
         epsilon: The largest L2 norm of each example's perturbation.
         steps: Passes, of which the first is the clean one.
         step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
-        module: The layer whose output to perturb, batch first. By default the model's
-            ``get_input_embeddings()``.
+        module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
+        batch_dim: That output's axis of examples. By default it is found from the model.
 
     Example:
         >>> import torch
@@ -215,20 +252,61 @@ class FreeLB(_MultiStep):
         return [1.0 / self.steps] * self.steps
 
 
-ADVERSARIES: dict[str, Callable[..., Adversary]] = {"fgm": FGM, "pgd": PGD, "freelb": FreeLB}
+class AWP(Adversary):
+    """Adversarial weight perturbation (Wu et al. 2020): the gradient at the worst nearby weights.
+
+    Args:
+        model: The model as it is trained; pass the DDP wrapper if there is one.
+        epsilon: How far each trained matrix moves, as a share of its norm. Biases and the other
+            vectors stay.
+        start_step: Steps of plain training before the first attack.
+
+    Attributes:
+        step: Counts the calls of `backward`. Set it yourself to count otherwise, or on resuming.
+
+    Example:
+        >>> import torch
+        >>> model, inputs = torch.nn.Linear(8, 2), torch.randn(4, 8)
+        >>> loss = AWP(model).backward(lambda: model(inputs).square().mean())
+        >>> model.weight.grad.shape
+        torch.Size([2, 8])
+    """
+
+    def __init__(self, model: nn.Module, epsilon: float = 0.003, *, start_step: int = 0) -> None:
+        super().__init__(model, epsilon)
+        require(start_step >= 0, f"start_step is {start_step}. Use 0 or more.")
+        self.start_step, self.step = start_step, 0
+
+    def _run(self, compute_loss: Callable[[], Tensor], backward: Callable[[Tensor], object]) -> Run:
+        model, shift, attacks = self.model, WeightShift(), self.step >= self.start_step
+        waits = attacks and not passes.has_static_graph(model)
+        try:
+            with passes.unsynced(model) if waits else nullcontext():
+                yield (loss := _checked(compute_loss())).detach().clone()
+                if attacks:
+                    with passes.gradients_set_aside(model):
+                        backward(loss)
+                        matrices = (p for p in model.parameters() if p.ndim > 1)
+                        shift.apply(matrices, self.epsilon, relative=True)
+                    require(shift.saved, "No gradient reached a weight matrix of AWP's model.")
+            backward(_checked(compute_loss()) if attacks else loss)
+        finally:
+            shift.restore()
+        self.step += 1
 
 
-@contextmanager
-def _undone_on_error(model: nn.Module) -> Iterator[None]:
-    """Let a caller retry a failed batch: half-added gradients would count twice."""
-    gradients = [(p, None if p.grad is None else p.grad.clone()) for p in model.parameters()]
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    try:
-        yield
-    except BaseException:
-        for parameter, gradient in gradients:
-            parameter.grad = gradient
-        for buffer, saved in buffers:
-            if not torch.equal(buffer, saved):
-                buffer.detach().copy_(saved)
-        raise
+ADVERSARIES: dict[str, type[Adversary]] = {"fgm": FGM, "pgd": PGD, "freelb": FreeLB, "awp": AWP}
+
+
+def _require_size(name: str, value: float) -> None:
+    fits = not isinstance(value, str) and 0 <= value < math.inf
+    require(fits, f"{name} is {value!r}. Use a finite number, 0 or more.")
+
+
+def _checked(loss: Any) -> Tensor:
+    require(
+        isinstance(loss, Tensor) and loss.numel() == 1,
+        "The function must return the loss as a tensor with one value, "
+        "as in lambda: model(**batch).loss.",
+    )
+    return loss

@@ -1,15 +1,17 @@
 """Turn labels of any hashable type into class numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from textkiln.errors import InputError, require
+from textkiln.progress import log
 
 MAX_CLASSES = 5000
+_COLUMNS = ("labels", "label")
 
 
 def class_numbers(labels: Any) -> np.ndarray:
@@ -55,19 +57,64 @@ def label_list(labels: Any) -> list[Any]:
     return labels.tolist() if isinstance(labels, np.ndarray) else labels
 
 
+def dataset_labels(dataset: Any, read_rows: bool = False) -> Any:
+    """A list's rows are read for them, and with `read_rows` those of any data set."""
+    if isinstance(dataset, Subset):
+        everything = label_list(dataset_labels(dataset.dataset, read_rows))
+        return [everything[row] for row in dataset.indices]
+    if (stored := _stored(dataset)) is not None:
+        return stored
+    if isinstance(dataset, ConcatDataset):
+        return [x for part in dataset.datasets for x in label_list(dataset_labels(part, read_rows))]
+    if (read_rows or isinstance(dataset, list | tuple)) and len(dataset):
+        first, key = dataset[0], None
+        if isinstance(first, Mapping):
+            key = next((name for name in _COLUMNS if name in first), None)
+        if key or isinstance(first, list | tuple):
+            return [dataset[row][key or -1] for row in range(len(dataset))]
+    raise InputError(
+        f"Cannot take labels from a {type(dataset).__name__}. Give it .labels or .targets, or a "
+        "column 'label'. Or pass the labels themselves: a list, array, tensor or column."
+    )
+
+
+def _stored(source: Any) -> Any:
+    """The labels that a data set keeps apart from its rows, if any."""
+    found = [getattr(source, name) for name in ("labels", "targets") if hasattr(source, name)]
+    if found:
+        found = [_unwrap(own) for own in found if own is not None]
+        fitting = [own for own in found if not isinstance(source, Sized) or len(own) == len(source)]
+        if found and not fitting:
+            log.warning(
+                "The data set has %d rows but %d labels, and only rows with a label are drawn. "
+                "If those are the classes' names, pass each row's label instead.",
+                *(len(source), len(found[0])),
+            )
+        return next(iter(fitting or found), None)
+    if hasattr(source, "with_format"):  # from Hugging Face, where a transform may need whole rows
+        name = next((name for name in _COLUMNS if name in (source.column_names or ())), None)
+        return name and source.with_format(None)[name][:]
+    if isinstance(source, TensorDataset) and len(source.tensors) > 1:
+        return source.tensors[-1]
+    return None
+
+
 def _unwrap(source: Any) -> Any:
-    if isinstance(source, Subset):
+    if isinstance(source, Subset) and not isinstance(source.dataset, torch.utils.data.Dataset):
         everything = label_list(source.dataset)
         return [everything[row] for row in source.indices]
-    for attribute in ("labels", "targets"):
-        if hasattr(source, attribute):
-            return _unwrap(getattr(source, attribute))
+    if isinstance(source, torch.utils.data.Dataset) or hasattr(source, "with_format"):
+        source = dataset_labels(source)
+    elif (stored := _stored(source)) is not None:
+        source = stored
+    elif isinstance(source, list) and source and isinstance(source[0], Mapping):
+        source = dataset_labels(source)
     if isinstance(source, torch.Tensor):
         return source.detach().cpu().numpy()
     if hasattr(source, "__array__"):
         return np.asarray(source)
     require(
-        not isinstance(source, str | bytes | dict | set | torch.utils.data.Dataset),
+        not isinstance(source, str | bytes | dict | set),
         f"Cannot take labels from a {type(source).__name__}. Pass a list, array, tensor or "
         "column of labels, or a dataset with .labels or .targets.",
     )

@@ -3,4 +3,4 @@
 from typing import Literal
 
 SamplerName = Literal["pk", "random"]
-AdversaryName = Literal["fgm", "pgd", "freelb", "none"]
+AdversaryName = Literal["fgm", "pgd", "freelb", "awp", "none"]

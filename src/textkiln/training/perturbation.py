@@ -1,7 +1,6 @@
 """Add a learnable offset to what a model's embedding layer puts out."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from textkiln.errors import InputError, require
+from textkiln.training.batch_axis import BatchAxis
+from textkiln.training.interception import Interception
 
 
 def find_embeddings(model: nn.Module, module: nn.Module | None) -> list[nn.Module]:
@@ -18,7 +19,8 @@ def find_embeddings(model: nn.Module, module: nn.Module | None) -> list[nn.Modul
     if not isinstance(module, nn.Module):
         raise InputError(
             f"Found no embeddings in {type(model).__name__}. Give it a get_input_embeddings() "
-            "method, or pass the layer itself: module=model.embedding."
+            "method, or pass the layer itself: module=model.embedding. attack() also takes a "
+            "part of its name as emb_name=."
         )
     require(
         any(part is module for part in model.modules()),
@@ -57,30 +59,29 @@ class _Lookup:
 class Perturbation:
     """The offsets for one batch: one for each distinct lookup that its forward pass makes."""
 
-    def __init__(self, layers: list[nn.Module]) -> None:
-        self._layers = layers
+    def __init__(self, model: nn.Module, layers: list[nn.Module], batch_dim: int | None) -> None:
+        self._batch = BatchAxis(model, layers, batch_dim)
         self._calls: list[_Lookup] = []
         self._next_call: int | None = None
-
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        hooks = [layer.register_forward_hook(self._shift) for layer in self._layers]
-        try:
-            yield
-        finally:
-            for hook in hooks:
-                hook.remove()
+        self.attached = Interception(model, layers, self._shift)
 
     def forward(self, compute_loss: Callable[[], Tensor]) -> Tensor:
-        self._next_call = 0
-        loss = compute_loss()
-        self._next_call = None
+        losses: list[Tensor] = []
+
+        def reaches_the_layer() -> bool:
+            self._next_call = 0
+            with self._batch.watching():
+                losses[:] = [compute_loss()]
+            calls, self._next_call = self._next_call, None
+            return calls > 0
+
         require(
-            self._calls,
+            self.attached.run(reaches_the_layer, eager=self._batch.axis is None),
             "The loss was computed without calling the embedding layer. Run the model inside the "
             "function that you pass, on input_ids rather than on inputs_embeds made earlier.",
         )
-        return loss
+        self._batch.settle()
+        return losses[0]
 
     @torch.no_grad()
     def ascend(self, step_size: float, radius: float) -> None:
@@ -97,16 +98,22 @@ class Perturbation:
             if isinstance(lookup.layer, nn.Embedding) and lookup.source is not None:
                 if lookup.layer.padding_idx is not None:
                     gradient[lookup.source == lookup.layer.padding_idx] = 0
-            offset += step_size * unit_rows(gradient)
-            rows = offset.view(len(offset), -1)
-            rows *= (radius / rows.norm(dim=1, keepdim=True)).nan_to_num(1.0).clamp(max=1.0)
+            axis = self._batch.axis or 0
+            examples = offset.movedim(axis, 0)
+            examples += step_size * unit_rows(gradient.movedim(axis, 0))
+            norms = examples.reshape(len(examples), -1).norm(dim=1)
+            factors = (radius / norms).nan_to_num(1.0).clamp(max=1.0)
+            examples *= factors.view(-1, *[1] * (examples.ndim - 1))
             offset.grad = None
 
-    def _shift(self, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> Tensor:
-        require(isinstance(output, Tensor), "The module to perturb must return one tensor.")
+    def _shift(self, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> Any:
+        if type(output) is tuple and output:  # as with a scale, or a grid's size, beside it
+            return self._shift(layer, inputs, output[0]), *output[1:]
+        require(isinstance(output, Tensor), "The module to perturb must return a tensor.")
         source = inputs[0].detach() if inputs and isinstance(inputs[0], Tensor) else None
         offset = self._lookup(layer, source, output).offset
         require(offset.shape == output.shape, "Every pass must compute the loss of the same batch.")
+        self._batch.offset = self._calls[0].offset
         return (output + offset).to(output.dtype)
 
     def _lookup(self, layer: nn.Module, source: Tensor | None, output: Tensor) -> _Lookup:
@@ -128,4 +135,4 @@ def unit_rows(gradient: Tensor) -> Tensor:
     # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
     rows = rows / rows.abs().amax(dim=1, keepdim=True)
     rows = rows / rows.norm(dim=1, keepdim=True)
-    return rows.nan_to_num(0.0).view(gradient.shape)
+    return rows.nan_to_num(0.0).reshape(gradient.shape)

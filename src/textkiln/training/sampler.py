@@ -7,11 +7,13 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
-import torch.distributed as dist
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
+from textkiln.devices import rank_and_world_size
 from textkiln.errors import require
-from textkiln.training.labels import class_numbers
+from textkiln.progress import log
+from textkiln.training import launchers
+from textkiln.training.labels import class_numbers, dataset_labels
 from textkiln.training.pk_plan import plan_classes, plan_rows
 
 _NAMED_POWERS: dict[Any, float] = {"uniform": 0.0, "size": 1.0}
@@ -20,12 +22,13 @@ _NAMED_POWERS: dict[Any, float] = {"uniform": 0.0, "size": 1.0}
 class PKSampler(Sampler[list[int]]):
     """A batch sampler whose every batch holds P distinct classes with K rows each.
 
-    Pass it as ``DataLoader(dataset, batch_sampler=sampler)`` and call `set_epoch` before each
-    epoch. Within an epoch a class goes through all its rows before it repeats one.
+    Pass it as ``DataLoader(dataset, batch_sampler=sampler)``. Lightning, Fabric and accelerate
+    tell it the epoch. In a loop of your own, call `set_epoch` before each epoch or pass
+    ``advance=True``. Within an epoch a class goes through all its rows before it repeats one.
 
     Args:
         labels: One hashable label a row (list, array, tensor or column), or a dataset with
-            ``.labels`` or ``.targets``.
+            ``.labels``, ``.targets`` or a label column; or a torch sampler, as for `sampler`.
         batch_size: P x K, on each rank.
         samples_per_class: K.
         seed: The same on every rank. The global random state is never used.
@@ -35,9 +38,14 @@ class PKSampler(Sampler[list[int]]):
         drop_last: Round the number of batches down rather than up. Batches are always full.
         class_weighting: How often a class is drawn: ``"uniform"``, by ``"size"``, or by its
             size to a power between 0 and 1.
+        advance: Go on to the next epoch with each pass. On by default if the labels come from a
+            torch sampler.
+        sampler: A ``RandomSampler`` or ``DistributedSampler``, whose data set gives the labels.
+            The latter also gives the rank, the seed and the epoch.
+        sample_per_id: Another name for `samples_per_class`.
 
     Attributes:
-        epoch: The epoch that the next iteration yields.
+        epoch: The epoch that was last set or begun.
 
     Example:
         >>> labels = ["a"] * 90 + ["b"] * 10
@@ -48,7 +56,7 @@ class PKSampler(Sampler[list[int]]):
 
     def __init__(
         self,
-        labels: Any,
+        labels: Any = None,
         batch_size: int = 64,
         samples_per_class: int = 4,
         seed: int = 0,
@@ -58,13 +66,34 @@ class PKSampler(Sampler[list[int]]):
         shuffle: bool = True,
         drop_last: bool = False,
         class_weighting: Literal["uniform", "size"] | float = "uniform",
+        advance: bool | None = None,
+        sampler: Sampler[int] | None = None,
+        sample_per_id: int | None = None,
     ) -> None:
-        distributed = dist.is_available() and dist.is_initialized()
-        if rank is None:
-            rank = dist.get_rank() if distributed and world_size != 1 else 0
-        if world_size is None:
-            world_size = dist.get_world_size() if distributed else 1
-        require(0 <= rank < world_size, f"rank {rank} is outside world_size {world_size}.")
+        if isinstance(labels, Sampler):
+            labels, sampler = None, labels
+        if sample_per_id is not None:
+            require(samples_per_class in (4, sample_per_id), "Give K under one of its two names.")
+            samples_per_class = sample_per_id
+        if type(seed).__name__ == "bool":  # numpy's too
+            # Other P x K samplers have shuffle and drop_last in these two places.
+            taken = "shuffle" if labels is None else f"the seed {int(seed)}"
+            self._warn(
+                f"PKSampler's seed is {seed}, which counts as {taken}. Write shuffle={seed}."
+            )
+            if labels is None:
+                seed, shuffle = 0, bool(seed)
+                if type(rank).__name__ == "bool":
+                    rank, drop_last = None, bool(rank)
+        self.advance = labels is None if advance is None else advance
+        self._source = sampler if isinstance(sampler, DistributedSampler) else None
+        if labels is None:
+            labels = dataset_labels(_dataset_of(sampler))
+            seed = seed or getattr(self._source, "seed", 0)
+        if self._source is not None:
+            rank = self._source.rank if rank is None else rank
+            world_size = world_size or self._source.num_replicas
+        self._share(rank, world_size)
         require(isinstance(seed, Integral) and seed >= 0, "seed must be a whole number, 0 or more.")
         power = _NAMED_POWERS.get(class_weighting, class_weighting)
         require(
@@ -74,39 +103,48 @@ class PKSampler(Sampler[list[int]]):
         self._classes = class_numbers(labels)
         self._sizes = np.bincount(self._classes)
         _check_shape(batch_size, samples_per_class, len(self._sizes))
+        if len(self._sizes) == len(self._classes):
+            self._warn(
+                "Every class has one row, so a batch can only repeat rows. PKSampler needs each "
+                "row's label, and not its number, its text or a measurement."
+            )
 
         self.batch_size = batch_size
         self.samples_per_class = samples_per_class
         self.seed = seed
-        self.rank = rank
-        self.world_size = world_size
         self.shuffle = shuffle
         self.epoch = 0
-        self._power = float(power)
-        batches = len(self._classes) / (batch_size * world_size)
-        self._batches = math.floor(batches) if drop_last else math.ceil(batches)
+        self.sampler = launchers.EpochReceiver(self._follow)
+        self._power, self._drop_last = float(power), drop_last
+        self._rows = len(sampler if isinstance(sampler, RandomSampler) else self._classes)
         require(
             self._batches > 0,
-            f"{len(self._classes)} rows do not fill a batch of {batch_size} on each rank. "
+            f"{self._rows} rows do not fill a batch of {batch_size} on each rank. "
             "Lower batch_size or pass drop_last=False.",
         )
-        self._done = 0
-        self._resume_at = 0
+        self._done = self._resume_at = self._source_epoch = 0
+        self._set_by: Literal["user", "launcher"] | None = None
+        self._begun: int | None = None  # the epoch of the last pass, until it is set again
+        self._lead: int | None = 0  # over a launcher's count; None until known, after a restore
+        same = {"labels": self._classes, "batch_size": batch_size, "seed": seed, "shuffle": shuffle}
+        same |= {"samples_per_class": samples_per_class, "drop_last": drop_last}
+        launchers.let_lightning_rebuild(
+            self, same | {"class_weighting": power, "advance": self.advance}
+        )
 
     def __len__(self) -> int:
         """The batches this rank gets in a whole epoch."""
-        return self._batches
+        return self._batches * (self.world_size if launchers.accelerate_deals() else 1)
 
     def __iter__(self) -> Iterator[list[int]]:
-        self._done, self._resume_at = self._resume_at, 0
-        for batch in self._plan()[self.rank :: self.world_size][self._done :]:
-            self._done += 1
-            yield batch.tolist()
+        if launchers.batched_again():
+            self._warn("PKSampler yields whole batches. Give it to DataLoader as batch_sampler=.")
+        yield from self._draw(launchers.accelerate_deals())
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch to iterate. Naming a just-restored epoch keeps the place in it."""
-        if epoch != self.epoch:
-            self.epoch, self._done, self._resume_at = epoch, 0, 0
+        self._set_by = "user"
+        self._go_to(epoch)
 
     def state_dict(self, batches_done: int | None = None) -> dict[str, int]:
         """The place in the epoch.
@@ -124,6 +162,69 @@ class PKSampler(Sampler[list[int]]):
         )
         self.epoch = state["epoch"]
         self._done = self._resume_at = state["batches_done"]
+        self._begun = self._lead = None
+        if self.advance and self._done >= self._batches:
+            self._go_to(self.epoch + 1)
+
+    def _share(self, rank: int | None = None, world_size: int | None = None) -> None:
+        own_rank, own_size = rank_and_world_size()
+        self._alone_by_default = world_size is None and own_size == 1
+        self.rank = own_rank * (world_size != 1) if rank is None else rank
+        self.world_size = own_size if world_size is None else world_size
+        require(
+            0 <= self.rank < self.world_size,
+            f"rank {self.rank} is outside world_size {self.world_size}.",
+        )
+
+    @property
+    def _batches(self) -> int:
+        batches = self._rows / (self.batch_size * self.world_size)
+        return math.floor(batches) if self._drop_last else math.ceil(batches)
+
+    def _missed_the_ranks(self) -> bool:
+        return self._alone_by_default and rank_and_world_size()[1] > 1
+
+    def _follow(self, epoch: int) -> None:
+        """A launcher's epoch. It yields to the user's, and may count from 0 again on resuming."""
+        if self._set_by != "user":
+            if self._lead is None:
+                self._lead = max(self.epoch - epoch, 0)
+            self._set_by = "launcher"
+            self._go_to(epoch + self._lead)
+
+    def _go_to(self, epoch: int) -> None:
+        self._begun = None
+        if epoch != self.epoch:
+            self.epoch, self._done, self._resume_at = epoch, 0, 0
+
+    def _draw(self, for_all_ranks: bool) -> Iterator[list[int]]:
+        if self._source is not None and self._source.epoch != self._source_epoch:
+            self._source_epoch = self._source.epoch
+            self.set_epoch(self._source_epoch)
+        if self._begun == self.epoch and self._set_by != "launcher":
+            if self.advance:
+                self._go_to(self.epoch + 1)
+            elif self.shuffle:
+                self._warn(
+                    "PKSampler is repeating an epoch's batches, so some rows may never be seen. "
+                    "Call sampler.set_epoch(epoch) before each epoch, or pass advance=True."
+                )
+        if self._missed_the_ranks() and not for_all_ranks:
+            self._warn(
+                "PKSampler was made before the process group, so every rank gets the same batches. "
+                "Make it afterwards, or pass rank= and world_size=."
+            )
+        self._done, self._resume_at, self._begun = self._resume_at, 0, self.epoch
+        plan = self._plan() if for_all_ranks else self._plan()[self.rank :: self.world_size]
+        width = len(plan) // self._batches
+        for number, batch in enumerate(plan[self._done * width :], self._done * width + 1):
+            self._done = number // width
+            yield batch.tolist()
+
+    def _warn(self, message: str) -> None:
+        if message not in (said := vars(self).setdefault("_said", set())):
+            said.add(message)
+            log.warning(message)
 
     def _fingerprint(self) -> int:
         settings = (self.batch_size, self.samples_per_class, self.seed, self.world_size)
@@ -140,6 +241,17 @@ class PKSampler(Sampler[list[int]]):
         )
         row_rng = rng if self.shuffle else None
         return plan_rows(self._classes, self._sizes, classes, self.samples_per_class, row_rng)
+
+
+def _dataset_of(sampler: Any) -> Any:
+    require(sampler is not None, "PKSampler needs each row's label as its first argument.")
+    dataset = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
+    require(
+        dataset is not None,
+        f"A {type(sampler).__name__} has no data set to take labels from. Pass each row's label. "
+        "For a part of the rows, use a Subset here and in the DataLoader.",
+    )
+    return dataset
 
 
 def _check_shape(batch_size: int, samples_per_class: int, classes: int) -> None:

@@ -1,0 +1,82 @@
+"""Each adversary in plain fine-tuning of a Hugging Face classifier: accuracy and CPU time."""
+
+import argparse
+import time
+from functools import partial
+
+import common
+import numpy as np
+import torch
+import transformers
+from common import ENGLISH, columns, percent, print_header, print_row, read_pairs
+
+from textkiln import AWP, FGM, PGD, FreeLB
+
+ADVERSARIES = {"None": None, "FGM": FGM, "PGD": PGD, "FreeLB": FreeLB, "AWP": AWP}
+BATCH, LR = 16, 1e-4
+
+
+def fine_tune(make, train, test, seed, steps):
+    """Test accuracy, and the CPU seconds of training."""
+    (texts, labels), names = columns(train), sorted(set(columns(train)[1]))
+    targets = torch.tensor([names.index(label) for label in labels])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ENGLISH)
+    encode = partial(tokenizer, padding=True, truncation=True, max_length=64, return_tensors="pt")
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        ENGLISH, num_labels=len(names)
+    ).train()
+    optimizer = torch.optim.AdamW(model.parameters(), LR, fused=True)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    batches = [rows for _ in range(steps) for rows in torch.randperm(len(texts)).split(BATCH)]
+    adversary, started = make and make(model), time.process_time()
+    for rows in batches[:steps]:
+        batch = {**encode([texts[row] for row in rows]), "labels": targets[rows]}
+        if adversary:
+            adversary.backward(lambda batch=batch: model(**batch).loss)
+        else:
+            model(**batch).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    seconds, right = time.process_time() - started, []
+    with torch.inference_mode():
+        test = sorted(test, key=lambda row: len(row[0]))
+        for part in (test[start : start + 64] for start in range(0, len(test), 64)):
+            guesses = model.eval()(**encode(columns(part)[0])).logits.argmax(1)
+            right += [names[n] == label for n, (_, label) in zip(guesses, part, strict=True)]
+    return np.mean(right), seconds
+
+
+def main(options):
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    makers = {f"AWP at {size}": partial(AWP, epsilon=size) for size in options.awp} or ADVERSARIES
+    print_header("Set", "Adversary", "Accuracy", "CPU seconds", "Times the first row's")
+    for name in options.data:
+        train = read_pairs(f"suite/{name}/train.csv")
+        test = read_pairs(f"suite/{name}/{'pool' if options.validation else 'test'}.csv")
+        test = common.shuffled(test)[:1000] if options.validation or options.quick else test
+        steps = 5 if options.quick else 100
+        # In turns, so that a drift in the machine's speed falls on all alike.
+        found = np.array(
+            [
+                [fine_tune(make, train, test, seed, steps) for make in makers.values()]
+                for seed in range(1 if options.quick else options.seeds)
+            ]
+        )
+        seconds = found[:, :, 1].mean(axis=0)
+        for title, scores, own in zip(makers, found[:, :, 0].T, seconds, strict=True):
+            print_row(name, title, percent(list(scores)), f"{own:.0f}", f"{own / seconds[0]:.1f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--validation", action="store_true", help="score on rows in no test file")
+    parser.add_argument("--data", nargs="+", default=["trec", "emotion"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--awp", type=float, nargs="+", default=[], help="only AWP, at these sizes")
+    main(parser.parse_args())

@@ -1,0 +1,56 @@
+"""Move weights along their gradients, and put them back bit for bit."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from textkiln.errors import InputError, require
+from textkiln.tables.labelled import some
+from textkiln.training.perturbation import unit_rows
+
+
+class WeightShift:
+    def __init__(self) -> None:
+        self.saved: list[tuple[Tensor, Tensor]] = []
+
+    @torch.no_grad()
+    def apply(self, weights: Iterable[Tensor], size: float, relative: bool = False) -> None:
+        """Each weight that has a gradient moves by a norm of `size`, or that share of its own."""
+        for weight in weights:
+            if weight.grad is not None:
+                wide = torch.promote_types(weight.dtype, torch.float32)
+                direction = unit_rows(weight.grad.to_dense().to(wide)[None])[0]
+                self.saved.append((weight, weight.clone()))
+                direction *= size * weight.norm(dtype=wide) if relative else size
+                weight += direction.to(weight.dtype)
+        torch.clear_autocast_cache()  # It would go on using casts of the old values.
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        """In place, which keeps tied weights tied."""
+        while self.saved:
+            weight, value = self.saved.pop()
+            weight.copy_(value)
+        torch.clear_autocast_cache()
+
+
+def matching_parameters(model: nn.Module, part: str) -> dict[str, Tensor]:
+    """The trained parameters with `part` in their name; a tied one comes once."""
+    require(isinstance(part, str), f"emb_name is {part!r}. Give a part of a parameter's name.")
+    named = dict(model.named_parameters(remove_duplicate=False))
+    matched = {name: parameter for name, parameter in named.items() if part in name}
+    if not matched:
+        tables = (nn.Embedding, nn.EmbeddingBag)
+        likely = [f"{n}.weight" for n, layer in model.named_modules() if isinstance(layer, tables)]
+        raise InputError(
+            f"emb_name={part!r} matches no parameter. Use a part of one of these names: "
+            f"{some(likely or list(named))}."
+        )
+    first = {p: name for name, p in reversed(matched.items()) if p.requires_grad}
+    require(
+        first,
+        f"emb_name={part!r} matches only frozen parameters. Use backward(compute_loss), which "
+        "also attacks frozen embeddings.",
+    )
+    return {name: p for name, p in matched.items() if first.get(p) == name}
