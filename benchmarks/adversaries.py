@@ -16,6 +16,11 @@ ADVERSARIES = {"None": None, "FGM": FGM, "PGD": PGD, "FreeLB": FreeLB, "AWP": AW
 BATCH, LR = 16, 1e-4
 
 
+def loss(model, batch):
+    with torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported()):
+        return model(**batch).loss
+
+
 def fine_tune(make, train, test, seed, steps):
     """Test accuracy, and the CPU seconds of training."""
     (texts, labels), names = columns(train), sorted(set(columns(train)[1]))
@@ -33,9 +38,9 @@ def fine_tune(make, train, test, seed, steps):
     for rows in batches[:steps]:
         batch = {**encode([texts[row] for row in rows]), "labels": targets[rows]}
         if adversary:
-            adversary.backward(lambda batch=batch: model(**batch).loss)
+            adversary.backward(partial(loss, model, batch))
         else:
-            model(**batch).loss.backward()
+            loss(model, batch).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -59,7 +64,7 @@ def main(options):
         train = read_pairs(f"suite/{name}/train.csv")
         test = read_pairs(f"suite/{name}/{'pool' if options.validation else 'test'}.csv")
         test = common.shuffled(test)[:1000] if options.validation or options.quick else test
-        steps = 5 if options.quick else 100
+        steps = 5 if options.quick else 80
         # In turns, so that a drift in the machine's speed falls on all alike.
         found = np.array(
             [

@@ -10,6 +10,7 @@ from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
     from textkiln.annotation.annotator import annotate as annotate
+    from textkiln.annotation.corpus import annotate_files as annotate_files
     from textkiln.classifier.estimator import TextClassifier as TextClassifier
     from textkiln.labelling.learner import ActiveLearner as ActiveLearner
     from textkiln.training.adversaries import AWP as AWP
@@ -36,6 +37,7 @@ _MODULES = {
     "TextClassifier": "classifier.estimator",
     "TextkilnError": "errors",
     "annotate": "annotation.annotator",
+    "annotate_files": "annotation.corpus",
     "batch_hard_triplet_loss": "training.metric_losses",
     "retrieval_scores": "training.retrieval",
     "supervised_contrastive_loss": "training.metric_losses",

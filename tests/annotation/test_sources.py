@@ -14,7 +14,7 @@ def read(tmp_path):
     def read(content, name="a.txt", **reading):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return [
-            r
+            r[:2]
             for shard in sources.shards(tmp_path / name, Reading(**reading))
             for r in shard.records
         ]

@@ -112,7 +112,7 @@ def test_a_record_that_kills_workers_is_isolated(cli, blank_spacy, tmp_path, mon
     def fragile_pool(setup, *arguments):
         def fragile_setup(number):
             work = setup(number)
-            return lambda job: os._exit(9) if (2, "poison") in job[1] else work(job)
+            return lambda job: os._exit(9) if "poison" in str(job[1]) else work(job)
 
         return Pool(fragile_setup, *arguments)
 

@@ -1,1 +1,1 @@
-"""Corpus annotation. Start at `annotator` for texts, or at `runner` for files and workers."""
+"""Corpus annotation. Start at `annotator` for texts, or at `corpus` for files and workers."""

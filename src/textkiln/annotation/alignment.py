@@ -5,6 +5,7 @@ every text is cut from the record, and what they skipped comes back as a word ta
 """
 
 import re
+from dataclasses import replace
 from itertools import groupby
 
 from textkiln.annotation.records import Draft, Entity, MultiwordToken, Sentence, Word
@@ -26,7 +27,7 @@ def align(text: str, start: int, end: int, drafts: list[Draft]) -> list[Sentence
             if first - position > 1 or text[position:first].strip():
                 words += _skipped(text, position, first)
             group = list(same_token)
-            position = _place(group, text, first, last)
+            position = place_words(group, text, first, last)
             words += group
             if len(group) > 1:
                 groups.append(group)
@@ -37,7 +38,7 @@ def align(text: str, start: int, end: int, drafts: list[Draft]) -> list[Sentence
     return sentences
 
 
-def _place(group: list[Word], text: str, start: int, end: int) -> int:
+def place_words(group: list[Word], text: str, start: int, end: int) -> int:
     """Give a token's words their spans, and return where the token ends."""
     written = text[start:end]
     start, written = end - len(written.lstrip()), written.strip()
@@ -65,10 +66,16 @@ def _sentence(
         MultiwordToken(g[0].id, g[-1].id, text[g[0].start : g[-1].end], g[0].start, g[-1].end)
         for g in groups
     ]
-    spans = ((entity.label, entity.start + shift, entity.end + shift) for entity in draft.entities)
-    entities = [Entity(text[first:last], label, first, last) for label, first, last in spans]
+    entities = placed_entities(text, shift, draft.entities)
+    spans = {group: placed_entities(text, shift, own) for group, own in draft.spans.items()}
     start, end = words[0].start, words[-1].end
-    return Sentence(text[start:end], start, end, words, tokens, entities, draft.parse)
+    found = (entities, draft.parse, draft.split, spans, draft.categories)
+    return Sentence(text[start:end], start, end, words, tokens, *found)
+
+
+def placed_entities(text: str, shift: int, entities: list[Entity]) -> list[Entity]:
+    places = ((entity, entity.start + shift, entity.end + shift) for entity in entities)
+    return [replace(e, text=text[start:end], start=start, end=end) for e, start, end in places]
 
 
 def _renumber(words: list[Word]) -> None:

@@ -2,59 +2,95 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
 
 from textkiln.annotation.alignment import align
-from textkiln.annotation.cutting import pieces, token_budget
+from textkiln.annotation.cutting import ends_abruptly, parts, pieces, token_budget
 from textkiln.annotation.engine import load_engine
-from textkiln.annotation.records import Record, Sentence
+from textkiln.annotation.given import filled
+from textkiln.annotation.records import Record, Sentence, Source, Token
 from textkiln.annotation.settings import EngineName, Settings
+from textkiln.annotation.treebank import Given, as_sentence
 from textkiln.chunks import chunks
 from textkiln.errors import first_line, require
 
-_CHARACTERS_PER_BATCH = 16_000
+_CHARACTERS_PER_BATCH, _TOKENS_PER_BATCH = 16_000, 4000
 _SPACE = re.compile(r"[^\S ]")
 
-Piece = tuple[Record, int, int]
+# A record, and either the span of a piece of it or its given tokens.
+Task = tuple[Record, Any]
+Step = Callable[[Sequence[Task], bool], None]
+
+
+def unannotated(source: Source) -> tuple[Record, list[Token]]:
+    """The record, and a treebank's tokens."""
+    if source.layers is None:
+        return Record(source.line, source.text, []), []
+    text, tokens = Given.read(source.text).tokens(source.layers)
+    return Record(source.line, text, [as_sentence(text, tokens)]), tokens
 
 
 class Annotator:
     def __init__(self, settings: Settings, device: str = "auto", worker: int = 0) -> None:
         self._budget = token_budget(settings.max_tokens, settings.tokenizer)
         self._engine = load_engine(settings, device, worker)
-        self._parse = settings.parse
+        self._parse, self._current = settings.parse, not settings.first_release
 
-    def __call__(self, numbered_texts: Iterable[tuple[int, str]]) -> list[Record]:
-        records = [Record(line, text, []) for line, text in numbered_texts]
-        spans = ((r, *span) for r in records for span in pieces(r.text, self._budget))
-        for batch in chunks(spans, lambda piece: piece[2] - piece[1], _CHARACTERS_PER_BATCH):
-            self._annotate(batch, self._parse)
-        return records
+    def __call__(self, sources: Iterable[Source | tuple[int, str]]) -> list[Record]:
+        found = [unannotated(Source(*source)) for source in sources]
+        plain = (record for record, tokens in found if not tokens)
+        spans = ((r, span) for r in plain for span in pieces(r.text, self._budget, self._current))
+        for batch in chunks(spans, lambda task: task[1][1] - task[1][0], _CHARACTERS_PER_BATCH):
+            self._annotate(self._pieces, batch, self._parse)
+        given = ((record, tokens) for record, tokens in found if tokens)
+        for own in chunks(given, lambda task: len(task[0].text), _CHARACTERS_PER_BATCH):
+            self._annotate(self._given, own, self._parse)
+        return [record for record, _ in found]
 
-    def _annotate(self, batch: Sequence[Piece], parse: bool) -> None:
+    def _annotate(self, step: Step, batch: Sequence[Task], parse: bool) -> None:
         """Halve a batch that fails, whether for memory or for one bad text."""
         try:
-            results = self._sentences(batch, parse)
+            return step(batch, parse)
         except Exception as error:
             cause = f"{type(error).__name__}: {first_line(error)}"
-        else:
-            for (record, _, _), sentences in zip(batch, results, strict=True):
-                record.sentences += sentences
-            return
         # Out here the exception is gone, and with it the tensors that its frames held.
         if len(batch) > 1:
-            self._annotate(batch[: len(batch) // 2], parse)
-            self._annotate(batch[len(batch) // 2 :], parse)
+            self._annotate(step, batch[: len(batch) // 2], parse)
+            self._annotate(step, batch[len(batch) // 2 :], parse)
             return
         batch[0][0].error = cause
         if parse:  # The words may still be had without their trees.
-            self._annotate(batch, parse=False)
+            self._annotate(step, batch, parse=False)
 
-    def _sentences(self, batch: Sequence[Piece], parse: bool) -> list[list[Sentence]]:
+    def _pieces(self, batch: Sequence[Task], parse: bool) -> None:
         # One plain space for each space of any kind: offsets hold, and sentences can cross lines.
-        texts = [_SPACE.sub(" ", record.text[start:end]) for record, start, end in batch]
+        texts = [_SPACE.sub(" ", record.text[start:end]) for record, (start, end) in batch]
         drafts = zip(batch, self._engine(texts, parse), strict=True)
-        return [align(record.text, start, end, found) for (record, start, end), found in drafts]
+        results = [
+            align(record.text, start, end, found) for (record, (start, end)), found in drafts
+        ]
+        for (record, _), sentences in zip(batch, results, strict=True):
+            if self._current and record.sentences and sentences:
+                _mark_a_cut(record.text, record.sentences[-1], sentences[0])
+            record.sentences += sentences
+
+    def _given(self, batch: Sequence[Task], parse: bool) -> None:
+        cut = [parts(tokens, self._engine.most_tokens) for _, tokens in batch]
+        groups = chunks(chain(*cut), len, _TOKENS_PER_BATCH)
+        drafts = chain.from_iterable(self._engine.fill(group, parse) for group in groups)
+        results = [
+            filled(record.text, record.sentences[0], list(islice(drafts, len(own))))
+            for (record, _), own in zip(batch, cut, strict=True)
+        ]
+        for (record, _), sentence in zip(batch, results, strict=True):
+            record.sentences = [sentence]
+
+
+def _mark_a_cut(text: str, before: Sentence, after: Sentence) -> None:
+    if ends_abruptly(text, before.end):
+        before.split = after.split = True
 
 
 def annotate(
@@ -69,6 +105,7 @@ def annotate(
     entities: bool = False,
     max_tokens: int | None = None,
     tokenizer: str | None = None,
+    fast: bool = False,
 ) -> Iterator[Record]:
     """Yield a `Record` for each text, in order, reading the texts only as needed.
 
@@ -85,6 +122,7 @@ def annotate(
         entities: Add named entities.
         max_tokens: Cut longer texts into pieces of at most this many tokens.
         tokenizer: The Hugging Face tokenizer that counts those; by default words are counted.
+        fast: Leave out spaCy's parser, which changes about 2% of its tags for the worse.
 
     Example:
         >>> [record] = annotate(["Dogs bark."], engine="spacy")  # doctest: +SKIP
@@ -93,7 +131,8 @@ def annotate(
     """
     require(not isinstance(texts, str), "Pass a list of texts; for one text, [text].")
     source = os.fspath(model) if model else None
-    chosen = Settings(engine, source, lang, parse, dependencies, entities, max_tokens, tokenizer)
+    layers = (parse, dependencies, entities, max_tokens, tokenizer, fast)
+    chosen = Settings(engine, source, lang, *layers)
     annotator = Annotator(chosen.resolved(), device)
 
     def size(item: tuple[int, str]) -> int:

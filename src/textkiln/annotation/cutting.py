@@ -5,13 +5,18 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from textkiln.annotation.records import Token
 from textkiln.errors import InputError, first_line
 
 MAX_PIECE_CHARACTERS = 10_000
 SENTENCE_END = r"""(?:[.!?…]["'”’)\]]*(?=\s)|[。！？][”’」』）]*)"""
 
+ENDS_SENTENCE = re.compile(SENTENCE_END + r"\s*$")
+BLANK_LINE = re.compile(r"\n\s*\n")
+
 _BOUNDARIES = (re.compile(SENTENCE_END), re.compile(r"\S(?=\s)"))
 _TOKEN = re.compile(r"\w+|[^\w\s]")
+_PAUSES = ".!?…;:,。！？；：，、"
 _NEXT_CHARACTER = re.compile(r"\S")
 
 # Says how many of a text's first characters fit the budget.
@@ -46,7 +51,7 @@ def token_budget(max_tokens: int | None, tokenizer: str | None) -> Budget:
     return fitting
 
 
-def pieces(text: str, budget: Budget) -> Iterator[tuple[int, int]]:
+def pieces(text: str, budget: Budget, paragraphs: bool = True) -> Iterator[tuple[int, int]]:
     """Spans that cover every non-space character, ending at a sentence's end, or else at a space.
 
     A run without spaces is kept whole even over the budget, up to the limit of a piece.
@@ -55,10 +60,34 @@ def pieces(text: str, budget: Budget) -> Iterator[tuple[int, int]]:
     while found := _NEXT_CHARACTER.search(text, position):
         start = found.start()
         window = text[start : start + MAX_PIECE_CHARACTERS + 1]
+        if paragraphs and (gap := BLANK_LINE.search(window)):
+            window = window[: gap.start()]
         room = min(budget(window), MAX_PIECE_CHARACTERS)
         length = len(window) if room == len(window) else _cut(window, room)
         position = start + length
         yield start, start + len(window[:length].rstrip())
+
+
+def ends_abruptly(text: str, end: int) -> bool:
+    """Whether a piece that ends here leaves a sentence unfinished."""
+    following = _NEXT_CHARACTER.search(text, end)
+    return bool(
+        following
+        and not BLANK_LINE.search(text, end, following.start())
+        and not ENDS_SENTENCE.search(text[max(end - 40, 0) : end + 1])
+    )
+
+
+def parts(tokens: list[Token], most: int) -> list[list[Token]]:
+    """A sentence in even stretches of up to `most` tokens, ended at punctuation if some is near."""
+    found, start = [], 0
+    while (left := len(tokens) - start) > most:
+        size = -(-left // -(-left // most))
+        ends = range(start + size, start + size * 2 // 3, -1)
+        end = next((end for end in ends if tokens[end - 1].text[-1] in _PAUSES), ends[0])
+        found.append(tokens[start:end])
+        start = end
+    return [*found, tokens[start:]]
 
 
 def _cut(window: str, room: int) -> int:

@@ -7,12 +7,17 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Protocol
 
-from textkiln.annotation.records import Draft
+from textkiln.annotation.records import Draft, Token
 from textkiln.annotation.settings import Settings
 
 
 class Engine(Protocol):
+    most_tokens: int  # of a sentence that it is given
+
     def __call__(self, texts: Sequence[str], parse: bool) -> list[list[Draft]]: ...
+
+    def fill(self, sentences: Sequence[list[Token]], parse: bool) -> list[Draft]:
+        """A draft for each, with just its words, numbered from 1."""
 
 
 def load_engine(settings: Settings, device: str, worker: int = 0) -> Engine:

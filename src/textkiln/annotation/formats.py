@@ -1,33 +1,61 @@
-"""Records as JSON Lines, CoNLL-U or the BabyLM layout."""
+"""The output formats, and records as JSON Lines or the BabyLM layout."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, get_args
 
-from textkiln.annotation.records import Record, Sentence, Word
-from textkiln.annotation.settings import Settings
+from textkiln.annotation.conllu import conllu
+from textkiln.annotation.fields import entity_fields, further_fields
+from textkiln.annotation.records import Record, Source, Word
+from textkiln.annotation.settings import FormatName, Settings
+from textkiln.annotation.treebank import Given
+from textkiln.annotation.word_table import word_rows, write_words
+from textkiln.errors import import_extra, require
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 # Valid in JSON, but str.splitlines and many editors break lines at them.
 _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
-_CHUNK = re.compile(r"\S+")
+_UNBROKEN = str.maketrans(dict.fromkeys("\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029", " "))
 
 
 @dataclass(frozen=True)
 class OutputFormat:
     suffix: str
-    render: Callable[[Record, Settings, str], str]  # from a record, the settings and the stem
-    opening: str = ""
+    render: Callable[..., str]  # from a record, the settings, the stem and the record's source
+    merge: Callable[[Iterable[IO[bytes]], Path], None]  # the shards' bodies into the output
     separator: str = ""
-    closing: str = ""
 
 
-def output_format(name: str, parse: bool) -> OutputFormat:
+def output_format(name: str, parse: bool, kept: Sequence[str] = ()) -> OutputFormat:
+    require(name in get_args(FormatName), f"The formats are {', '.join(get_args(FormatName))}.")
     if name == "babylm":
-        return OutputFormat("_parsed.json" if parse else ".json", _babylm, "[\n", ",\n", "\n]\n")
-    return OutputFormat(f".{name}", _conllu if name == "conllu" else _jsonl)
+        array = partial(_join, around=(b"[\n", b",\n", b"\n]\n"))
+        return OutputFormat("_parsed.json" if parse else ".json", _babylm, array, ",\n")
+    if name == "parquet":
+        import_extra("pyarrow", "parquet")
+        return OutputFormat(".parquet", word_rows, partial(write_words, kept=kept))
+    return OutputFormat(f".{name}", conllu if name == "conllu" else _jsonl, _join)
+
+
+def _join(bodies: Iterable[IO[bytes]], path: Path, around: Sequence[bytes] = (b"",) * 3) -> None:
+    opening, separator, closing = around
+    with path.open("wb") as merged:
+        merged.write(opening)
+        for index, body in enumerate(bodies):
+            merged.write(separator if index else b"")
+            shutil.copyfileobj(body, merged)
+        merged.write(closing)
+
+
+def _carried(source: Source | None) -> dict[str, Any]:
+    if source and source.layers is not None:
+        return {"comments": Given.read(source.text).comments}
+    return {"metadata": source.metadata} if source and source.metadata else {}
 
 
 def _json(fields: dict[str, Any], error: str | None) -> str:
@@ -46,10 +74,12 @@ def _word_fields(word: Word, settings: Settings, start: str, end: str) -> dict[s
         start: word.start,
         end: word.end,
     }
-    return fields | {"head": word.head, "deprel": word.deprel} if settings.dependencies else fields
+    if settings.dependencies or word.head is not None:
+        fields["head"], fields["deprel"] = word.head, word.deprel
+    return fields
 
 
-def _jsonl(record: Record, settings: Settings, stem: str) -> str:
+def _jsonl(record: Record, settings: Settings, stem: str, source: Source | None = None) -> str:
     sentences = []
     for sentence in record.sentences:
         words = [_word_fields(word, settings, "start", "end") for word in sentence.words]
@@ -62,17 +92,15 @@ def _jsonl(record: Record, settings: Settings, stem: str) -> str:
         if sentence.multiword_tokens:
             fields["multiword_tokens"] = [asdict(token) for token in sentence.multiword_tokens]
         if settings.entities:
-            fields["entities"] = [asdict(entity) for entity in sentence.entities]
+            fields["entities"] = entity_fields(sentence.entities)
         if settings.parse:
             fields["parse"] = sentence.parse
-        sentences.append(fields)
-    return (
-        _json({"line": record.line, "text": record.text, "sentences": sentences}, record.error)
-        + "\n"
-    )
+        sentences.append(fields | further_fields(sentence))
+    fields = {"line": record.line, **_carried(source), "text": record.text, "sentences": sentences}
+    return _json(fields, record.error) + "\n"
 
 
-def _babylm(record: Record, settings: Settings, stem: str) -> str:
+def _babylm(record: Record, settings: Settings, stem: str, source: Source | None = None) -> str:
     sentences = []
     for sentence in record.sentences:
         fields: dict[str, Any] = {"sent_text": sentence.text}
@@ -80,59 +108,13 @@ def _babylm(record: Record, settings: Settings, stem: str) -> str:
             fields["constituency_parse"] = sentence.parse and f"(ROOT {sentence.parse})"
         words = [_word_fields(word, settings, "start_char", "end_char") for word in sentence.words]
         if settings.entities:
-            fields["entities"] = [asdict(entity) for entity in sentence.entities]
-        sentences.append(fields | {"word_annotations": words})
+            fields["entities"] = entity_fields(sentence.entities)
+        if not settings.first_release:  # Its readers write a sentence a line.
+            fields["sent_text"] = sentence.text.translate(_UNBROKEN)
+            for part in [*words, *fields.get("entities", ())] * (
+                fields["sent_text"] != sentence.text
+            ):
+                part["text"] = part["text"].translate(_UNBROKEN)
+        sentences.append(fields | further_fields(sentence) | {"word_annotations": words})
     kept = {"text": record.text} if record.error else {}
-    return _json({"sent_annotations": sentences} | kept, record.error)
-
-
-def _conllu(record: Record, settings: Settings, stem: str) -> str:
-    lines, name = [], re.sub(r"[\s/]", "_", stem)
-    for number, sentence in enumerate(_with_failed_parts(record), start=1):
-        lines.append(f"# sent_id = {name}-{record.line}-{number}")
-        lines.append(f"# text = {_field(sentence.text)}")
-        if sentence.parse:
-            lines.append(f"# constituency = {sentence.parse}")
-        if record.error:
-            lines.append(f"# error = {_field(record.error)}")
-        lines += [*_token_lines(sentence, record.text), ""]
-    return "".join(line + "\n" for line in lines)
-
-
-def _with_failed_parts(record: Record) -> Iterator[Sentence]:
-    """CoNLL-U has no place for bare text, so what failed goes in split at spaces, untagged."""
-    position = 0
-    for sentence in [*record.sentences, None]:
-        end = sentence.start if sentence else len(record.text)
-        if record.error and (chunks := list(_CHUNK.finditer(record.text, position, end))):
-            words = [
-                Word(n, c[0], None, None, None, None, *c.span()) for n, c in enumerate(chunks, 1)
-            ]
-            yield Sentence(record.text[position:end], words[0].start, words[-1].end, words)
-        if sentence:
-            yield sentence
-            position = sentence.end
-
-
-def _token_lines(sentence: Sentence, text: str) -> Iterator[str]:
-    def spacing(start: int, end: int) -> list[str]:
-        return ["SpaceAfter=No"] * bool(text[end : end + 1].strip()) + [f"TokenRange={start}:{end}"]
-
-    opens = {token.first: token for token in sentence.multiword_tokens}
-    inside_until = 0
-    for word in sentence.words:
-        if token := opens.get(word.id):
-            inside_until = token.last
-            misc = "|".join(spacing(token.start, token.end))
-            yield "\t".join([f"{token.first}-{token.last}", _field(token.text), *"_" * 7, misc])
-        notes = [] if word.id <= inside_until else spacing(word.start, word.end)
-        for entity in sentence.entities:
-            if entity.start <= word.start < entity.end:
-                notes.insert(0, f"NER={'B' if word.start == entity.start else 'I'}-{entity.label}")
-        cells = (word.id, word.text, word.lemma, word.upos, word.xpos, word.feats, word.head)
-        yield "\t".join(map(_field, (*cells, word.deprel, None, "|".join(notes))))
-
-
-def _field(value: str | int | None) -> str:
-    """The format allows no space but single plain ones, and no empty field."""
-    return "_" if value is None else " ".join(str(value).split()) or "_"
+    return _json({"sent_annotations": sentences} | _carried(source) | kept, record.error)

@@ -1,15 +1,76 @@
-"""Check the input files, and give each its own output name."""
+"""Find and check the input files, and give each its own output name."""
 
+import mimetypes
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from textkiln.annotation.settings import Reading
-from textkiln.annotation.sources import TABLE_SUFFIXES
+from textkiln.annotation.store import STATE_FOLDER
 from textkiln.errors import require
 from textkiln.progress import log
+from textkiln.tables.labelled import count, some
 from textkiln.tables.opener import uncompressed_name
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
+_IN_FOLDERS = (*TABLE_SUFFIXES, ".json", ".ndjson", ".xls", ".ods")
+_NOT_PLAIN = (
+    ".pdf",
+    ".doc",
+    ".docx",
+    ".odt",
+    ".rtf",
+    ".epub",
+    ".tar",
+    ".html",
+    ".htm",
+    ".xml",
+    ".db",
+)
+_TYPES = mimetypes.MimeTypes().types_map[True]
+_MEDIA = ("image/", "audio/", "video/")
+
+
+def find_files(paths: Sequence[Path], reading: Reading, out: Path) -> list[Path]:
+    """A folder stands for the files under it that are of the kind being read."""
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        found = {file: _is_wanted(file, reading) for file in _walk(path, out.resolve())}
+        kind = "tables" if reading.text else "plain text or CoNLL-U"
+        advice = "Leave out --text for text files" if reading.text else "For tables, give --text"
+        require(any(found.values()), f"{path} has no {kind}. {advice}.")
+        if others := [file for file, wanted in found.items() if not wanted]:
+            log.warning(
+                "Passing over %s, for not being %s: %s.",
+                count(len(others), "file"),
+                kind,
+                some(others),
+            )
+        files += [file for file, wanted in found.items() if wanted]
+    return files
+
+
+def _walk(folder: Path, out: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Without hidden files and this run's outputs. `above` stops a link from leading in circles."""
+    if (real := folder.resolve()) in above:
+        return
+    for path in sorted(folder.iterdir()):
+        own = real == out and (folder / STATE_FOLDER / path.name).exists()
+        if not (own or path.name.startswith(".") or path.name == "__MACOSX"):
+            yield from _walk(path, out, above | {real}) if path.is_dir() else [path]
+
+
+def _is_wanted(path: Path, reading: Reading) -> bool:
+    suffix = uncompressed_name(path).suffix.lower()
+    if reading.text is not None:
+        return suffix in _IN_FOLDERS
+    # Python's own list, since a system's would differ between machines.
+    media = _TYPES.get(suffix, "").startswith(_MEDIA)
+    return not (media or suffix in _IN_FOLDERS + _NOT_PLAIN)
 
 
 def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
@@ -17,7 +78,6 @@ def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
     require(files, "Give the files to annotate.")
     distinct: dict[Path, Path] = {}
     for path in files:
-        require(not path.is_dir(), f"{path} is a folder. Give its files, as in {path / '*.txt'}.")
         require(path.is_file(), f"There is no file {path}. A pipe will not do: it is read twice.")
         require(
             reading.text is not None
@@ -38,6 +98,6 @@ def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
             name = path.name if with_suffix else uncompressed_name(path).stem
             stems[path] = "-".join([*folders, name])
     uses = Counter(stem.casefold() for stem in stems.values())
-    stem, count = uses.most_common(1)[0]
-    require(count == 1, f"Several files would be written as {stem!r}. Rename one.")
+    stem, most = uses.most_common(1)[0]
+    require(most == 1, f"Several files would be written as {stem!r}. Rename one.")
     return stems

@@ -1,6 +1,8 @@
 """What annotation gives. Every `start` and `end` indexes the record's own text."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass(slots=True)
@@ -40,10 +42,13 @@ class Entity:
     label: str
     start: int
     end: int
+    id: str | None = None  # in a knowledge base, or of a ruler's pattern
 
 
 @dataclass(slots=True)
 class Sentence:
+    """`split` says that the engine saw only a part of the sentence at a time."""
+
     text: str
     start: int
     end: int
@@ -51,6 +56,9 @@ class Sentence:
     multiword_tokens: list[MultiwordToken] = field(default_factory=list)
     entities: list[Entity] = field(default_factory=list)
     parse: str | None = None
+    split: bool = False
+    spans: dict[str, list[Entity]] = field(default_factory=dict)  # spaCy's groups of them
+    categories: dict[str, float] = field(default_factory=dict)  # spaCy's, of the text around it
 
 
 @dataclass(slots=True)
@@ -68,3 +76,29 @@ class Draft:
     words: list[Word]
     entities: list[Entity] = field(default_factory=list)
     parse: str | None = None
+    split: bool = False
+    spans: dict[str, list[Entity]] = field(default_factory=dict)
+    categories: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Token:
+    """One that an engine is given, with its words and any tags that those are to keep."""
+
+    text: str
+    start: int
+    words: list[Word]
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class Source(NamedTuple):
+    """A record as it was read."""
+
+    line: int
+    text: str  # of a treebank, the sentence's lines
+    begins: Literal["file", "row", "paragraph"] | None = None
+    metadata: Mapping[str, Any] = {}
+    layers: frozenset[str] | None = None  # of a treebank only: the columns to keep

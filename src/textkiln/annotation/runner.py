@@ -1,34 +1,36 @@
 """Annotate files: hand the missing shards to workers, store the results, and merge them."""
 
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
 from joblib import cpu_count
 
-from textkiln.annotation.annotator import Annotator
+from textkiln.annotation.annotator import Annotator, unannotated
 from textkiln.annotation.engine import model_identity, needs_download
 from textkiln.annotation.formats import OutputFormat, output_format
-from textkiln.annotation.inputs import name_inputs
+from textkiln.annotation.inputs import find_files, name_inputs
 from textkiln.annotation.launch import Rank, one_at_a_time
-from textkiln.annotation.records import Record
-from textkiln.annotation.settings import Reading, Settings
-from textkiln.annotation.sources import Numbered, Shard, shards, survey
-from textkiln.annotation.store import STATE_FOLDER, Store, Tally
+from textkiln.annotation.records import Record, Source
+from textkiln.annotation.settings import FirstRelease, Reading, Settings
+from textkiln.annotation.sources import Shard, Survey, shards, survey
+from textkiln.annotation.store import STATE_FOLDER, Store
+from textkiln.annotation.summary import Summary, Tally
 from textkiln.atomic import require_writable
 from textkiln.errors import require
 from textkiln.folders import require_not_input
 from textkiln.progress import log, progress
 from textkiln.storage import chosen
+from textkiln.tables.labelled import some
 from textkiln.workers.pool import Lost, Pool
 
 _SHARDS_PER_WORKER = 200
 
-Job = tuple[str, list[Numbered]]
+Job = tuple[str, list[Source]]
 Rendered = tuple[bytes, Tally]
 
 
@@ -36,8 +38,15 @@ Rendered = tuple[bytes, Tally]
 class _Input:
     path: Path
     stem: str
-    sizes: list[int]
+    found: Survey
     store: Store
+
+    @property
+    def sizes(self) -> list[int]:
+        return self.found.shard_sizes
+
+    def left(self) -> int:
+        return sum(size for index, size in enumerate(self.sizes) if self.store.lacks(index))
 
 
 @dataclass(frozen=True)
@@ -49,31 +58,34 @@ class Run:
     workers: int | None = None
     ray: str | None = None
     retry_failed: bool = False
+    keep: tuple[str, ...] = ()
 
-    @property
-    def layout(self) -> OutputFormat:
-        return output_format(self.format, self.settings.parse)
+    def layout(self, kept: Sequence[str] = ()) -> OutputFormat:
+        return output_format(self.format, self.settings.parse, kept)
 
-    def __call__(self, files: Sequence[Path], out: Path, rank: Rank) -> dict[Path, Tally]:
-        """Return each output file's tally."""
-        inputs = self._plan(files, out)
+    def __call__(self, paths: Sequence[Path], out: Path, rank: Rank) -> Summary:
+        inputs = self._plan(find_files(paths, self.reading, out), out)
+        self._advise(inputs)
         for item in inputs:
             item.store.begin(self.retry_failed)
-        total = sum(sum(item.sizes) for item in inputs)
-        left = sum(
-            size for item in inputs for i, size in enumerate(item.sizes) if item.store.lacks(i)
-        )
+        total, left = sum(sum(item.sizes) for item in inputs), sum(map(_Input.left, inputs))
         if left < total:
             log.info("%.0f%% of the text is annotated already.", 100 * (1 - left / total))
-        if left:
-            if needs_download(self.settings):
-                with one_at_a_time(out / STATE_FOLDER / "download.lock"):
-                    log.info("Fetching the models that are not here yet.")
-                    Annotator(self.settings, "cpu")
-            self._work(inputs, rank, total, left)
-        return {
-            item.store.output: item.store.finish(self.layout, rank.count == 1) for item in inputs
+        if left and needs_download(self.settings):
+            with one_at_a_time(out / STATE_FOLDER / "download.lock"):
+                log.info("Fetching the models that are not here yet.")
+                Annotator(self.settings, "cpu")
+        started, first = (
+            time.monotonic(),
+            replace(self, settings=FirstRelease(**asdict(self.settings))),
+        )
+        words = first._work([item for item in inputs if item.store.version == 1], rank)
+        words += self._work([item for item in inputs if item.store.version > 1], rank)
+        tallies = {
+            item.store.output: item.store.finish(self.layout(item.found.kept), rank.count == 1)
+            for item in inputs
         }
+        return Summary._of(tallies, words / (time.monotonic() - started) if left else None)
 
     def _plan(self, files: Sequence[Path], out: Path) -> list[_Input]:
         require(not out.is_file(), f"{out} is a file. Give --out a folder.")
@@ -81,20 +93,42 @@ class Run:
         shared = {
             "settings": chosen(replace(self.settings, model=Path(str(self.settings.model)).name)),
             "versions": model_identity(self.settings),
-            "reading": chosen(self.reading),
+            "reading": chosen(self.reading) | ({"keep": list(self.keep)} if self.keep else {}),
             "output": self.format,
         }
-        inputs = []
-        for path, stem in name_inputs(files, self.reading).items():
-            found = survey(path, self.reading)
+        inputs, suffix, stems = [], self.layout().suffix, name_inputs(files, self.reading)
+        by_inode = {path.stat().st_ino: path for path in stems}
+        for path, stem in stems.items():
+            found = survey(path, self.reading, self.keep)
             identity = shared | {"input": found.sha256}
-            store = Store(out / (stem + self.layout.suffix), path, identity, len(found.shard_sizes))
-            require_not_input(store.output, files)
+            store = Store(out / (stem + suffix), path, identity, len(found.shard_sizes))
+            if store.output.exists():
+                require_not_input(store.output, [by_inode.get(store.output.stat().st_ino, path)])
             store.check()
-            inputs.append(_Input(path, stem, found.shard_sizes, store))
+            inputs.append(_Input(path, stem, found, store))
         return inputs
 
-    def _work(self, inputs: list[_Input], rank: Rank, total: int, left: int) -> None:
+    def _advise(self, inputs: list[_Input]) -> None:
+        if wrapped := [item.path for item in inputs if item.found.wrapped]:
+            log.warning(
+                "This looks hard-wrapped, and reading it by lines cuts its sentences: %s. "
+                "Use --unit paragraph, or --unit running if no blank lines part the paragraphs.",
+                some(wrapped),
+            )
+        if not self.keep and any(item.found.annotated for item in inputs):
+            log.info("The output has only the engine's tags and heads. --keep all keeps the given.")
+        if earlier := [item.store.output for item in inputs if item.store.version == 1]:
+            log.warning(
+                "An earlier release began %s, so its rules still apply there, such as spaCy's "
+                "tags without the parser. For today's, choose another --out.",
+                some(earlier),
+            )
+
+    def _work(self, inputs: list[_Input], rank: Rank) -> int:
+        """Returns the words annotated. The other ranks are taken to be as fast as this one."""
+        total, left = sum(sum(item.sizes) for item in inputs), sum(map(_Input.left, inputs))
+        if not left:
+            return 0
         workers = self.workers
         if workers is None and not self.ray:
             workers = 1 if rank.count > 1 else self._local_workers()
@@ -111,12 +145,11 @@ class Run:
                     item, shard = handed_out.popleft()
                     body, tally = self._rescued(pool, (item.stem, shard.records), result)
                     item.store.save(shard.index, body, tally)
-                    # The other ranks are taken to be as fast as this one.
-                    words += tally.counts["words"] * rank.count
-                    rate = words / (time.monotonic() - started)
                     step = min(shard.size * rank.count, left)
                     left -= step
-                    advance(step, f"{rate:,.0f} words/s")
+                    words += round(tally.counts["words"] * step / shard.size)
+                    advance(step, f"{words / (time.monotonic() - started):,.0f} words/s")
+        return words
 
     def _jobs(
         self, inputs: list[_Input], claim: Callable[[int], bool], handed_out: deque
@@ -127,7 +160,7 @@ class Run:
             first += len(item.sizes)
             if not wanted:
                 continue
-            for shard, size in zip_longest(shards(item.path, self.reading), item.sizes):
+            for shard, size in zip_longest(shards(item.path, self.reading, self.keep), item.sizes):
                 require(shard and shard.size == size, f"{item.path} changed while it was read.")
                 if shard.index in wanted and item.store.lacks(shard.index):
                     handed_out.append((item, shard))
@@ -139,14 +172,13 @@ class Run:
             return result
         stem, records = job
         if len(records) == 1:
-            return self._render(
-                [Record(*records[0], [], f"the worker died ({result.cause})")], stem
-            )
+            failed = replace(unannotated(records[0])[0], error=f"the worker died ({result.cause})")
+            return self._render([failed], job)
         halves = [(stem, records[: len(records) // 2]), (stem, records[len(records) // 2 :])]
         results = zip(halves, pool.map(halves), strict=True)
         (first, tally), (second, more) = (self._rescued(pool, *pair) for pair in results)
         tally.add(more)
-        return first + self.layout.separator.encode() + second, tally
+        return first + self.layout().separator.encode() + second, tally
 
     def _local_workers(self) -> int:
         if self.device == "cpu" or (self.settings.engine == "spacy" and self.device == "auto"):
@@ -157,16 +189,10 @@ class Run:
 
     def _start_worker(self, first: int, number: int) -> Callable[[Job], Rendered]:
         annotator = Annotator(self.settings, self.device, first + number)
-        return lambda job: self._render(annotator(job[1]), job[0])
+        return lambda job: self._render(annotator(job[1]), job)
 
-    def _render(self, records: list[Record], stem: str) -> Rendered:
-        layout = self.layout
-        body = layout.separator.join(layout.render(r, self.settings, stem) for r in records)
-        failures = [f"line {record.line}: {record.error}" for record in records if record.error]
-        counts = Counter(
-            records=len(records),
-            sentences=sum(len(record.sentences) for record in records),
-            words=sum(len(sentence.words) for record in records for sentence in record.sentences),
-            failed=len(failures),
-        )
-        return body.encode(errors="backslashreplace"), Tally(counts, failures)
+    def _render(self, records: list[Record], job: Job) -> Rendered:
+        layout, (stem, sources) = self.layout(), job
+        pairs = zip(records, sources, strict=True)
+        body = layout.separator.join(layout.render(r, self.settings, stem, s) for r, s in pairs)
+        return body.encode(errors="backslashreplace"), Tally.of(records)

@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self, get_args
 
 from textkiln.errors import MissingExtraError, require
 
 EngineName = Literal["stanza", "spacy"]
+FormatName = Literal["jsonl", "conllu", "babylm", "parquet"]
+Unit = Literal["line", "paragraph", "running"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,11 @@ class Settings:
     tokenizer
         The Hugging Face tokenizer, by name or folder, that counts those tokens. By default words
         and punctuation marks are counted.
+    fast
+        Leave out spaCy's parser, which changes about 2% of its tags for the worse.
     """
+
+    first_release: ClassVar[bool] = False
 
     engine: EngineName | None = None
     model: str | None = None
@@ -45,12 +51,14 @@ class Settings:
     entities: bool = False
     max_tokens: int | None = None
     tokenizer: str | None = None
+    fast: bool = False
 
     def resolved(self) -> Self:
         """Settle the engine and the model, and check that they can do what is asked."""
         require(self.engine in (None, "stanza", "spacy"), "The engine must be stanza or spacy.")
         require(self.max_tokens is None or self.max_tokens > 0, "--max-tokens must be 1 or more.")
         require(self.max_tokens or not self.tokenizer, "--tokenizer needs --max-tokens.")
+        require(not (self.fast and self.dependencies), "--dependencies cannot go with --fast.")
         engine = self.engine or self._likely_engine()
         if not find_spec(engine):
             raise MissingExtraError(
@@ -78,6 +86,12 @@ class Settings:
         return "spacy" if find_spec("spacy") and not find_spec("stanza") else "stanza"
 
 
+class FirstRelease(Settings):
+    """For finishing a run of format version 1 under the rules that it began with."""
+
+    first_release = True
+
+
 @dataclass(frozen=True)
 class Reading:
     """How the files are read.
@@ -95,7 +109,10 @@ class Reading:
         Of text files; UTF-8 by default.
     """
 
-    unit: Literal["line", "paragraph", "running"] = "line"
+    unit: Unit = "line"
     text: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.unit in get_args(Unit), "The unit must be line, paragraph or running.")

@@ -1,32 +1,36 @@
 """Stream a corpus file as numbered records, and those as shards."""
 
 import hashlib
-import re
-from collections.abc import Iterable, Iterator
+import json
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from textkiln.annotation.cutting import SENTENCE_END
+from textkiln.annotation import treebank
+from textkiln.annotation.cutting import ENDS_SENTENCE
+from textkiln.annotation.records import Source
 from textkiln.annotation.settings import Reading
-from textkiln.errors import InputError
+from textkiln.annotation.wrapping import LINES_TO_JUDGE, looks_wrapped
+from textkiln.errors import InputError, require
 from textkiln.tables.columns import named_column
-from textkiln.tables.opener import open_text
+from textkiln.tables.opener import open_text, uncompressed_name
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
-from textkiln.tables.table import is_blank
+from textkiln.tables.table import Table, is_blank
 
 MAX_RECORD_CHARACTERS = 20_000_000
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 
 # Shards start small, so that a small corpus uses every worker, and grow, so that a large one
 # does not need millions of files. Stored runs depend on these, and on the running text's sizes.
 _SHARD_BYTES = 16 * 1024
 _SHARDS_PER_SIZE = 32
 _LARGEST_SIZE = 16
+_TREEBANK_BYTES_PER_TEXT_BYTE = 8
 _RUNNING_TEXT_CHARACTERS = (4000, 100_000)
-
-_ENDS_SENTENCE = re.compile(SENTENCE_END + r"\s*$")
 
 Numbered = tuple[int, str]
 
@@ -35,32 +39,42 @@ Numbered = tuple[int, str]
 class Shard:
     index: int
     size: int  # in bytes of UTF-8
-    records: list[Numbered]
+    records: list[Source]
 
 
 @dataclass(frozen=True)
 class Survey:
     sha256: str
     shard_sizes: list[int]
+    kept: list[str]  # the table's columns, as it spells them
+    wrapped: bool  # whether it is read by lines, though they look broken to fit a width
+    annotated: bool  # whether it is a treebank that has tags already
 
 
-def survey(path: Path, reading: Reading) -> Survey:
+def survey(path: Path, reading: Reading, keep: Sequence[str] = ()) -> Survey:
     """Read the file once, which finds a bad byte in seconds rather than hours into the run."""
-    digest, sizes = hashlib.sha256(), []
-    for shard in shards(path, reading):
+    digest, sizes, lines, first = hashlib.sha256(), list[int](), list[str](), Source(0, "")
+    for shard in shards(path, reading, keep):
+        first = first if sizes else shard.records[0]
         sizes.append(shard.size)
-        digest.update(
-            "".join(f"{line}:{len(text)}:{text}" for line, text in shard.records).encode()
-        )
-    return Survey(digest.hexdigest(), sizes)
+        digest.update("".join(f"{r.line}:{len(r.text)}:{r.text}" for r in shard.records).encode())
+        if first.metadata:
+            digest.update(json.dumps([record.metadata for record in shard.records]).encode())
+        lines += (record.text[:200] for record in shard.records[: LINES_TO_JUDGE - len(lines)])
+    given = first.layers is not None
+    wrapped = reading.unit == "line" and reading.text is None and not given and looks_wrapped(lines)
+    annotated = given and treebank.Given.read(first.text).is_annotated
+    return Survey(digest.hexdigest(), sizes, list(first.metadata), wrapped, annotated)
 
 
-def shards(path: Path, reading: Reading) -> Iterator[Shard]:
+def shards(path: Path, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Shard]:
     """Consecutive byte ranges of the text that end with a record. Only the file decides them."""
     index, size, records = 0, 0, []
-    for record in _records(path, reading):
+    for record in _records(path, reading, keep):
         records.append(record)
-        size += len(record[1].encode()) + 1
+        length = len(record.text.encode()) + 1
+        size += length if record.layers is None else length // _TREEBANK_BYTES_PER_TEXT_BYTE
+        size += sum(len(str(value)) for value in record.metadata.values())
         if size >= _SHARD_BYTES * min(1 + index // _SHARDS_PER_SIZE, _LARGEST_SIZE):
             yield Shard(index, size, records)
             index, size, records = index + 1, 0, []
@@ -68,25 +82,56 @@ def shards(path: Path, reading: Reading) -> Iterator[Shard]:
         yield Shard(index, size, records)
 
 
-def _records(path: Path, reading: Reading) -> Iterator[Numbered]:
+def _records(path: Path, reading: Reading, keep: Sequence[str]) -> Iterator[Source]:
     if reading.text is not None:
-        with open_table(
-            path, TableOptions((reading.text,), reading.sheet, reading.encoding)
-        ) as table:
-            column = named_column(table, reading.text, "--text")
-            yield from (
-                (number, str(cells[column]))
-                for number, cells in table.rows()
-                if not is_blank(cells)
-            )
+        options = TableOptions((reading.text,), reading.sheet, reading.encoding)
+        with open_table(path, options) as table:
+            yield from _rows(table, reading.text, keep)
         return
-    lines = _lines(path, reading.encoding or "utf-8")
-    blocks = lines if reading.unit == "line" else _blocks(lines, reading.unit == "running", path)
+    read = partial(_lines, path, reading.encoding or "utf-8")
+    with closing(read()) as lines:
+        is_treebank = treebank.looks_like_conllu(line for _, line in lines)
+    if is_treebank or uncompressed_name(path).suffix.lower() == ".conllu":
+        layers = treebank.kept_layers(keep)
+        for number, block in treebank.sentence_blocks(read(), path):
+            _check_length(len(block), path, number)
+            yield Source(number, block, layers=layers)
+        return
+    require(not keep, f"{path} has no columns to --keep. For a table, name its texts with --text.")
+    blocks = read() if reading.unit == "line" else _blocks(read(), reading.unit == "running", path)
+    following = None  # the line after the last one with text
     for number, text in blocks:
-        yield number, text.removesuffix("\n").removesuffix("\r") if text[-1:] == "\n" else text
+        text = text.removesuffix("\n").removesuffix("\r") if text[-1:] == "\n" else text
+        if not text.strip():
+            yield Source(number, text)
+            continue
+        begins: Any = "file" if following is None else "paragraph" if number > following else None
+        yield Source(number, text, begins)
+        following = number + text.count("\n") + 1
 
 
-def _lines(path: Path, encoding: str) -> Iterator[Numbered]:
+def _rows(table: Table, text: str, keep: Sequence[str]) -> Iterator[Source]:
+    column = named_column(table, text, "--text")
+    names = [
+        part for name in keep for part in ([name] if name in table.columns else name.split(","))
+    ]
+    places = (named_column(table, name.strip(), "--keep") for name in names)
+    kept = {table.columns[at]: at for at in places}
+    for number, cells in table.rows():
+        if not is_blank(cells):
+            metadata = {name: _plain(cells[at]) for name, at in kept.items()}
+            yield Source(number, str(cells[column]), "row", metadata)
+
+
+def _plain(cell: str) -> Any:
+    """The number, list or null that the file had, if JSON can hold it."""
+    value = getattr(cell, "value", cell)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return json.loads(json.dumps(value, default=str))
+
+
+def _lines(path: Path, encoding: str) -> Generator[Numbered, None, None]:
     """Lines with their endings. Only a newline ends one."""
     with open_text(path, str(path), encoding, newline="\n") as file:
         for number, line in enumerate(
@@ -106,9 +151,7 @@ def _blocks(lines: Iterable[Numbered], running: bool, path: Path) -> Iterator[Nu
             block.append(line)
             size += len(line)
             _check_length(size, path, first)
-        full = (
-            running and size >= enough and (size >= too_much or _ENDS_SENTENCE.search(line[-40:]))
-        )
+        full = running and size >= enough and (size >= too_much or ENDS_SENTENCE.search(line[-40:]))
         if block and (full or not filled):
             yield first, "".join(block)
             block, size = [], 0

@@ -1,15 +1,23 @@
 """The spaCy engine."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import gc
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
-from textkiln.annotation.records import Draft, Entity, Word
+from textkiln.annotation.records import Draft, Entity, Token, Word
 from textkiln.annotation.settings import Settings
-from textkiln.errors import InputError, first_line, import_extra, require
+from textkiln.annotation.spacy_pipeline import load_pipeline
+from textkiln.errors import InputError, first_line, import_extra
+
+# spaCy keeps every string that it meets, in several tables and caches, until it is loaded again.
+_NEW_STRINGS = 50_000
 
 
 class SpacyEngine:
+    most_tokens = 2000
+
     def __init__(self, settings: Settings, device: str, worker: int) -> None:
         spacy = import_extra("spacy", "spacy")
         # spaCy needs CuPy for a GPU, and is fast enough without, so it takes one only when asked.
@@ -20,38 +28,56 @@ class SpacyEngine:
                 spacy.require_gpu(worker_device(device, worker).index)
             except ValueError as error:
                 raise InputError(f"spaCy cannot use the GPU: {first_line(error)}") from error
-        self._dependencies = settings.dependencies
-        source = _pipeline_folder(spacy, str(settings.model))
-        try:
-            components = spacy.util.get_model_meta(source)["components"]
-            wants_parser = settings.dependencies or "senter" not in components
-            unused = ["senter" if wants_parser else "parser"] + ["ner"] * (not settings.entities)
-            self._nlp = spacy.load(source, exclude=unused)
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(
-                f"Cannot load a spaCy pipeline from {source}: {first_line(error)}"
-            ) from error
-        if not wants_parser:
-            self._nlp.enable_pipe("senter")
-        names = self._nlp.pipe_names
-        if not {"parser", "senter", "sentencizer"} & set(names):
-            self._nlp.add_pipe("sentencizer")
-        needs = {
-            "parser": ("dependencies", settings.dependencies),
-            "ner": ("entities", settings.entities),
-        }
-        for component, (flag, wanted) in needs.items():
-            require(
-                component in names or not wanted,
-                f"This pipeline has no {component}. Choose another, or leave out --{flag}.",
-            )
+        self._spacy, self._settings = spacy, settings
+        self._sentencizer = spacy.pipeline.Sentencizer()
         self._features: dict[int, str | None] = {}
+        self._load()
 
     def __call__(self, texts: Sequence[str], parse: bool) -> list[list[Draft]]:
-        documents = self._nlp.pipe(texts, batch_size=len(texts))
-        return [[self._draft(sentence) for sentence in document.sents] for document in documents]
+        found = []
+        for document in self._documents(lambda: texts):
+            if not document.has_annotation("SENT_START"):
+                self._sentencizer(document)
+            sentences = list(document.sents)
+            found.append(drafts := [Draft(self._words(sentence)) for sentence in sentences])
+            starts = [
+                own.start for own, draft in zip(sentences, drafts, strict=True) if draft.words
+            ]
+            self._add_findings(document, [draft for draft in drafts if draft.words], starts, None)
+        return found
 
-    def _draft(self, sentence: Any) -> Draft:
+    def fill(self, sentences: Sequence[list[Token]], parse: bool) -> list[Draft]:
+        given = [[word for token in tokens for word in token.words] for tokens in sentences]
+        documents = self._documents(lambda: list(map(self._document, given)), keep_words=True)
+        found = []
+        for words, document in zip(given, documents, strict=True):
+            found.append(Draft(self._words(document)))
+            self._add_findings(document, found[-1:], [0], words)
+        return found
+
+    def _load(self) -> None:
+        self._nlp = load_pipeline(self._spacy, self._settings)
+        self._most_strings = len(self._nlp.vocab.strings) + _NEW_STRINGS
+
+    def _documents(self, inputs: Callable[[], Sequence[Any]], keep_words: bool = False) -> Any:
+        """`inputs` is called once the vocabulary is settled."""
+        if len(self._nlp.vocab.strings) > self._most_strings:
+            del self._nlp
+            gc.collect()
+            self._load()
+        nlp, batch = self._nlp, inputs()
+        merging = [n for n in nlp.pipe_names if keep_words and nlp.get_pipe_meta(n).retokenizes]
+        return nlp.pipe(batch, batch_size=len(batch), disable=merging)
+
+    def _document(self, words: list[Word]) -> Any:
+        return self._spacy.tokens.Doc(
+            self._nlp.vocab,
+            [word.text for word in words],
+            [*(word.end != following.start for word, following in pairwise(words)), False],
+            sent_starts=[True, *[False] * (len(words) - 1)],
+        )
+
+    def _words(self, sentence: Any) -> list[Word]:
         tokens = [token for token in sentence if not token.is_space]
         words = [
             Word(
@@ -66,10 +92,32 @@ class SpacyEngine:
             )
             for number, token in enumerate(tokens, start=1)
         ]
-        if self._dependencies:
+        if self._settings.dependencies:
             _link(tokens, words)
-        found = sentence.ents
-        return Draft(words, [Entity(e.text, e.label_, e.start_char, e.end_char) for e in found])
+        return words
+
+    def _add_findings(
+        self, document: Any, drafts: list[Draft], starts: list[int], given: list[Word] | None
+    ) -> None:
+        """A span goes to the sentence in which it begins; `starts` are their first tokens."""
+
+        def placed(spans: Any) -> Iterator[tuple[Draft, Entity]]:
+            for span in filter(len, spans if drafts else ()):
+                start, end = span.start_char, span.end_char
+                if given:
+                    start, end = given[span.start].start, given[span.end - 1].end
+                name = (span.kb_id_ or span.id_ or None) if current else None
+                draft = drafts[max(bisect_right(starts, span.start) - 1, 0)]
+                yield draft, Entity(span.text, span.label_, start, end, name)
+
+        current = not self._settings.first_release
+        for draft, entity in placed(document.ents if self._settings.entities else ()):
+            draft.entities.append(entity)
+        for group, spans in document.spans.items() if current else ():
+            for draft, entity in placed(spans):
+                draft.spans.setdefault(group, []).append(entity)
+        for draft in drafts if current and document.cats else ():
+            draft.categories = {name: round(float(p), 4) for name, p in document.cats.items()}
 
     def _feats(self, morph: Any) -> str | None:
         if morph.key not in self._features:
@@ -84,19 +132,6 @@ def _link(tokens: list[Any], words: list[Word]) -> None:
     root = None
     for token, word in zip(tokens, words, strict=True):
         head = next((numbers[above.i] for above in token.ancestors if above.i in numbers), root)
-        word.head, word.deprel = (head, token.dep_) if head else (0, "root")
+        relation = "dep" if token.dep_ == "ROOT" else token.dep_
+        word.head, word.deprel = (head, relation) if head else (0, "root")
         root = root if head else word.id
-
-
-def _pipeline_folder(spacy: Any, model: str) -> Path:
-    if Path(model).is_dir():
-        folder = Path(model)
-    else:
-        require(
-            spacy.util.is_package(model),
-            f"The spaCy pipeline {model} is not installed. Run: python -m spacy download {model}",
-        )
-        folder = spacy.util.get_package_path(model)
-    # An installed package keeps the pipeline in a subfolder named for its version.
-    configs = [*folder.glob("config.cfg"), *sorted(folder.glob("*/config.cfg"))]
-    return configs[0].parent if configs else folder

@@ -2,17 +2,24 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from textkiln.annotation.records import Draft, Entity, Word
+from textkiln.annotation.cutting import parts
+from textkiln.annotation.records import Draft, Entity, Token, Word
 from textkiln.annotation.settings import Settings
 from textkiln.devices import worker_device
 from textkiln.errors import InputError, TextkilnError, first_line, import_extra, require
 
 _FLAGS = {"constituency": "--parse", "depparse": "--dependencies", "ner": "--entities"}
 _SHARED_PARTS = ("pretrain", "forward_charlm", "backward_charlm")
+_FIELDS = {"pos": ("upos", "xpos", "feats"), "lemma": ("lemma",)}
+_SPLITTERS = ("tokenize", "mwt")
+# The dependency parser's memory grows with a batch's words times its longest sentence.
+_TOKENS_TO_PARSE, _TOKENS_TO_TAG, _WORDS_PER_PARSER_BATCH = 200, 2000, 1000
+_LONGEST_WORD, _TOO_LONG = 1000, "<UNK>"  # Stanza's stand-in for a very long token
 
 
 class StanzaEngine:
@@ -26,11 +33,15 @@ class StanzaEngine:
             "lemma",
             *(p for p, on in zip(_FLAGS, optional, strict=True) if on),
         ]
-        options = {
+        self._document, self._capped = stanza.Document, not settings.first_release
+        self.most_tokens = _TOKENS_TO_PARSE if any(optional[:2]) else _TOKENS_TO_TAG
+        options: dict[str, Any] = {
             "lang": settings.lang,
             "logging_level": "ERROR",
             "device": "cpu" if place.type == "mps" and device == "auto" else str(place),
         }
+        if self._capped and settings.dependencies:
+            options["depparse_batch_size"] = _WORDS_PER_PARSER_BATCH
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 source = _source(str(settings.model), settings.lang, wanted, Path(scratch))
@@ -47,24 +58,63 @@ class StanzaEngine:
             require(processor in self._nlp.processors, _lacks(processor, settings.lang))
 
     def __call__(self, texts: Sequence[str], parse: bool) -> list[list[Draft]]:
-        processors = [name for name in self._nlp.processors if parse or name != "constituency"]
-        documents = self._nlp.bulk_process(list(texts), processors=processors)
+        documents = self._nlp.bulk_process(list(texts), processors=["tokenize"])
+        pairs = zip(documents, texts, strict=True)
+        cut = [[self._parts(sentence, text) for sentence in own.sentences] for own, text in pairs]
+        drafts = iter(self.fill([part for own in cut for found in own for part in found], parse))
         return [
-            [_draft(sentence, text) for sentence in document.sentences]
-            for document, text in zip(documents, texts, strict=True)
+            [replace(next(drafts), split=len(found) > 1) for found in own for _ in found]
+            for own in cut
         ]
 
+    def fill(self, sentences: Sequence[list[Token]], parse: bool) -> list[Draft]:
+        if not sentences:
+            return []
+        document = self._document([list(_entries(tokens)) for tokens in sentences], text="")
+        given = (word for tokens in sentences for token in tokens for word in token.words)
+        pairs = list(zip(given, document.iter_words(), strict=True))
+        for name in self._nlp.processors:
+            if name not in _SPLITTERS and (parse or name != "constituency"):
+                self._nlp.process(document, processors=[name])
+                # The parsers should read the tags that a treebank keeps.
+                for field in _FIELDS.get(name, ()):
+                    for own, word in pairs:
+                        if value := getattr(own, field):
+                            setattr(word, field, value)
+        return list(map(_draft, document.sentences, sentences))
 
-def _draft(sentence: Any, text: str) -> Draft:
-    words = []
-    for token in sentence.tokens:
-        span = (token.start_char, token.end_char)
+    def _parts(self, sentence: Any, text: str) -> list[list[Token]]:
+        tokens = []
+        for token in sentence.tokens:
+            written = text[token.start_char : token.end_char]
+            forms = [written if token.text == _TOO_LONG else word.text for word in token.words]
+            words = [Word(0, form, None, None, None, None, 0, 0) for form in forms]
+            tokens.append(Token(written, token.start_char, words))
+        return parts(tokens, self.most_tokens) if self._capped else [tokens]
+
+
+def _entries(tokens: list[Token]) -> Iterator[dict[str, Any]]:
+    number = 1
+    for token in tokens:
+        place, last = {"start_char": token.start, "end_char": token.end}, len(token.words) - 1
+        if last:
+            yield {"id": (number, number + last), "text": _shown(token.text), **place}
         for word in token.words:
-            form, lemma = word.text, word.lemma
-            if token.text == "<UNK>":  # Stanza's stand-in for a very long token
-                form = lemma = text[slice(*span)]
-            tags = (word.upos, word.xpos, word.feats)
-            words.append(Word(word.id, form, lemma, *tags, *span, word.head, word.deprel))
+            yield {"id": (number,), "text": _shown(word.text), **({} if last else place)}
+            number += 1
+
+
+def _shown(text: str) -> str:
+    return text if len(text) <= _LONGEST_WORD else _TOO_LONG
+
+
+def _draft(sentence: Any, tokens: list[Token]) -> Draft:
+    words = []
+    given = ((token, own) for token in tokens for own in token.words)
+    for (token, own), word in zip(given, sentence.words, strict=True):
+        lemma = own.text if word.text == _TOO_LONG else word.lemma
+        tags, span = (lemma, word.upos, word.xpos, word.feats), (token.start, token.end)
+        words.append(Word(word.id, own.text, *tags, *span, word.head, word.deprel))
     tree = sentence.constituency
     if tree is not None:
         for leaf, word in zip(tree.yield_preterminals(), words, strict=True):

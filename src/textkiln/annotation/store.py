@@ -6,38 +6,20 @@ Several processes may work on it at once without locks: each writes the same byt
 import hashlib
 import json
 import os
-import shutil
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any
 
 from textkiln.annotation.formats import OutputFormat
+from textkiln.annotation.summary import Tally
 from textkiln.atomic import atomic_path, recover
 from textkiln.errors import require
 from textkiln.storage import Format, write_json
 
-FORMAT = Format("textkiln annotation run", 1)
+FORMAT = Format("textkiln annotation run", 2)
 STATE_FOLDER = ".textkiln"
-_FAILURES_LISTED = 5
-
-
-@dataclass
-class Tally:
-    counts: Counter[str] = field(default_factory=Counter)  # records, sentences, words and failed
-    failures: list[str] = field(default_factory=list)  # the first few
-
-    def add(self, other: "Tally") -> None:
-        self.counts.update(other.counts)
-        self.failures = (self.failures + other.failures)[:_FAILURES_LISTED]
-
-    def fields(self) -> dict[str, Any]:
-        return {"counts": self.counts, "failures": self.failures}
-
-    @classmethod
-    def read(cls, fields: dict[str, Any]) -> Self:
-        return cls(Counter(fields["counts"]), fields["failures"])
 
 
 class Store:
@@ -47,8 +29,18 @@ class Store:
         self.output, self.shards = output, shards
         place = os.path.relpath(source.resolve(), output.parent.resolve())
         self._manifest = {"source": place, "shards": shards, **identity}
-        self._key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
         self._folder = output.parent / STATE_FOLDER / output.name
+        self._name_files(identity)
+        # A run keeps the version that it began with, until its finished output is deleted.
+        path, deleted = self._folder / "manifest.json", self._done.exists() and not output.exists()
+        earlier = FORMAT.read_json(path) if path.exists() and not deleted else {}
+        same = all(earlier.get(name) == value for name, value in identity.items())
+        self.version = earlier["format_version"] if same else FORMAT.version
+        if self.version > 1:
+            self._name_files(identity | {"format_version": self.version})
+
+    def _name_files(self, identity: dict[str, Any]) -> None:
+        self._key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
         self._done = self._folder / f"{self._key}.done"
 
     def check(self) -> None:
@@ -68,7 +60,8 @@ class Store:
         )
 
     def begin(self, retry_failed: bool) -> None:
-        write_json(self._folder / "manifest.json", FORMAT.stamp(self._manifest))
+        stamped = replace(FORMAT, version=self.version).stamp(self._manifest)
+        write_json(self._folder / "manifest.json", stamped)
         for path in self._folder.iterdir():
             if path.suffix in (".shard", ".done") and not path.name.startswith(self._key):
                 path.unlink(missing_ok=True)
@@ -113,15 +106,16 @@ class Store:
 
     def _merge(self, layout: OutputFormat) -> Tally:
         tally = Tally()
-        with atomic_path(self.output, tidy=False) as draft, draft.open("wb") as merged:
-            merged.write(layout.opening.encode())
+
+        def bodies() -> Iterator[IO[bytes]]:
             for index in range(self.shards):
-                merged.write(layout.separator.encode() if index else b"")
                 with self._shard(index).open("rb") as shard:
                     tally.add(Tally.read(json.loads(shard.readline())))
-                    shutil.copyfileobj(shard, merged)
-            merged.write(layout.closing.encode())
-            size = merged.tell()
+                    yield shard
+
+        with atomic_path(self.output, tidy=False) as draft:
+            layout.merge(bodies(), draft)
+            size = draft.stat().st_size
         write_json(self._done, tally.fields() | {"bytes": size})
         return tally
 

@@ -1,19 +1,22 @@
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from textkiln.annotation.settings import Reading, Settings
+from textkiln.annotation.settings import FormatName, Reading, Settings
 from textkiln.cli.common import Device, Ray, Workers, print_table
-from textkiln.progress import log
+from textkiln.progress import log, printable
 
 _COUNTS = ("records", "sentences", "words", "failed")
+_FILES_SHOWN, _CAUSES_SHOWN = 20, 5
 
 
 def annotate(
     *files: Path,
     out: Path,
-    format: Literal["jsonl", "conllu", "babylm"] = "jsonl",
+    format: FormatName = "jsonl",
+    keep: Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())] = None,
     workers: Workers = None,
     ray: Ray = None,
     device: Device = "auto",
@@ -28,26 +31,37 @@ def annotate(
     Parameters
     ----------
     files
-        Text files, compressed or not, or tables with --text.
+        Text or CoNLL-U files, tables with --text, or folders of them; compressed or not.
     out
         The folder to write to, one file for each input.
     format
         Of the output.
+    keep
+        A table's columns to carry into the output. For CoNLL-U, the columns to leave as given,
+        such as upos, or all.
     retry_failed
         Try the records that failed in an earlier run again.
     """
+    from textkiln.annotation.corpus import annotate_files
     from textkiln.annotation.launch import Rank
-    from textkiln.annotation.runner import Run
 
-    rank = Rank.from_environment()
-    run = Run(settings.resolved(), reading, format, device, workers, ray, retry_failed)
-    tallies = run(files, out, rank)
-    if rank.number == 0:
-        print_table(
-            ("File", *(name.capitalize() for name in _COUNTS)),
-            ([str(path), *(t.counts[name] for name in _COUNTS)] for path, t in tallies.items()),
-        )
-        for path, tally in tallies.items():
-            for failure in tally.failures:
-                log.warning("%s, %s", path, failure)
-    return int(any(tally.counts["failed"] for tally in tallies.values()))
+    options = asdict(settings) | asdict(reading)
+    options |= {"workers": workers, "ray": ray, "device": device, "retry_failed": retry_failed}
+    summary = annotate_files(files, out, format=format, keep=keep or (), **options)
+    failed = [file for file in summary.files if file.failed]
+    if Rank.from_environment().number == 0:
+        if summary.words_per_second:
+            print(f"Annotated {summary.words_per_second:,.0f} words a second.")
+        rows = [[str(f.output), *(getattr(f, name) for name in _COUNTS)] for f in summary.files]
+        if len(rows) > _FILES_SHOWN:
+            totals = map(sum, list(zip(*rows, strict=True))[1:])
+            rows[_FILES_SHOWN:] = [[f"All {len(rows):,} files", *totals]]
+        print_table(("File", *(name.capitalize() for name in _COUNTS)), rows)
+        if summary.causes:
+            print("The commonest causes of failure:")
+        for cause, records in list(summary.causes.items())[:_CAUSES_SHOWN]:
+            print(f"{records:>8,}  {printable(cause)}")
+        for file in failed[:_FILES_SHOWN]:
+            for failure in file.failures:
+                log.warning("%s, %s", file.output, failure)
+    return int(bool(failed))

@@ -108,7 +108,11 @@ class Linguist:
         heads = (text[:_TAGGED_CHARACTERS] for text in texts)
         try:
             records = annotate(
-                heads, engine=None if model else "spacy", model=model, lang=self._language
+                heads,
+                engine=None if model else "spacy",
+                model=model,
+                lang=self._language,
+                fast=True,
             )
         except TextkilnError as error:
             return error

@@ -3,7 +3,7 @@
 import json
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -55,15 +55,22 @@ def workbook_writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[li
 
 
 @contextmanager
-def parquet_writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[list[Any]], None]]:
+def parquet_writer(
+    path: Path,
+    columns: Sequence[str],
+    types: Mapping[str, str] = {},
+    rows_per_group: int = _ROWS_PER_GROUP,
+) -> Iterator[Callable[[list[Any]], None]]:
     """The rows wait on disk until every column's type is known. One of mixed types becomes text."""
     arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
-    kinds: list[Any] = [arrow.null()] * len(columns)
+    kinds: list[Any] = [arrow.type_for_alias(types.get(name, "null")) for name in columns]
     rows: list[list[Any]] = []
     groups = count()
 
     def put_aside() -> None:
         for at, values in enumerate(group := list(zip(*rows, strict=True))):
+            if columns[at] in types:
+                continue
             try:
                 found = (
                     arrow.schema([("", kind)]) for kind in (kinds[at], arrow.array(values).type)
@@ -76,7 +83,7 @@ def parquet_writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[lis
         rows.clear()
 
     def add(row: list[Any]) -> None:
-        if len(rows) == _ROWS_PER_GROUP:
+        if len(rows) == rows_per_group:
             put_aside()
         rows.append(row)
 

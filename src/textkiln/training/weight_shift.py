@@ -20,10 +20,14 @@ class WeightShift:
         for weight in weights:
             if weight.grad is not None:
                 wide = torch.promote_types(weight.dtype, torch.float32)
-                direction = unit_rows(weight.grad.to_dense().to(wide)[None])[0]
+                gradient = weight.grad.to_dense().to(wide)
                 self.saved.append((weight, weight.clone()))
-                direction *= size * weight.norm(dtype=wide) if relative else size
-                weight += direction.to(weight.dtype)
+                length = size * weight.norm(dtype=wide) if relative else size
+                # The usual case, with fewer passes over what may be the whole model.
+                if 1e-15 < (norm := float(gradient.norm())) < 1e15:
+                    weight.add_(gradient, alpha=float(length) / norm)
+                else:
+                    weight.add_(unit_rows(gradient[None])[0], alpha=float(length))
         torch.clear_autocast_cache()  # It would go on using casts of the old values.
 
     @torch.no_grad()

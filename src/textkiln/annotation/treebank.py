@@ -1,0 +1,140 @@
+"""Read CoNLL-U, whose sentences and words are given."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from textkiln.annotation.alignment import place_words
+from textkiln.annotation.records import MultiwordToken, Sentence, Token, Word
+from textkiln.errors import InputError, require
+
+COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+LAYERS = COLUMNS[2:9]
+TEXT_COMMENT = re.compile(r"#\s*text\s*=\s?(.*)")
+
+_ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
+_FIRST_WORD = re.compile(r"1(-\d+)?(\t[^\t]+){9}\s*")
+
+
+def looks_like_conllu(lines: Iterable[str]) -> bool:
+    rows = (line for line in islice(lines, 200) if line.strip() and not line.startswith("#"))
+    return bool(_FIRST_WORD.fullmatch(next(rows, "")))
+
+
+def kept_layers(names: Collection[str]) -> frozenset[str]:
+    """A head and its relation only make sense together."""
+    wanted = {part.strip().lower() for name in names for part in name.split(",")}
+    unknown = sorted(wanted - {*COLUMNS, "all"})
+    require(not unknown, f"CoNLL-U has no column {unknown}. --keep takes all, {', '.join(LAYERS)}.")
+    wanted |= {"head", "deprel"} if wanted & {"head", "deprel", "deps"} else set()
+    return frozenset(LAYERS if "all" in wanted else wanted & set(LAYERS))
+
+
+def sentence_blocks(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[int, str]]:
+    """Each sentence's first line number and its lines. Comments wait for the next sentence."""
+    block: list[str] = []
+    first = words = covered = 0
+    for number, line in lines:
+        if line.strip():
+            first = first if block else number
+            block.append(line := line.rstrip("\r\n"))
+            if not line.startswith("#"):
+                words, covered = _checked(line, words, covered, f"{path}, line {number}")
+        elif words:
+            require(covered <= words, f"{path}, line {first}: a multi-word token lacks words.")
+            yield first, "\n".join(block)
+            block, words, covered = [], 0, 0
+    require(covered <= words, f"{path}, line {first}: a multi-word token lacks words.")
+    require(words or not block, f"{path}, line {first} begins a sentence that has no words.")
+    if block:
+        yield first, "\n".join(block)
+
+
+def _checked(line: str, words: int, covered: int, place: str) -> tuple[int, int]:
+    """The sentence's words so far, and the last one that a multi-word token covers."""
+    cells = line.rstrip().split("\t")
+    if len(cells) != len(COLUMNS) or not cells[1].strip():
+        raise InputError(
+            f"{place} is not CoNLL-U: a word has 10 filled columns, with tabs between."
+        )
+    found = _ID.fullmatch(cells[0])
+    if found and found[2] == ".":
+        return words, covered
+    if not found or int(found[1]) != words + 1:
+        raise InputError(
+            f"{place} has the id {cells[0][:20]!r} where {words + 1} is due. "
+            "Number each sentence's words from 1, and end it with a blank line."
+        )
+    if not found[2]:
+        return words + 1, covered
+    require(covered <= words < int(found[3]) - 1, f"{place} has an impossible range of words.")
+    return words, int(found[3])
+
+
+@dataclass(frozen=True)
+class Given:
+    """One sentence of a treebank."""
+
+    comments: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def read(cls, block: str) -> "Given":
+        lines = block.split("\n")
+        rows = (line.rstrip().split("\t") for line in lines if not line.startswith("#"))
+        return cls([line for line in lines if line.startswith("#")], list(rows))
+
+    @property
+    def is_annotated(self) -> bool:
+        return any(cell != "_" for row in self.rows for cell in row[2:9])
+
+    def tokens(self, keep: Collection[str]) -> tuple[str, list[Token]]:
+        """The text, and the tokens in it. Their words have the values of the `keep` columns."""
+        heads = [row[6] for row in self.rows if row[0].isdigit()]
+        if not all(head.isascii() and head.isdigit() for head in heads):
+            keep = set(keep) - {"head", "deprel"}
+        tokens: list[Token] = []
+        spaced, covered = "", 0
+        for row in self.rows:
+            first, _, last = row[0].partition("-")
+            if first.isdigit() and int(first) > covered:
+                covered = int(last or first)
+                tokens.append(Token(row[1].strip(), 0, []))
+                spaced += tokens[-1].text + " " * ("SpaceAfter=No" not in row[9].split("|"))
+            if row[0].isdigit():
+                tokens[-1].words.append(_word(row, keep))
+        stated = [found[1] for line in self.comments if (found := TEXT_COMMENT.match(line))]
+        return next(text for text in (*stated, spaced.rstrip()) if _find(tokens, text)), tokens
+
+
+def as_sentence(text: str, tokens: list[Token]) -> Sentence:
+    words = [word for token in tokens for word in token.words]
+    several = [
+        MultiwordToken(t.words[0].id, t.words[-1].id, t.text, t.start, t.end)
+        for t in tokens
+        if t.words[1:]
+    ]
+    start, end = tokens[0].start, tokens[-1].end
+    return Sentence(text[start:end], start, end, words, several)
+
+
+def _word(row: list[str], keep: Collection[str]) -> Word:
+    lemma, upos, xpos, feats, head, deprel = (
+        cell if name in keep and cell != "_" else None
+        for name, cell in zip(LAYERS, row[2:8], strict=False)
+    )
+    tags = (lemma, upos, xpos, feats)
+    return Word(int(row[0]), row[1], *tags, 0, 0, None if head is None else int(head), deprel)
+
+
+def _find(tokens: list[Token], text: str) -> bool:
+    """Give the tokens their places, if the text is just these with spaces between."""
+    position = 0
+    for token in tokens:
+        token.start = text.find(token.text, position)
+        if token.start < 0 or text[position : token.start].strip():
+            return False
+        position = place_words(token.words, text, token.start, token.end)
+    return not text[position:].strip()
