@@ -14,10 +14,11 @@ from textkiln import AWP, FGM, PGD, FreeLB
 
 ADVERSARIES = {"None": None, "FGM": FGM, "PGD": PGD, "FreeLB": FreeLB, "AWP": AWP}
 BATCH, LR = 16, 1e-4
+BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def loss(model, batch):
-    with torch.autocast("cpu", torch.bfloat16, torch.cpu._is_avx512_bf16_supported()):
+    with torch.autocast("cpu", torch.bfloat16, BF16):
         return model(**batch).loss
 
 

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from cryptography import x509
@@ -187,15 +188,16 @@ def test_a_coordinator_goes_on_with_its_rounds(release, tmp_path):
         assert_gives(folder, release["mid-rounds"])
 
 
-def finish_annotating(cli, *command):
-    manifest = json.loads(Path("annotated/.textkiln/corpus.jsonl/manifest.json").read_text())
+def finish_annotating(cli, *command, output="annotated/corpus.jsonl"):
+    output = Path(output)
+    manifest = json.loads((output.parent / ".textkiln" / output.name / "manifest.json").read_text())
     result = cli(*command)
     assert result.status == 0
     # Another spaCy might annotate otherwise, so with it the run rightly starts again.
     assert ("annotated already" in result.err) == (
         manifest["versions"]["engine"] == version("spacy")
     )
-    return Path("annotated/corpus.jsonl")
+    return output
 
 
 def test_an_annotation_run(cli, release):
@@ -240,7 +242,7 @@ def test_v2_coordinator_checkpoint_and_stored_answers(v2, tmp_path):
 
 @pytest.fixture
 def v3(tmp_path, monkeypatch):
-    """Version 3 of the federated checkpoint, and the first of labelling and of a task's model."""
+    """Federated checkpoint 3, annotation run 2, and the first of labelling and a task's model."""
     shutil.copytree(FIXTURES / "ae5d9c6", tmp_path, dirs_exist_ok=True)
     return work_in_a_copy("v3", tmp_path, monkeypatch)
 
@@ -260,6 +262,14 @@ def test_v3_federated_checkpoint_with_a_users_state_and_local_tensors(v3):
     assert ["new" in record for record in result.history] == [False, False, True, True]
     for name, tensor in result.site_model(1).state_dict().items():
         np.testing.assert_allclose(tensor, v3["rounds3"][name], atol=1e-5)
+
+
+def test_v3_annotation_run_with_kept_columns(cli, v3):
+    command = v3["tagged"]["command"].split()
+    output = finish_annotating(cli, *command, output="tagged/lines.parquet")
+    assert pandas.read_parquet(output)[["id", "text"]].values.tolist() == [
+        [str(number), word] for number in range(20) for word in ("Line", str(number))
+    ]
 
 
 def test_v3_task_model(v3):

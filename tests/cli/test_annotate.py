@@ -1,9 +1,12 @@
+import gzip
 import json
 import os
 import shutil
+import textwrap
 
 import psutil
 import pytest
+from support.network import write_table
 from support.processes import ENVIRONMENT, finish, in_own_network, start, torchrun, wait_until
 from support.tiny import tickets
 
@@ -33,6 +36,25 @@ def command(corpus, stanza_model, tmp_path):
     return ("annotate", corpus, "--model", stanza_model, "--out", tmp_path)
 
 
+@pytest.fixture(scope="module")
+def others(spacy_model, tmp_path_factory):
+    """For the other kinds of input: the arguments, the output's name, and its bytes."""
+    folder, texts = tmp_path_factory.mktemp("others"), tickets()[0] * 6
+    write_table(folder / "a.csv", [("id", "text"), *enumerate(texts)])
+    (folder / "books").mkdir()
+    book = "\n\n".join(textwrap.fill(text, 30) for text in texts)
+    (folder / "books" / "b.txt.gz").write_bytes(gzip.compress(book.encode()))
+    runs = {
+        "a.parquet": (folder / "a.csv", "--text", "text", "--keep", "id", "--format", "parquet"),
+        "b.conllu": (folder / "books", "--unit", "paragraph", "--format", "conllu", "--fast"),
+        "b.json": (folder / "b.conllu", "--format", "babylm", "--keep", "upos"),
+    }
+    runs = {name: [*map(str, own), "--model", str(spacy_model)] for name, own in runs.items()}
+    for own in runs.values():
+        assert run(["annotate", *own, "--out", str(folder), "--workers", "1"]) == 0
+    return [(own, name, (folder / name).read_bytes()) for name, own in runs.items()]
+
+
 def shards_in(folder):
     return list(folder.glob(".textkiln/*/*.shard"))
 
@@ -59,13 +81,28 @@ def test_a_killed_run_is_finished_by_other_workers(cli, command, expected, tmp_p
     assert not shards_in(tmp_path)
 
 
+def test_other_inputs_and_formats_after_a_kill(cli, others, tmp_path):
+    for arguments, name, expected in others:
+        command = ("annotate", *arguments, "--out", tmp_path)
+        process = start("-m", "textkiln", *command, "--workers", 1)
+        wait_until(lambda: shards_in(tmp_path), process)
+        process.kill()
+        process.communicate()
+        assert not (tmp_path / name).exists()
+        assert "annotated already" in cli(*command, "--workers", 2).err
+        assert (tmp_path / name).read_bytes() == expected
+
+
 def test_three_torchrun_ranks(command, expected, tmp_path):
     assert torchrun(3, "-m", "textkiln", *command).count("corpus.jsonl") == 1
     assert (tmp_path / "corpus.jsonl").read_bytes() == expected
 
 
-def test_two_ray_nodes_one_of_which_is_killed(corpus, stanza_model, expected, tmp_path):
-    in_own_network("-m", "support.on_two_ray_nodes", corpus, stanza_model, tmp_path)
+def test_two_ray_nodes_one_of_which_is_killed(corpus, stanza_model, expected, others, tmp_path):
+    more = json.dumps([arguments for arguments, _, _ in others])
+    in_own_network("-m", "support.on_two_ray_nodes", corpus, stanza_model, tmp_path, more)
+    for _, name, written in others:
+        assert (tmp_path / "others" / name).read_bytes() == written
     for name in ("whole", "lost"):
         assert (tmp_path / name / "corpus.jsonl").read_bytes() == expected
 

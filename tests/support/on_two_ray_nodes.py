@@ -1,5 +1,6 @@
 """Annotate and federate on two Ray nodes, and lose one. Run only in a network of its own."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -23,12 +24,14 @@ second = cluster.add_node(**small)
 cluster.wait_for_nodes()
 
 
-def annotate(name):
-    options = ["--model", model, "--ray", cluster.address, "--out", str(out / name)]
-    return subprocess.Popen([sys.executable, "-m", "textkiln", "annotate", corpus, *options])
+def annotate(name, arguments=(corpus, "--model", model)):
+    options = [*arguments, "--ray", cluster.address, "--out", str(out / name)]
+    return subprocess.Popen([sys.executable, "-m", "textkiln", "annotate", *options])
 
 
 assert annotate("whole").wait() == 0
+for arguments in json.loads(sys.argv[4]):
+    assert annotate("others", arguments).wait() == 0
 
 own = {"rounds": 3, "strategy": Restless(), "local": ["5"]}
 there = simulate(mlp(), sites(), **own, ray=cluster.address).model

@@ -36,6 +36,9 @@ def from_spacy(document):
 
 def from_stanza(document):
     pairs = [(sentence, word) for sentence in document.sentences for word in sentence.words]
+    for _, word in pairs:
+        if word.text == "<UNK>":  # Stanza loses the text of a very long token.
+            word.text = word.lemma = document.text[word.parent.start_char : word.parent.end_char]
     words = [(w.text, w.lemma, w.upos, w.xpos, _features(w), w.id == 1) for _, w in pairs]
     links = [(w.head, w.deprel) for _, w in pairs]
     return words, links, [(e.start_char, e.end_char, e.type) for e in document.ents]

@@ -19,7 +19,7 @@ _FIELDS = {"pos": ("upos", "xpos", "feats"), "lemma": ("lemma",)}
 _SPLITTERS = ("tokenize", "mwt")
 # The dependency parser's memory grows with a batch's words times its longest sentence.
 _TOKENS_TO_PARSE, _TOKENS_TO_TAG, _WORDS_PER_PARSER_BATCH = 200, 2000, 1000
-_LONGEST_WORD, _TOO_LONG = 1000, "<UNK>"  # Stanza's stand-in for a very long token
+_TOO_LONG = "<UNK>"  # Stanza's stand-in for a very long token
 
 
 class StanzaEngine:
@@ -56,6 +56,7 @@ class StanzaEngine:
             ) from error
         for processor in wanted:
             require(processor in self._nlp.processors, _lacks(processor, settings.lang))
+        self._longest = self._nlp.processors["tokenize"].config.get("max_seqlen", 1000)
 
     def __call__(self, texts: Sequence[str], parse: bool) -> list[list[Draft]]:
         documents = self._nlp.bulk_process(list(texts), processors=["tokenize"])
@@ -70,7 +71,8 @@ class StanzaEngine:
     def fill(self, sentences: Sequence[list[Token]], parse: bool) -> list[Draft]:
         if not sentences:
             return []
-        document = self._document([list(_entries(tokens)) for tokens in sentences], text="")
+        entries = [list(_entries(tokens, self._longest)) for tokens in sentences]
+        document = self._document(entries, text="")
         given = (word for tokens in sentences for token in tokens for word in token.words)
         pairs = list(zip(given, document.iter_words(), strict=True))
         for name in self._nlp.processors:
@@ -93,19 +95,18 @@ class StanzaEngine:
         return parts(tokens, self.most_tokens) if self._capped else [tokens]
 
 
-def _entries(tokens: list[Token]) -> Iterator[dict[str, Any]]:
+def _entries(tokens: list[Token], longest: int) -> Iterator[dict[str, Any]]:
+    def shown(text: str) -> str:
+        return text if len(text) <= longest else _TOO_LONG
+
     number = 1
     for token in tokens:
         place, last = {"start_char": token.start, "end_char": token.end}, len(token.words) - 1
         if last:
-            yield {"id": (number, number + last), "text": _shown(token.text), **place}
+            yield {"id": (number, number + last), "text": shown(token.text), **place}
         for word in token.words:
-            yield {"id": (number,), "text": _shown(word.text), **({} if last else place)}
+            yield {"id": (number,), "text": shown(word.text), **({} if last else place)}
             number += 1
-
-
-def _shown(text: str) -> str:
-    return text if len(text) <= _LONGEST_WORD else _TOO_LONG
 
 
 def _draft(sentence: Any, tokens: list[Token]) -> Draft:

@@ -272,7 +272,7 @@ class AWP(Adversary):
         torch.Size([2, 8])
     """
 
-    def __init__(self, model: nn.Module, epsilon: float = 0.003, *, start_step: int = 0) -> None:
+    def __init__(self, model: nn.Module, epsilon: float = 1e-4, *, start_step: int = 0) -> None:
         super().__init__(model, epsilon)
         require(start_step >= 0, f"start_step is {start_step}. Use 0 or more.")
         self.start_step, self.step = start_step, 0
