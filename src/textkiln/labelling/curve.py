@@ -40,7 +40,7 @@ class Curve:
             f"A quick model gets {self.points[-1][1]:.0%} of the {self.sample:,} texts drawn at "
             f"random right, so likely {low:.0%} to {high:.0%} of the pool. The later half of the "
             f"labels moved that by {100 * self.gain:+.0f} points, and changed "
-            f"{self.changed:.0%} of its answers. More labels {advice}."
+            f"{self.changed:.0%} of its answers to unlabelled texts. More labels {advice}."
         )
 
 

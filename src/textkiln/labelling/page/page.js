@@ -96,7 +96,7 @@ function render() {
   if (!state.ready) return;
   const tally = [`${number(state.labelled)} of ${number(state.texts)} labelled`];
   if (state.skipped) tally.push(`${number(state.skipped)} skipped`);
-  if (state.accuracy !== null) tally.push(`about ${percent(state.accuracy)} right`);
+  if (state.accuracy !== null) tally.push(`the model gets about ${percent(state.accuracy)} right`);
   $("tally").textContent = tally.join(" · ");
   say("notice", state.problem ? `Answers are saved, but refitting failed: ${state.problem}`
     : state.levelled && shown === "label" ? "More labels have stopped helping. See Progress." : null);
