@@ -44,6 +44,7 @@ def test_the_same_seed_gives_the_same_model_whatever_the_global_state(fitted, en
         {"adversary": "none"},
         {"adversary": "pgd"},
         {"adversary": "freelb"},
+        {"adversary": "awp"},
         {"metric_loss": "triplet"},
         {"metric_loss": "supcon"},
         {"augment": "none"},

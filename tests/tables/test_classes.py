@@ -13,6 +13,8 @@ BARE = dict.fromkeys(DESCRIBED, "")
         ("c.csv", "question\r\nbug\r\nother\r\n", BARE),
         ("c.csv", "Label\nquestion\nbug\nother\n", BARE),
         ("c.txt", "name\nquestion\nbug\nother\n", BARE),
+        ("c.txt", "```\n1. **question**\n2. `bug`\n3. **other:**\n```\n", BARE),
+        ("c.csv", "```csv\nname,description\nquestion,\nbug,\nother,\n```\n", BARE),
         ("c.txt", "question, bug, other", BARE),
         ("c.csv", "question,bug,other", BARE),
         ("c.json", '["question", "bug", "other"]', BARE),

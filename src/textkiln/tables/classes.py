@@ -15,6 +15,7 @@ from textkiln.tables.writer import unmarked
 _NAMES = {"name", "names", "class name", "label name", "classes", "categories", "intents"}
 _DESCRIPTIONS = {"description", "descriptions", "desc", "definition", "meaning", "beschreibung"}
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
+_EMPHASIS = re.compile(r"^(\*\*|`)(.+?)\1")
 _BETWEEN = re.compile(r"\t|:\s|:$|：|\s[-–—=]\s")
 _ADVICE = "Make it a table with the header name,description."
 
@@ -42,8 +43,8 @@ def read_classes(path: Path, encoding: str | None = None) -> dict[str, str]:
 
 def _entries(table: Table) -> list[list[str]]:
     """Each class as its name and, if it has one, its description."""
-    numbered = [(number, cells) for number, cells in table.rows() if not is_blank(cells)]
-    rows = [list(map(str, cells)) for _, cells in numbered]
+    rows = [[str(cell) for cell in cells] for _, cells in table.rows() if not is_blank(cells)]
+    rows = [row for row in rows if not row[0].startswith("```")]  # of a pasted block
     if table.columns == ["text"]:
         rows = _split([line for (line,) in rows])
     elif _header(table.columns):
@@ -82,7 +83,7 @@ def _header(cells: list[str]) -> list[int]:
 def _split(lines: list[str]) -> list[list[str]]:
     if not lines or _header(lines[:1]):
         return [[line] for line in lines]
-    lines = [_BULLET.sub("", line).strip() for line in lines]
+    lines = [_EMPHASIS.sub(r"\2", _BULLET.sub("", line).strip()) for line in lines]
     if not any(map(_BETWEEN.search, lines)):
         for separator in ",;":
             if 2 * sum(separator in line for line in lines) > len(lines):
