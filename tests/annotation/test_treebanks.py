@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 
 import pandas
 import pytest
@@ -58,18 +59,20 @@ def columns(text, *places):
     return [[row[at] for at in places] if row[1:] else row for row in rows]
 
 
-def validates(path, level=1):
-    report = io.StringIO()
-    assert Validator(lang="en", level=level, output=report).validate_files([str(path)]).passed(), (
-        report.getvalue()[:2000]
-    )
+def format_faults(path):
+    Validator(lang="en", level=2, output=(report := io.StringIO())).validate_files([str(path)])
+    return set(re.findall(r"\[L\d \w+ (\S+)\]", report.getvalue()))
 
 
-def test_the_english_web_treebank_comes_back_with_its_own_tokens(engine, run, public_data):
+def test_the_english_web_treebank_comes_back_with_its_own_tokens(
+    engine, spacy_model, run, public_data
+):
     gold = public_data / "ud-ewt" / "en_ewt-ud-test.conllu"
     output = run(gold.read_bytes(), engine, dependencies=True)
     assert columns(output.read_text("utf-8"), 0, 1, 9) == columns(gold.read_text("utf-8"), 0, 1, 9)
-    validates(output)
+    # spaCy's English relations are not those of Universal Dependencies.
+    unknown = {"unknown-udeprel", "unknown-eudeprel"} if engine == spacy_model else set()
+    assert format_faults(output) == unknown
     scores = evaluate(load_conllu_file(str(gold)), load_conllu_file(str(output)))
     assert scores["Words"].f1 == scores["Sentences"].f1 == 1
     assert 0.7 < scores["UPOS"].f1 < 0.97
@@ -79,7 +82,9 @@ def test_the_english_web_treebank_comes_back_with_its_own_tokens(engine, run, pu
 def test_given_values_are_replaced_unless_they_are_kept(engine, run):
     replaced = run(SAMPLE, engine).read_text()
     assert "GOLD" not in replaced
-    assert {cell for row in columns(replaced, 6, 8) for cell in row if row[1:]} == {"_"}
+    assert [row for row in columns(replaced, 6, 8) if row[1:] and row != ["_", "_"]] == [
+        ["_", "3:cop"]
+    ]
     first, second = run(SAMPLE, engine, keep="all", dependencies=True).read_text().split("\n\n", 1)
     assert columns(first, 0, 1, 3, 6, 7, 8, 9) == columns(
         SAMPLE.split("\n\n")[0], 0, 1, 3, 6, 7, 8, 9

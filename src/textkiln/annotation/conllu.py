@@ -82,18 +82,16 @@ def _given(record: Record, settings: Settings, stem: str, source: Source) -> str
     if not any(map(TEXT_COMMENT.match, lines)):
         lines.append(f"# text = {_field(sentence.text)}")
     lines += findings
-    words, tags, keeps_graph = (
-        iter(sentence.words),
-        entity_tags([sentence]),
-        "deps" in (source.layers or ()),
-    )
+    words, tags = iter(sentence.words), entity_tags([sentence])
     for row in given.rows:
         if row[0].isdigit():
-            row[2:8] = _layers(next(words))
+            row[2:8] = _layers(word := next(words))
+            if row[8] != "_" and "deps" not in (source.layers or ()):
+                # The given graph is of the old tree, and empty nodes are invalid without one.
+                row[8] = "_" if word.head is None else f"{row[6]}:{row[7]}"
             if settings.entities:
                 others = [n for n in row[9].split("|") if n != "_" and not n.startswith("NER=")]
                 row[9] = "|".join(_entity(next(tags)) + others) or "_"
-        row[8] = row[8] if keeps_graph else "_"
         lines.append("\t".join(row))
     return "\n".join(lines) + "\n\n"
 

@@ -14,6 +14,7 @@ COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "de
 LAYERS = COLUMNS[2:9]
 TEXT_COMMENT = re.compile(r"#\s*text\s*=\s?(.*)")
 
+_SYNTAX = {"head", "deprel", "deps"}
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _FIRST_WORD = re.compile(r"1(-\d+)?(\t[^\t]+){9}\s*")
 
@@ -24,11 +25,11 @@ def looks_like_conllu(lines: Iterable[str]) -> bool:
 
 
 def kept_layers(names: Collection[str]) -> frozenset[str]:
-    """A head and its relation only make sense together."""
+    """A head, its relation and the enhanced graph only make sense together."""
     wanted = {part.strip().lower() for name in names for part in name.split(",")}
     unknown = sorted(wanted - {*COLUMNS, "all"})
     require(not unknown, f"CoNLL-U has no column {unknown}. --keep takes all, {', '.join(LAYERS)}.")
-    wanted |= {"head", "deprel"} if wanted & {"head", "deprel", "deps"} else set()
+    wanted |= _SYNTAX if wanted & _SYNTAX else set()
     return frozenset(LAYERS if "all" in wanted else wanted & set(LAYERS))
 
 
