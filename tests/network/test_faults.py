@@ -19,8 +19,8 @@ def die():
 
 
 def die_after_round_one():
-    save = RunState.save
-    RunState.save = lambda *arguments: (save(*arguments), die())
+    end = RunState.end
+    RunState.end = lambda *arguments: (end(*arguments), die())
 
 
 def impatient():

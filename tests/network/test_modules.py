@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import signal
 import sys
 from pathlib import Path
@@ -94,8 +95,7 @@ def test_the_example_task(tmp_path):
     ).result()
     assert result["accuracy"] > 0.35
     assert list(result["history"][-1]["site_accuracy"]) == federation.sites
-    from examples.federated_task import task
-
+    task = runpy.run_path("examples/federated_task.py")["task"]
     task.model().load_state_dict(weights(f"{sites[0].ends().name}-model"))
 
 

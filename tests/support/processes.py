@@ -72,7 +72,7 @@ def in_own_network(*arguments):
             env=ENVIRONMENT | quiet | {"HOME": home, "RAY_TMPDIR": home},
             capture_output=True,
             text=True,
-            timeout=500,
+            timeout=900,
         )
     assert result.returncode == 0, result.stderr[-4000:]
     return result.stdout

@@ -140,6 +140,8 @@ def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
         log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")
     model.warm_up()
     log.info("Serving on http://%s:%d/predict", f"[{host}]" if ":" in host else host, port)
-    config = uvicorn.Config(make_app(model, token), log_level="warning", access_log=False)
+    config = uvicorn.Config(
+        make_app(model, token), log_config=None, log_level="warning", access_log=False
+    )
     gc.freeze()  # Or every full collection would walk the libraries' objects while requests wait.
     uvicorn.Server(config).run([listener])

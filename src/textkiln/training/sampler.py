@@ -54,6 +54,9 @@ class PKSampler(Sampler[list[int]]):
         ['a', 'a', 'b', 'b']
     """
 
+    rank: int
+    world_size: int
+
     def __init__(
         self,
         labels: Any = None,

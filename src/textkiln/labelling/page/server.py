@@ -152,7 +152,8 @@ def serve_page(
 ) -> None:
     """Until Ctrl-C."""
     advisor = Advisor(project, model, device)
-    config = uvicorn.Config(make_app(project, advisor), log_level="warning", access_log=False)
+    # uvicorn's own logging set-up would close every handler in the process.
+    config = uvicorn.Config(make_app(project, advisor), log_config=None, log_level="warning")
     server, address = uvicorn.Server(config), f"http://127.0.0.1:{listener.getsockname()[1]}/"
     sys.setswitchinterval(0.001)  # A request must not queue behind the advisor's Python.
     gc.freeze()
