@@ -180,12 +180,10 @@ def test_other_sites_are_refused(served, headers):
         assert client.get("/api/labelled", headers=headers).status_code == 403
 
 
-def test_the_curve_is_of_a_random_fifth_and_a_mistake_is_listed_first(served):
+def test_the_curve_is_of_a_random_fifth(served):
     project, client = served
-    item, wrong = client.get("/api/state").json()["item"], "Forgot my password, I cannot log in."
-    with project.file.path.open("a") as file:
-        file.write(f'"{wrong}",,,delivery\n')
-    for _ in range(150):
+    item = client.get("/api/state").json()["item"]
+    for _ in range(155):
         reply = client.post("/api/answer", json=answer(project, item["id"], TRUTH[item["text"]]))
         item = reply.json()["item"]
     while not (progress := client.get("/api/progress").json())["current"]:
@@ -195,9 +193,21 @@ def test_the_curve_is_of_a_random_fifth_and_a_mistake_is_listed_first(served):
     assert sample == sorted(TRUTH, key=text_id)[: len(sample)]
     assert "<svg" in progress["chart"]
 
+
+def test_a_mistake_is_listed_first_until_it_is_confirmed(served):
+    project, client = served
+    wrong = "I forgot my password, and the reset email never arrives here."
+    with project.file.path.open("a") as file:
+        file.write(f'"{wrong}",,,delivery\n')
+    # All of them, since which texts the page would choose depends on when it refits.
+    for text, label in TRUTH.items():
+        client.post("/api/answer", json=answer(project, text_id(text), label))
+
     def suspects():
-        rows = client.get("/api/labelled").json()["rows"]
-        return {row["text"]: row["suggested"] for row in takewhile(lambda r: r["suggested"], rows)}
+        while not (listed := client.get("/api/labelled").json())["current"]:
+            pass
+        doubted = takewhile(lambda row: row["suggested"], listed["rows"])
+        return {row["text"]: row["suggested"] for row in doubted}
 
     assert suspects()[wrong] == "login"
     again = answer(project, text_id(wrong), "delivery") | {"was": ["delivery"]}
