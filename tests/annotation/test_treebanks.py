@@ -126,6 +126,7 @@ def test_a_long_given_sentence_stays_one_tree(run, stanza_model):
     [
         (SAMPLE.replace("\n\n1", "\n1"), "line 14 has the id '1' where 8 is due"),
         (SAMPLE.replace("\t", " "), "line 4 is not CoNLL-U"),
+        (SAMPLE.replace("\n", "\r"), "line 1 holds several rows, parted by carriage returns"),
         (SAMPLE.replace("4-5", "4-9"), "lacks words"),
         (SAMPLE + "# text = lost\n", "line 18 begins a sentence that has no words"),
     ],

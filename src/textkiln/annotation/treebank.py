@@ -16,6 +16,7 @@ TEXT_COMMENT = re.compile(r"#\s*text\s*=\s?(.*)")
 
 _SYNTAX = {"head", "deprel", "deps"}
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
+_ROW_AFTER_RETURN = re.compile(r"\r[0-9.-]+\t")
 _FIRST_WORD = re.compile(r"1(-\d+)?(\t[^\t]+){9}\s*")
 
 
@@ -41,6 +42,11 @@ def sentence_blocks(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tu
         if line.strip():
             first = first if block else number
             block.append(line := line.rstrip("\r\n"))
+            if "\r" in line and _ROW_AFTER_RETURN.search(line):
+                raise InputError(
+                    f"{path}, line {number} holds several rows, parted by carriage returns. "
+                    "Save it with Unix or Windows line endings."
+                )
             if not line.startswith("#"):
                 words, covered = _checked(line, words, covered, f"{path}, line {number}")
         elif words:
