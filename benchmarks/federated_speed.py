@@ -21,7 +21,7 @@ from textkiln.federated import image_model, partition, read_idx, simulate
 LR = 0.1
 WARM_UP = 3
 ROUNDS = {"2nn": 30, "cnn": 9}
-TURNS = {"2nn": 3, "cnn": 1}
+TURNS = 3
 PEERS = ["flower", "loop", "pfl"]
 
 
@@ -186,7 +186,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     options = parser.parse_args()
     for name in ["2nn"] if options.quick else options.models:
-        rounds, turns = (6, 1) if options.quick else (ROUNDS[name], TURNS[name])
+        rounds, turns = (6, 1) if options.quick else (ROUNDS[name], TURNS)
         compare(name, rounds, options.peers, turns)
 
 
