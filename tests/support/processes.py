@@ -53,6 +53,7 @@ def in_own_network(*arguments):
         pytest.skip("needs Linux network namespaces and iproute2")
     quiet = {
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # at Ray's default, the tests beside it starve its workers
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
     }
