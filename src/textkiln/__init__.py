@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from textkiln.training.retrieval import retrieval_scores as retrieval_scores
     from textkiln.training.sampler import PKSampler as PKSampler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that importing the package does not load torch.
 _MODULES = {

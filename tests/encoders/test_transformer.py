@@ -17,6 +17,7 @@ from textkiln.encoders.defaults import (
 from textkiln.encoders.frozen_layers import SPLITTABLE
 from textkiln.encoders.packing import packed
 from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.language import main_language
 
 CPU = torch.device("cpu")
 PACKING = ["bert", "roberta", "distilbert", "xlm-roberta", "camembert", "electra", "albert"]
@@ -89,10 +90,13 @@ def test_special_tokens_in_a_text_stay_text(encoder):
 def test_the_default_encoder_suits_the_language():
     english = tiny.tickets()[0]
     german = ["Meine Karte wurde gesperrt", "Wo ist meine Bestellung?", "Die Rechnung ist falsch"]
-    assert default_encoder(english) == ENGLISH_ENCODER
-    assert default_encoder(["reset password", "late delivery", "app crash"]) == ENGLISH_ENCODER
+    assert default_encoder(main_language(english)) == ENGLISH_ENCODER
+    assert (
+        default_encoder(main_language(["reset password", "late delivery", "app crash"]))
+        == ENGLISH_ENCODER
+    )
     for texts in (german, english[:40] + german * 4, ["我的包裹还没有到", "忘记密码了"]):
-        assert default_encoder(texts) == MULTILINGUAL_ENCODER
+        assert default_encoder(main_language(texts)) == MULTILINGUAL_ENCODER
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

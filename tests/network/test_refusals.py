@@ -167,7 +167,7 @@ def test_init_keeps_keys_private_and_never_replaces_them(cli, tmp_path):
     assert Invitation.read(folder / "c.invitation").address == "[::1]:7000"
     for arguments, cause in (
         (("init", folder, "a", "--address", "x"), "exists already"),
-        (("init", tmp_path / "new", "../a", "--address", "x"), "cannot be a site's name"),
+        (("init", tmp_path / "new", "../a", "--address", "x"), "name. Use letters"),
         (("init", tmp_path / "new", "a", "--address", "0.0.0.0"), "cannot connect"),
         (("invite", folder, "A"), "invited already"),
         (("revoke", folder, "d"), "a, b, c"),

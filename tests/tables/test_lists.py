@@ -1,7 +1,7 @@
 import pytest
 
 from textkiln.errors import InputError
-from textkiln.tables.lists import read_labels, read_texts
+from textkiln.tables.lists import read_label_names, read_texts
 
 
 @pytest.mark.parametrize(
@@ -15,13 +15,13 @@ from textkiln.tables.lists import read_labels, read_texts
 )
 def test_lists_of_labels(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
-    assert read_labels(tmp_path / name, None) == ["billing", "lost, stolen"]
+    assert read_label_names(tmp_path / name, None) == ["billing", "lost, stolen"]
 
 
 def test_a_first_label_is_not_taken_for_a_header(tmp_path):
     (tmp_path / "labels.csv").write_text("billing\nlogin\nbug\n")
     with pytest.raises(InputError, match="'billing'"):
-        read_labels(tmp_path / "labels.csv", None)
+        read_label_names(tmp_path / "labels.csv", None)
 
 
 @pytest.mark.parametrize("content", ["Hi, there\nBye\n", 'id,Note\n1,"Hi, there"\n2,Bye\n'])

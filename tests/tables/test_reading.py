@@ -219,3 +219,9 @@ def test_the_real_unquoted_chinese_table(public_data):
     data = read_labelled(public_data / "csl" / "train.tsv", TableOptions())
     assert (len(data.texts), len(set(data.labels))) == (8000, 13)
     assert sum(text.startswith('"') for text in data.texts) == 49
+
+
+def test_a_table_pasted_with_its_code_fence_has_only_its_own_rows(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("```csv\ntext,label\nhello there,a\n```\n")
+    with open_table(path, TableOptions()) as table:
+        assert [cells for _, cells in table.rows()] == [["hello there", "a"]]

@@ -9,8 +9,8 @@ from pathlib import Path
 from textkiln.annotation.settings import Reading
 from textkiln.annotation.store import STATE_FOLDER
 from textkiln.errors import require
+from textkiln.phrases import count, some
 from textkiln.progress import log
-from textkiln.tables.labelled import count, some
 from textkiln.tables.opener import uncompressed_name
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")

@@ -23,9 +23,9 @@ from textkiln.annotation.summary import Summary, Tally
 from textkiln.atomic import require_writable
 from textkiln.errors import require
 from textkiln.folders import require_not_input
+from textkiln.phrases import some
 from textkiln.progress import log, progress
 from textkiln.storage import chosen
-from textkiln.tables.labelled import some
 from textkiln.workers.pool import Lost, Pool
 
 _SHARDS_PER_WORKER = 200

@@ -23,8 +23,8 @@ from textkiln.heads.fit import Solver
 from textkiln.language import main_language
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
+from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.labelled import some
 from textkiln.training.checkpoint import Checkpoint
 
 

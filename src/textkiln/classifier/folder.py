@@ -16,6 +16,8 @@ from safetensors.numpy import load_file, save_file
 
 import textkiln
 from textkiln.atomic import recover
+from textkiln.cards import CARD_FILE
+from textkiln.classifier.card import model_card
 from textkiln.classifier.model import Escalation, Model
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.requirements import REQUIREMENTS_FILE, requirements
@@ -42,7 +44,8 @@ def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = No
         "span": model.span,
         "provenance": {"versions": _versions(), **model.provenance},
     }
-    with model_folder(folder, FORMAT, manifest, extras or {}) as draft:
+    texts = {CARD_FILE: model_card(model), **(extras or {})}
+    with model_folder(folder, FORMAT, manifest, texts) as draft:
         model.encoder.save(draft)
         manifest["head"] = _save_head(model.head, draft / _HEAD)
         write_json(draft / _WORDS, model.word_counts, indent=None)
@@ -68,7 +71,8 @@ def load_model(folder: Path, device: str = "auto") -> Model:
             f"dependencies, or for a student or an export, those in its {REQUIREMENTS_FILE}.",
         )
     try:
-        missing = [name for name in manifest["files"] if not (folder / name).exists()]
+        wanted = (name for name in manifest["files"] if Path(name).name != CARD_FILE)
+        missing = [name for name in wanted if not (folder / name).exists()]
         require(not missing, f"it lacks {', '.join(missing)}")
         recipe = Recipe.from_json(manifest["settings"])
         head = _load_head(manifest["head"], folder / _HEAD)

@@ -22,8 +22,8 @@ from textkiln.heads.fit import Settings, Solver
 from textkiln.heads.head import Head, Landmarks
 from textkiln.heads.ngrams import Ngrams
 from textkiln.language import language_of_names, main_language
+from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.labelled import some
 
 _NGRAM_SHARE = 0.1
 # Fewer texts do not show where a class lies.

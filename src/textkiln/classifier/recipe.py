@@ -46,7 +46,7 @@ class Recipe:
         Perturbations to train on, separated by commas: typos, multi_typos, spacing,
         case_punctuation, lookalikes, inflections, function_words, synonyms; or none.
     repair
-        Correct misspelt words before predicting.
+        Leave misspelt words as they are when predicting.
     balance
         How much to favour classes with few rows; 0 does not.
     max_length

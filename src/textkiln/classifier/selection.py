@@ -14,8 +14,8 @@ from textkiln.classifier.rows import Rows
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.pair import Pair, equal_scales
 from textkiln.heads.fit import Settings
+from textkiln.phrases import count
 from textkiln.progress import log
-from textkiln.tables.labelled import count
 
 _ROWS, _CHARACTERS = 1000, 200_000
 _DEPTHS = 3

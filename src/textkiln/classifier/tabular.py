@@ -12,10 +12,11 @@ from textkiln.classifier.explain import Neighbours, weigh_words
 from textkiln.classifier.model import TEXTS_PER_CHUNK, Model
 from textkiln.classifier.recipe import check_threshold
 from textkiln.errors import require
+from textkiln.phrases import count, some
 from textkiln.progress import log, progress
 from textkiln.tables.binary_writers import require_fits_sheet
 from textkiln.tables.columns import describe, joined, text_columns
-from textkiln.tables.labelled import Labelled, count, read_labelled, some
+from textkiln.tables.labelled import Labelled, read_labelled
 from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
 from textkiln.tables.table import Table

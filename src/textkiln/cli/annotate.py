@@ -22,9 +22,9 @@ def annotate(
     device: Device = "auto",
     retry_failed: bool = False,
     settings: Annotated[Settings, Parameter(name="*", group="Annotation")] = Settings(),
-    reading: Annotated[Reading, Parameter(name="*", group="Reading")] = Reading(),
+    reading: Annotated[Reading, Parameter(name="*", group="Reading the files")] = Reading(),
 ) -> int:
-    """Split text into sentences and words, with lemmas, tags and exact offsets.
+    """Split a corpus into sentences and words, with lemmas and tags.
 
     Run the same command again to finish a run that was stopped.
 
@@ -35,7 +35,7 @@ def annotate(
     out
         The folder to write to, one file for each input.
     format
-        Of the output.
+        The output's format.
     keep
         A table's columns to carry into the output. For CoNLL-U, the columns to leave as given,
         such as upos, or all.
@@ -64,4 +64,6 @@ def annotate(
         for file in failed[:_FILES_SHOWN]:
             for failure in file.failures:
                 log.warning("%s, %s", file.output, failure)
+        if failed:
+            log.info("To try those again, repeat this command with --retry-failed.")
     return int(bool(failed))

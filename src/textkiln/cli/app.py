@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -21,6 +21,7 @@ from textkiln.cli.coordinate import coordinate
 from textkiln.cli.distill import distill
 from textkiln.cli.evaluate import evaluate
 from textkiln.cli.export import export
+from textkiln.cli.help import asked_help
 from textkiln.cli.join import join
 from textkiln.cli.label import label
 from textkiln.cli.membership import init, invite, revoke
@@ -67,15 +68,31 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
-federate = App(name="federate", help="Train on data that sites cannot pool.", sort_key=100)
+federate = App(name="federate", help="Train on data that sites cannot pool.")
+
+
+def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
+    """Print a script that completes commands and flags.
+
+    For bash, add this line to ~/.bashrc: source <(textkiln completion bash)
+
+    Parameters
+    ----------
+    shell
+        Your shell.
+    """
+    print(app.generate_completion(shell=shell))
+
+
 _COMMANDS: list[tuple[App, list[Any]]] = [
-    (app, [train, evaluate, predict, label, check, audit, distill, export, serve, annotate]),
+    (app, [label, check, train, evaluate, predict, audit, distill, export, serve, annotate]),
     (federate, [simulate, summarize, merge, init, coordinate, join, invite, revoke]),
 ]
 for group, commands in _COMMANDS:
-    for order, command in enumerate(commands):
-        group.command(_sparing_inputs(command), sort_key=order)
+    for command in commands:
+        group.command(_sparing_inputs(command))
 app.command(federate)
+app.command(completion)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -83,7 +100,9 @@ def run(arguments: Sequence[str]) -> int:
     try:
         # Under torchrun one rank speaks for all; the others still show their warnings.
         with reporting(os.environ.get("RANK", "0") == "0"):
-            status = app(arguments, exit_on_error=False, print_error=False)
+            if page := asked_help(app, arguments):
+                print(page)
+            status = 0 if page else app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
         return status or 0
     except BrokenPipeError:

@@ -17,6 +17,7 @@ from textkiln.cli.common import (
     print_json,
     print_table,
 )
+from textkiln.cli.next_step import print_next
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log
@@ -42,7 +43,7 @@ def audit(
     reading: Reading = TableOptions(),
     resources: WordResources = Resources(),
 ) -> int:
-    """Score a model on labelled rows as people might really type them.
+    """Score a model on texts as people might really type them.
 
     Parameters
     ----------
@@ -79,11 +80,21 @@ def audit(
         print_json(first | ({"against": others} if others else {}))
     else:
         _print_audits(audits)
+        _print_next(model)
     accuracies = {name: result["accuracy"] for name, result in first["perturbations"].items()}
     accuracies = {"clean": first["clean"]} | accuracies
     if failing := [f"{n} {value:.1%}" for n, value in accuracies.items() if value < fail_under]:
         log.warning("Below --fail-under: %s.", ", ".join(failing))
     return int(bool(failing))
+
+
+def _print_next(model: Path) -> None:
+    from textkiln.classifier.requirements import REQUIREMENTS_FILE
+
+    if (model / REQUIREMENTS_FILE).exists():  # Only a student or an export has one.
+        print_next("serve it", "serve", model)
+    else:
+        print_next("make a small, fast copy", "distill", model, "TRAIN.csv", "--out", "small")
 
 
 def _print_audits(audits: dict[str, dict[str, Any]]) -> None:

@@ -12,7 +12,9 @@ from textkiln.cli.common import (
     print_json,
     print_table,
 )
-from textkiln.tables.labelled import count, read_training_rows
+from textkiln.cli.next_step import print_next, reading_flags
+from textkiln.phrases import count
+from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
 
 _SHOWN, _CHARACTERS = 25, 80
@@ -30,7 +32,10 @@ def check(
     label_separator: Separator = ";",
     reading: Reading = TableOptions(),
 ) -> None:
-    """List likely wrong labels, near-duplicates that disagree, and classes that are alike."""
+    """List likely wrong labels, and classes that are hard to tell apart.
+
+    It also lists texts that are the same, or nearly, and have different labels.
+    """
     separator = label_separator if multi_label else None
     rows = read_training_rows(data, reading, label, separator=separator)
 
@@ -74,6 +79,9 @@ def check(
     )
     if max(map(len, (suspects, duplicates, alike))) > _SHOWN:
         print(f"The first {_SHOWN} of each are shown. --json lists them all.")
+    flags = reading_flags(reading, label, None if separator == ";" else separator)
+    flags += ["--multi-label"] * multi_label
+    print_next("correct any wrong labels, and train", "train", data, *flags, "--out", "model")
 
 
 def _varied(group: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from textkiln.progress import printable
 from textkiln.tables.options import TableOptions
 
 _TABLE = Parameter(
-    help="A table (CSV, TSV, JSON, XLSX, Parquet or fastText), or - for standard input.",
+    help="A table, such as a CSV file, or - for standard input.",
     allow_leading_hyphen=True,
 )
 Data = Annotated[Path, _TABLE]
@@ -25,7 +25,7 @@ Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")
 Label = Annotated[
     str | None,
     Parameter(
-        help="The column of labels. Found by itself when that is obvious.",
+        help="The column of labels, if that is not obvious.",
         group="Reading the table",
     ),
 ]
@@ -61,7 +61,7 @@ Workers = Annotated[int | None, Parameter(help="Processes. By default one for ea
 Ray = Annotated[str | None, Parameter(help="The address of a Ray cluster to run the workers on.")]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON, with scores as fractions.")]
 Repair = Annotated[
-    bool, Parameter(negative="--no-repair", help="Correct misspelt words, if the model can.")
+    bool, Parameter(negative="--no-repair", help="Leave misspelt words as they are.")
 ]
 
 

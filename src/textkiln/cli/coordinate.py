@@ -15,10 +15,11 @@ from textkiln.cli.common import (
     task_name,
 )
 from textkiln.cli.federation_output import print_outcome
+from textkiln.cli.next_step import print_evaluate
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
 from textkiln.tables.labelled import read_labelled
-from textkiln.tables.lists import read_labels
+from textkiln.tables.lists import read_label_names
 from textkiln.tables.options import TableOptions
 
 
@@ -49,7 +50,7 @@ def coordinate(
     training: TrainingOptions = Training(),
     privacy: Protection = Privacy(),
 ) -> None:
-    """Run a federation: wait for its sites to join, train, and send them the model.
+    """Wait for the sites, train with them, and send them the model.
 
     Parameters
     ----------
@@ -97,7 +98,7 @@ def coordinate(
 
     from textkiln.text_federation.coordinate import TextPlan, coordinate
 
-    names = read_labels(labels, reading.encoding) if labels else []
+    names = read_label_names(labels, reading.encoding) if labels else []
     text: dict[str, Any] = {"model": model, "max_length": max_length, "random_head": random_head}
     separator = label_separator if multi_label else None
     text |= {"windows": windows, "multi_label": multi_label}
@@ -107,3 +108,5 @@ def coordinate(
     rows = read_labelled(test, reading, label, separator=separator) if test else None
     result = coordinate(members, out, draft, training, rows, resume, device, listen, timeout, wait)
     print_outcome(result, out, as_json)
+    if not as_json:
+        print_evaluate(out)

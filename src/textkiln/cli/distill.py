@@ -13,6 +13,7 @@ from textkiln.cli.common import (
     print_json,
     print_table,
 )
+from textkiln.cli.next_step import print_evaluate
 from textkiln.folders import check_destination
 from textkiln.tables.lists import read_texts
 from textkiln.tables.options import TableOptions
@@ -33,7 +34,7 @@ def distill(
     reading: Reading = TableOptions(),
     device: Device = "auto",
 ) -> None:
-    """Teach a small student a model's answers. It predicts far faster, and needs no torch.
+    """Teach a small, fast student to give a model's answers.
 
     Parameters
     ----------
@@ -63,6 +64,7 @@ def distill(
         return
     print(f"Distilled from {found['texts']:,} texts. The student is in {out}.\n")
     _print_comparison(found, "Micro-F1" if teacher.separator else "Accuracy")
+    print_evaluate(out)
 
 
 def _print_comparison(found: dict[str, Any], measure: str) -> None:

@@ -12,6 +12,7 @@ from textkiln.cli.common import (
     print_json,
     print_table,
 )
+from textkiln.cli.next_step import print_next, reading_flags
 from textkiln.tables.options import TableOptions
 
 
@@ -35,7 +36,12 @@ def evaluate(
     scores = score_rows(
         loaded, read_test_rows(loaded, data, reading, label, label_separator), repair
     )
-    (print_json if as_json else _print_scores)(scores)
+    if as_json:
+        print_json(scores)
+        return
+    _print_scores(scores)
+    flags = (*reading_flags(reading, label, label_separator), "--out", "report.html")
+    print_next("see how it copes with typos and rewording", "audit", model, data, *flags)
 
 
 def _print_scores(scores: dict[str, Any]) -> None:

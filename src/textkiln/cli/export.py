@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from textkiln.cli.common import ModelFolder, Reading
+from textkiln.cli.next_step import print_next
 from textkiln.tables.lists import first_texts
 from textkiln.tables.options import TableOptions
 
@@ -16,10 +17,10 @@ def export(
     check: Path | None = None,
     reading: Reading = TableOptions(),
 ) -> None:
-    """Export a model to ONNX. Every command that takes a model takes the result.
+    """Export a model to ONNX, so that it runs without torch.
 
-    A student is small and needs no torch already. It keeps its form, and only its teacher, if it
-    has one, becomes ONNX.
+    Every command that takes a model takes the result. A student is small and needs no torch
+    already. It keeps its form, and only its teacher, if it has one, becomes ONNX.
 
     Parameters
     ----------
@@ -41,3 +42,4 @@ def export(
         f"{found.same_prediction:.1%}, and no probability differs by more than "
         f"{found.largest_difference:.2g}."
     )
+    print_next("serve it", "serve", out)

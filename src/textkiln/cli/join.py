@@ -4,6 +4,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator, task_name
+from textkiln.cli.next_step import print_evaluate
 from textkiln.errors import require
 from textkiln.network.site.policy import Policy
 from textkiln.tables.labelled import read_training_rows
@@ -18,7 +19,7 @@ def join(
     out: Path | None = None,
     model: str | None = None,
     task: str | None = None,
-    policy: Annotated[Policy, Parameter(name="*")] = Policy(),
+    policy: Annotated[Policy, Parameter(name="*", group="The site's terms")] = Policy(),
     wait: float = 900,
     threads: int = 1,
     device: Device = "auto",
@@ -27,7 +28,7 @@ def join(
     label_separator: Separator = ";",
     reading: Reading = TableOptions(),
 ) -> None:
-    """At a site: take part in a coordinator's run, and end with the model.
+    """At a site: take part in a run, and end with the model.
 
     Parameters
     ----------
@@ -64,3 +65,5 @@ def join(
 
         join(invited, rows, out, policy, model, device, threads, wait)
     print(f"The run has finished. The model is in {out}.")
+    if not name:
+        print_evaluate(out)

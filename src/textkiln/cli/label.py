@@ -1,4 +1,3 @@
-import shlex
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +5,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from textkiln.cli.common import Device, Encoders, MultiLabel, Reading
+from textkiln.cli.next_step import print_next
 from textkiln.errors import require
+from textkiln.phrases import count
 from textkiln.sockets import listen_on_flag
 from textkiln.tables.classes import read_classes
-from textkiln.tables.labelled import count
 from textkiln.tables.options import TableOptions
 
 
@@ -26,7 +26,7 @@ def label(
     multi_label: MultiLabel = False,
     reading: Reading = TableOptions(),
 ) -> None:
-    """Label the texts that teach a model most, on a page in your browser.
+    """Label the texts that teach a model most, in your browser.
 
     Parameters
     ----------
@@ -65,7 +65,5 @@ def label(
                 f"Fill in the column 'label' in {count(waiting, 'row')}, and run this again.{form}"
             )
         if done := len(project.file.labels):
-            command = shlex.join(
-                ["textkiln", "train", *project.train_arguments(), "--out", "model"]
-            )
-            print(f"{out} has {count(done, 'labelled text')}. To train on them: {command}")
+            print(f"{out} has {count(done, 'labelled text')}.")
+            print_next("train on them", "train", *project.train_arguments(), "--out", "model")

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from textkiln.cli.next_step import print_next
+
 
 def init(folder: Path, /, *sites: str, address: str) -> None:
-    """Make a federation's certificates, and an invitation for each site.
+    """Make a federation's keys, and an invitation for each site.
 
     Parameters
     ----------
@@ -61,3 +63,5 @@ def _print_invitations(federation: Any, sites: Sequence[str]) -> None:
     )
     for site in sites:
         print(f"  {federation.invitation(site)}")
+    words = ("federate", "coordinate", federation.folder, "--out", "model")
+    print_next("have each site run textkiln federate join, and run this here", *words)

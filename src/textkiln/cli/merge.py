@@ -2,6 +2,7 @@ from pathlib import Path
 
 from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Reading
+from textkiln.cli.next_step import print_evaluate
 from textkiln.tables.lists import first_texts
 from textkiln.tables.options import TableOptions
 
@@ -37,3 +38,4 @@ def merge(
         f"Merged {len(files):,} summaries of {merged.provenance['rows']:,} rows in "
         f"{len(merged.labels):,} classes. The model is in {out}."
     )
+    print_evaluate(out)

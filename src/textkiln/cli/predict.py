@@ -18,7 +18,7 @@ def predict(
     repair: Repair = True,
     device: Device = "auto",
 ) -> None:
-    """Add a prediction and a confidence to each row of a table, or each line of a text file.
+    """Add a prediction and a confidence to each row, or each line.
 
     Parameters
     ----------

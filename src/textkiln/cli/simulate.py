@@ -18,6 +18,7 @@ from textkiln.cli.common import (
     Workers,
 )
 from textkiln.cli.federation_output import print_label_mix, print_outcome
+from textkiln.cli.next_step import print_next
 from textkiln.errors import require
 from textkiln.federated.options import Split, Training
 from textkiln.federated.settings import Privacy
@@ -50,7 +51,7 @@ def simulate(
     training: TrainingOptions = Training(),
     privacy: Protection = Privacy(),
 ) -> None:
-    """Split one data set over sites on this machine, and train a model federatedly.
+    """Split one data set over sites, and federate on this machine.
 
     Parameters
     ----------
@@ -102,3 +103,6 @@ def simulate(
     )
     result = run_experiment(experiment, out, split, training, privacy, where, compare, show)
     print_outcome(result, out, as_json)
+    if not as_json:
+        words = ("federate", "init", "keys", "SITE1", "SITE2", "--address", "HOST")
+        print_next("invite real sites", *words)

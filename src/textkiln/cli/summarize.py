@@ -12,6 +12,7 @@ from textkiln.cli.common import (
     Windows,
     megabytes,
 )
+from textkiln.cli.next_step import print_next
 from textkiln.tables.labelled import read_training_rows
 from textkiln.tables.options import TableOptions
 
@@ -31,7 +32,7 @@ def summarize(
     reading: Reading = TableOptions(),
     device: Device = "auto",
 ) -> None:
-    """At a site: write summed statistics of its rows to one file, for merge.
+    """At a site: sum up its rows in one file, for merge.
 
     Parameters
     ----------
@@ -56,3 +57,5 @@ def summarize(
         f"Summarised {summary.rows:,.0f} rows in {len(summary.labels):,} classes to {out} "
         f"({megabytes(out.stat().st_size)})."
     )
+    words = ("federate", "merge", out, "OTHER.summary", "--out", "model")
+    print_next("merge it with the other sites' files", *words)

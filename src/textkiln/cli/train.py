@@ -17,6 +17,7 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.evaluate import overall, print_confusions
+from textkiln.cli.next_step import print_evaluate, print_next
 from textkiln.errors import require
 from textkiln.folders import check_destination
 from textkiln.perturb.resources import Resources
@@ -28,7 +29,7 @@ from textkiln.tables.options import TableOptions
 
 _NO_ESTIMATE = (
     "There is no estimate of its accuracy, and its confidences are not calibrated: both need "
-    "labelled rows. textkiln label chooses the texts that are most worth labelling."
+    "labelled rows, which textkiln label helps to make."
 )
 
 
@@ -51,15 +52,14 @@ def train(
     checkpoint_seconds: float = 30,
     device: Device = "auto",
 ) -> None:
-    """Train a classifier on a table of texts and labels, or from class names alone.
+    """Train a classifier on labelled texts, or from class names alone.
 
     Parameters
     ----------
     out
         The model folder to write.
     classes
-        A file of class names, one a line, each with an optional description after a colon; or a
-        table with the columns name and description. With it, DATA may be left out.
+        Class names, one a line, with any description after a colon. DATA may then be left out.
     unlabelled
         More texts of the same classes to learn from: a table, or a file with one text a line.
     resume
@@ -99,8 +99,11 @@ def train(
     )
     if estimate:
         _print_estimate(estimate)
+        print_evaluate(out)
     else:
         print(_NO_ESTIMATE)
+        words = (unlabelled or "POOL.csv", "--classes", classes, "--out", "labels.csv")
+        print_next("label the texts that teach it most", "label", *words)
 
 
 def _print_estimate(estimate: dict[str, Any]) -> None:

@@ -1,8 +1,5 @@
 """The encoders to try for a set of texts."""
 
-from collections.abc import Sequence
-
-from textkiln.language import main_language
 from textkiln.progress import log
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -18,7 +15,7 @@ def default_candidates(language: str) -> list[str]:
     return [MULTILINGUAL_ENCODER]
 
 
-def default_encoder(texts: Sequence[str]) -> str:
+def default_encoder(language: str) -> str:
     """One that follows from the language alone, for when sites must agree."""
-    log.info("The encoder is %s.", name := default_candidates(main_language(texts))[0])
+    log.info("The encoder is %s.", name := default_candidates(language)[0])
     return name

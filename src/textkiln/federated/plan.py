@@ -1,9 +1,12 @@
 """A run's settings, as every site is told them. A task adds its own in a subclass."""
 
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from textkiln.federated.settings import Privacy, Rounds
+
+if TYPE_CHECKING:  # It needs scipy, and --help imports this file.
+    from textkiln.federated.summary import Summary
 
 ONE_ROUND, HEAD_ROUNDS = "one-round", "head-rounds"
 MAX_HEAD_STEPS = 1000
@@ -76,12 +79,12 @@ class Plan:
         """How many rows a site counts as."""
         return min(rows, self.max_site_rows or rows)
 
-    def capped(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """A summary's arrays, scaled down to what the site counts as."""
-        rows = summary.get("histogram", summary["counts"]).sum().item()
-        if (weight := self.weight(rows)) == rows:
+    def capped(self, summary: "Summary") -> "Summary":
+        """Scaled down to what the site counts as."""
+        if self.max_site_rows is None or summary.rows <= self.max_site_rows:
             return summary
-        return {name: array * (weight / rows) for name, array in summary.items()}
+        share = self.max_site_rows / summary.rows
+        return replace(summary, **{name: array * share for name, array in summary.arrays.items()})
 
     def promise(self) -> dict[str, Any]:
         """What protects the sites. It fails if the noise cannot be worked out, so ask early."""

@@ -11,10 +11,11 @@ from typing import Any
 
 from textkiln.errors import InputError, require
 from textkiln.labelling.pool import text_id
+from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.tables.columns import joined, named_column
 from textkiln.tables.label_lists import only_label, split_labels
-from textkiln.tables.labelled import as_seen, some
+from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table

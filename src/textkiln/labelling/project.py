@@ -16,11 +16,12 @@ from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
 from textkiln.labelling.pool import Pool
 from textkiln.labelling.quick_model import QuickModel, Taught
+from textkiln.phrases import count
 from textkiln.progress import log
 from textkiln.storage import Format, write_json
 from textkiln.tables.binary_writers import require_fits_sheet
 from textkiln.tables.columns import describe, joined, text_columns
-from textkiln.tables.labelled import as_seen, count
+from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table

@@ -111,7 +111,7 @@ class Federation:
             for site in sites:
                 require(
                     re.fullmatch(r"\w[\w.-]{0,59}", site),
-                    f"{site!r} cannot be a site's name. Use requests, digits, '.', '-' and '_', "
+                    f"{site!r} cannot be a site's name. Use letters, digits, '.', '-' and '_', "
                     "with spaces between the sites.",
                 )
                 require(

@@ -3,6 +3,7 @@
 import gc
 import ipaddress
 import secrets
+import shlex
 from typing import Annotated, Any
 
 import textkiln
@@ -139,7 +140,11 @@ def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
     if not token and not ipaddress.ip_address(address).is_loopback:
         log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")
     model.warm_up()
-    log.info("Serving on http://%s:%d/predict", f"[{host}]" if ":" in host else host, port)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/predict"
+    log.info("Serving on %s", url)
+    bearer = ["-H", "Authorization: Bearer TOKEN"] if token else []
+    body = ["-H", "Content-Type: application/json", "-d", '{"text": "A text to classify"}']
+    log.info("Next, try it:\n  %s", shlex.join(["curl", *bearer, *body, url]))
     config = uvicorn.Config(
         make_app(model, token), log_config=None, log_level="warning", access_log=False
     )

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from textkiln.errors import require
+from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.labelled import labels_alike, some
+from textkiln.tables.labelled import labels_alike
 from textkiln.tables.names import LABEL_NAMES, plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table

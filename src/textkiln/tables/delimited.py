@@ -11,6 +11,7 @@ from textkiln.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long
 from textkiln.tables.text_file import TextFile
 
 _SEPARATORS = ",\t;|"
+_FENCE = "```"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,14 @@ def read_delimited(file: TextFile, dialect: Dialect) -> Table:
             return islice(parsed, 1, None)
         return islice(_parse(lines, separator, header.number, file.name, spaced=spaced), 1, None)
 
-    return Table(file.name, header.columns(), rows, titled=bool(header.titles))
+    fenced = any(cells[0].startswith(_FENCE) for _, cells in header.titles)
+    source = (lambda: _without_fence(rows())) if fenced else rows
+    return Table(file.name, header.columns(), source, titled=bool(header.titles))
+
+
+def _without_fence(rows: Iterable[Row]) -> Iterator[Row]:
+    """For a table that was pasted with the Markdown around it."""
+    return (row for row in rows if [cell.strip() for cell in row[1]] != [_FENCE])
 
 
 def _parse(

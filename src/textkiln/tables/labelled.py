@@ -10,6 +10,7 @@ from typing import Any
 from unicodedata import category, is_normalized, normalize
 
 from textkiln.errors import require
+from textkiln.phrases import count, some
 from textkiln.progress import log
 from textkiln.tables.columns import describe, joined, label_column, named_column, text_columns
 from textkiln.tables.label_lists import likely_separator, only_label, split_labels
@@ -161,15 +162,6 @@ def as_seen(label: str) -> str | Decimal:
     return (
         Decimal(text.replace(",", ".")) if re.fullmatch(r"[+-]?[0-9]+([.,][0-9]*)?", text) else text
     )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(items: Sequence[object], separator: str = ", ", limit: int = 5) -> str:
-    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return separator.join(str(item)[:120] for item in items[:limit]) + more
 
 
 def _at(data: Labelled, numbers: Sequence[int]) -> str:

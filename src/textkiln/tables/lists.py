@@ -4,9 +4,9 @@ from itertools import islice
 from pathlib import Path
 
 from textkiln.errors import InputError, require
+from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.tables.columns import describe, joined, label_column, text_columns
-from textkiln.tables.labelled import some
 from textkiln.tables.names import LABEL_NAMES, Names, listed, plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
@@ -33,7 +33,7 @@ def first_texts(path: Path, options: TableOptions, limit: int | None = None) -> 
         return [joined(cells, columns) for _, cells in islice(table.rows(), limit)]
 
 
-def read_labels(path: Path, encoding: str | None) -> list[str]:
+def read_label_names(path: Path, encoding: str | None) -> list[str]:
     with open_table(path, TableOptions(encoding=encoding), ("label",), lines_ok=True) as table:
         alone = len(table.columns) == 1
         column = 0 if alone else label_column(table, None, None, taken=())

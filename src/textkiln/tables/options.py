@@ -10,8 +10,7 @@ class TableOptions:
     Parameters
     ----------
     text
-        The column of texts. Found by itself when that is obvious. Give it several times to join
-        columns, such as a title and a body.
+        The column of texts, if that is not obvious. Repeat it to join several columns.
     sheet
         The sheet to read, in a workbook with several.
     encoding

@@ -24,9 +24,10 @@ from textkiln.language import main_language
 from textkiln.network.coordinator.run import Coordinator, count_sites, site_sizes
 from textkiln.network.credentials import Federation
 from textkiln.network.messages import request
+from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.scores import score_round
-from textkiln.tables.labelled import Labelled, some
+from textkiln.tables.labelled import Labelled
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.task import TextTask

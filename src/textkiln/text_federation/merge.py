@@ -15,8 +15,9 @@ from textkiln.federated.summary import Summary
 from textkiln.federated.summary_file import FORMAT, SummaryFile, matching_files
 from textkiln.folders import check_destination
 from textkiln.language import main_language
+from textkiln.phrases import count, some
 from textkiln.progress import log
-from textkiln.tables.labelled import Labelled, count, some
+from textkiln.tables.labelled import Labelled
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share

@@ -17,6 +17,7 @@ from textkiln.federated.options import Training
 from textkiln.federated.plan import ONE_ROUND, Plan, added
 from textkiln.federated.settings import STRATEGIES, Rounds
 from textkiln.heads.head import Head
+from textkiln.language import main_language
 from textkiln.text_federation.summaries import Features, no_waves, sharpness_for
 from textkiln.training.names import AdversaryName, SamplerName
 
@@ -89,7 +90,7 @@ class TextPlan(Plan):
         self, device: str, texts: Sequence[str] = ()
     ) -> tuple[str, TransformerEncoder]:
         """Sites and stored summaries must agree, so any encoder is mean-pooled, with no prompt."""
-        name = self.model or default_encoder(texts)
+        name = self.model or default_encoder(main_language(texts))
         return name, load_encoder(name, self.recipe, choose_device(device), plain=True)
 
     def adapt(self, encoder: TransformerEncoder, texts: Sequence[str] = ()) -> TransformerEncoder:

@@ -27,9 +27,10 @@ from textkiln.network.messages import Message
 from textkiln.network.site.client import Client
 from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.policy import Policy, Refusal
+from textkiln.phrases import count, some
 from textkiln.progress import log
 from textkiln.scores import score_tally, tally, tally_sets
-from textkiln.tables.labelled import Labelled, count, some
+from textkiln.tables.labelled import Labelled
 from textkiln.tables.names import listed
 from textkiln.text_federation import flow, frozen
 from textkiln.text_federation.plan import TextPlan
@@ -102,10 +103,10 @@ class TextSite(Handlers):
 
     def about(self) -> dict[str, Any]:
         plan, about = self.plan, dict[str, Any]()
-        if not plan.model:
-            about["model"] = default_encoder(self._texts)
         if not (plan.model and plan.privacy.secure_aggregation):
             about["language"] = main_language(self._texts)
+        if not plan.model:
+            about["model"] = default_encoder(about["language"])
         if isinstance(self.data.text_column, list):
             about["text_column"] = self.data.text_column
         if not plan.labels:

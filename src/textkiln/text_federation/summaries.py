@@ -16,8 +16,8 @@ from textkiln.errors import require
 from textkiln.federated.summary import Summary
 from textkiln.heads.head import BLAS, Waves
 from textkiln.heads.ngrams import FoldedNgrams
+from textkiln.phrases import count, some
 from textkiln.progress import log
-from textkiln.tables.labelled import count, some
 from textkiln.tables.names import listed
 
 # Stored summaries depend on these.

@@ -13,7 +13,6 @@ def train_step(
     optimizer: torch.optim.Optimizer,
     adversary: Adversary | None = None,
     max_grad_norm: float | None = None,
-    adjust_gradients: Callable[[], None] | None = None,
 ) -> Tensor:
     """Update the optimiser's parameters from one batch, and return its clean loss."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -24,8 +23,6 @@ def train_step(
         loss.backward()
     else:
         loss = adversary.backward(compute_loss)
-    if adjust_gradients is not None:
-        adjust_gradients()
     if max_grad_norm is not None:
         torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm)
     optimizer.step()

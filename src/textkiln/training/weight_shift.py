@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from textkiln.errors import InputError, require
-from textkiln.tables.labelled import some
+from textkiln.phrases import some
 from textkiln.training.perturbation import unit_rows
 
 

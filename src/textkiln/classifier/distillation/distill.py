@@ -17,9 +17,9 @@ from textkiln.heads.calibration import match_temperature
 from textkiln.heads.examples import duplicate_groups
 from textkiln.heads.head import Head
 from textkiln.language import main_language
+from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.scores import label_matrix
-from textkiln.tables.labelled import some
 
 MAX_TEXTS = 100_000
 _FEWEST_TEXTS, _MOST_HELD, _UNLABELLED_TO_JUDGE_BY = 10, 1000, 200

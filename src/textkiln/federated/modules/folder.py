@@ -8,12 +8,21 @@ from typing import Any
 from safetensors.torch import save_file
 from torch import nn
 
+from textkiln.cards import CARD_FILE, bullets, card, literal
 from textkiln.federated.settings import Rounds
 from textkiln.folders import model_folder
 from textkiln.storage import Format
 
 IMAGE_FORMAT = Format("textkiln image model", 1)
 TASK_FORMAT = Format("textkiln task model", 1)
+_LOADING = """\
+Give this folder's path in place of `MODEL`.
+
+```python
+from safetensors.torch import load_file
+{building}
+model.load_state_dict(load_file("MODEL/model.safetensors"))
+```"""
 
 
 def save_module(
@@ -29,5 +38,33 @@ def save_module(
     tensors = {
         name: t.detach().cpu().contiguous().clone() for name, t in model.state_dict().items()
     }
-    with model_folder(folder, kind, source | {"settings": asdict(settings)}, extras) as draft:
+    texts = {CARD_FILE: _card(source, settings), **extras}
+    with model_folder(folder, kind, source | {"settings": asdict(settings)}, texts) as draft:
         save_file(tensors, draft / "model.safetensors")
+
+
+def _card(source: dict[str, Any], settings: Rounds) -> str:
+    if sizes := source.get("architecture"):
+        what = f"It is the {literal(sizes['name'])} for images in {sizes['classes']} classes."
+        call = f"image_model({sizes['name']!r}, {tuple(sizes['shape'])}, {sizes['classes']})"
+        building = f"from textkiln.federated import image_model\n\nmodel = {call}"
+    else:
+        what = f"It is the model of the task {literal(source['task'])}."
+        module, _, name = source["task"].partition(":")  # `import_task` allows only names.
+        building = f"import {module}\n\nmodel = {module}.{name}.model()"
+    limits = ["It is less accurate on data unlike the sites'."]
+    if not settings.epsilon:
+        limits.append("It was trained without differential privacy, so it may reveal that data.")
+    metadata = {
+        "library_name": "textkiln",
+        "pipeline_tag": "image-classification" if sizes else None,
+        "tags": ["textkiln", "federated-learning"],
+    }
+    training = f"It was trained with {literal(settings.strategy)}; rounds: {settings.rounds}."
+    sections = {
+        "A federated model": f"{what} {training}",
+        "Scores": "The coordinator's copy has each round's scores in `history.jsonl`.",
+        "Limits": bullets(limits),
+        "How to load it": _LOADING.format(building=building),
+    }
+    return card(metadata, sections)

@@ -7,8 +7,8 @@ from torch import nn
 
 from textkiln.errors import require
 from textkiln.federated.weights import travelling
+from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.labelled import some
 
 Pattern = str | type[nn.Module]
 

@@ -66,7 +66,7 @@ class Replies:
             if not _possible(Summary(labels, **arrays)):
                 causes[site] = "its summary is impossible"
         senders = self._enough(causes, "sent a summary")
-        summaries = (Summary(labels, **self.plan.capped(answers.pop(site))) for site in senders)
+        summaries = (self.plan.capped(Summary(labels, **answers.pop(site))) for site in senders)
         return Summary.total(summaries).over(labels), senders, 0
 
     def sums(
@@ -109,7 +109,8 @@ class Replies:
         for name, order in by_name.items():
             parts = head | {"weights": order.weights}
             parts |= {"correction": order.correction} if order.correction else {}
-            requests[name] = request(self.plan, "train", parts, seed=order.seed, rows=rows)
+            facts = {"seed": order.seed, "rows": rows, "round": order.round}
+            requests[name] = request(self.plan, "train", parts, **facts)
         start = next(iter(by_name.values())).weights
         like = start | {"": np.empty(3)}
         if self.plan.privacy.secure_aggregation:

@@ -26,8 +26,8 @@ from textkiln.network.coordinator.sites import Sites
 from textkiln.network.credentials import Federation
 from textkiln.network.flower.superlink import SuperLink
 from textkiln.network.messages import RELEASE, Message, request
+from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.labelled import some
 
 _SECONDS_TO_SAY_GOODBYE = 5
 

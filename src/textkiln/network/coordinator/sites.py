@@ -12,8 +12,8 @@ from textkiln.network.flower import records
 from textkiln.network.flower.secure_sum import SecureSum
 from textkiln.network.flower.superlink import SuperLink
 from textkiln.network.messages import Message
+from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.labelled import some
 
 Causes = dict[str, str]  # why each of some sites gave nothing
 

@@ -22,9 +22,9 @@ from textkiln.network.messages import Message
 from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.policy import LARGEST_DELTA, Policy, Refusal
 from textkiln.network.site.sent_log import SentLog
+from textkiln.phrases import count, some
 from textkiln.progress import log
 from textkiln.storage import Format
-from textkiln.tables.labelled import count, some
 
 FORMAT = Format("textkiln site answer", 1)
 _ROUNDING = 1 + 1e-6

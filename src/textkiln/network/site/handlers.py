@@ -1,6 +1,7 @@
 """A site's answer to each kind of request. Nothing here touches the network."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from textkiln.federated.site import SiteTrainer
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, difference
 from textkiln.network.messages import BUFFER_SCALE, Message
+from textkiln.phrases import count
 from textkiln.progress import log
-from textkiln.tables.labelled import count
 
 
 class Handlers(ABC):
@@ -59,14 +60,15 @@ class Handlers(ABC):
 
     def summarize(self, request: Message) -> Weights:
         """Under secure aggregation the coordinator cannot cap a site, so the site does."""
-        secure = self.plan.privacy.secure_aggregation
         made = self.make_summary()
-        arrays = made.arrays | {"counts": made.counts.astype(float)}
-        return self.plan.capped(arrays) if secure else arrays
+        made = replace(made, counts=made.counts.astype(float))
+        return (self.plan.capped(made) if self.plan.privacy.secure_aggregation else made).arrays
 
     def train(self, request: Message) -> Weights:
         start, privacy, trainer = request.parts["weights"], self.plan.privacy, self.trainer(request)
-        log.info("Training on %s.", count(self.rows, "row"))
+        number = request.fields.get("round")  # The first release's coordinator does not say.
+        title = f"Round {number}: training" if type(number) is int else "Training"
+        log.info("%s on %s.", title, count(self.rows, "row"))
         order = Order("", request.fields["seed"], start, request.parts.get("correction"))
         update = trainer(order)
         about = (self.plan.weight(self.rows), update.steps, update.loss)
