@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
-BENCHMARKS := suite accuracy adversaries training_speed sampler_speed federated_accuracy \
-	federated_speed network privacy annotation_speed robustness prediction_speed distillation \
-	labelling labelling_speed scale
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# These each keep to one core, so they run side by side.
+SCORES := suite federated_text labelling adversaries settings beside_setfit students robustness \
+	federated_images privacy retrieval
+# These compare times, so each runs alone.
+TIMINGS := distillation prediction_speed training_speed scale labelling_speed sampler_speed \
+	federated_speed network annotation_speed
+JOBS ?= 2
 
-.PHONY: demo test bench
+.PHONY: demo test test-slow docs bench
 
 demo: .venv/.runtime
 	$(BIN)/textkiln train examples/tickets/train.csv --out build/demo-model
@@ -17,25 +22,32 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
 
-# QUICK=--quick runs a small version of each.
-bench: .venv-bench/.peers
-	set -e; for script in $(BENCHMARKS); do .venv-bench/bin/python benchmarks/$$script.py $(QUICK); done
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
+
+docs: .venv/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+# QUICK=--quick runs a small version of each, and publishes nothing.
+bench: .venv/.dev
+	$(MAKE) --no-print-directory --jobs $(JOBS) $(SCORES:%=bench-%)
+	$(MAKE) --no-print-directory --jobs 1 $(TIMINGS:%=bench-%)
+	$(if $(QUICK),,$(BIN)/python benchmarks/publish.py)
+
+bench-%: .venv/.dev
+	$(BIN)/python benchmarks/$*.py $(QUICK)
 
 .venv/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) .
 	touch $@
 
-.venv/.dev: .venv/.runtime
-	$(BIN)/python $(INSTALL) '.[dev]'
+.venv/.docs: .venv/.runtime
+	$(BIN)/python $(INSTALL) '.[docs]'
 	touch $@
 
-# The peers hold some libraries back, so they get an environment of their own.
-.venv-bench/.peers: pyproject.toml
-	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install --quiet $$(grep '^torch==' constraints.txt) \
-		pfl==0.6.0 setfit==1.2.0 fasttext==0.9.3 'model2vec[train]==0.13.0' skeletoken==0.6.1 \
-		--editable '.[dev]'
+.venv/.dev: .venv/.runtime
+	$(BIN)/python $(INSTALL) '.[dev]'
 	touch $@

@@ -1,14 +1,13 @@
 """Each adversary in plain fine-tuning of a Hugging Face classifier: accuracy and CPU time."""
 
-import argparse
 import time
 from functools import partial
 
-import common
 import numpy as np
 import torch
 import transformers
-from common import ENGLISH, columns, percent, print_header, print_row, read_pairs
+from harness import ENGLISH, chosen, main, percent, remembered, seeds, size
+from sets import TITLES, columns, split
 
 from textkiln import AWP, FGM, PGD, FreeLB
 
@@ -22,8 +21,10 @@ def loss(model, batch):
         return model(**batch).loss
 
 
-def fine_tune(make, train, test, seed, steps):
+@remembered
+def fine_tune(name, title, seed):
     """Test accuracy, and the CPU seconds of training."""
+    (train, test), make, steps = split(name), ADVERSARIES[title], size(80, 2)
     (texts, labels), names = columns(train), sorted(set(columns(train)[1]))
     targets = torch.tensor([names.index(label) for label in labels])
     tokenizer = transformers.AutoTokenizer.from_pretrained(ENGLISH)
@@ -55,34 +56,17 @@ def fine_tune(make, train, test, seed, steps):
     return np.mean(right), seconds
 
 
-def main(options):
-    torch.set_num_threads(1)
+def plain_fine_tuning():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    makers = {f"AWP at {size}": partial(AWP, epsilon=size) for size in options.awp} or ADVERSARIES
-    print_header("Set", "Adversary", "Accuracy", "CPU seconds", "Times the first row's")
-    for name in options.data:
-        train = read_pairs(f"suite/{name}/train.csv")
-        test = read_pairs(f"suite/{name}/{'pool' if options.validation else 'test'}.csv")
-        test = common.shuffled(test)[:1000] if options.validation or options.quick else test
-        steps = 5 if options.quick else 80
+    yield "Data", "Adversary", "Accuracy", "CPU seconds", "Times the first row's"
+    for name in chosen(["trec", "emotion"]):
         # In turns, so that a drift in the machine's speed falls on all alike.
-        found = np.array(
-            [
-                [fine_tune(make, train, test, seed, steps) for make in makers.values()]
-                for seed in range(1 if options.quick else options.seeds)
-            ]
-        )
+        found = np.array([[fine_tune(name, t, seed) for t in ADVERSARIES] for seed in seeds()])
         seconds = found[:, :, 1].mean(axis=0)
-        for title, scores, own in zip(makers, found[:, :, 0].T, seconds, strict=True):
-            print_row(name, title, percent(list(scores)), f"{own:.0f}", f"{own / seconds[0]:.1f}")
+        for title, scores, own in zip(ADVERSARIES, found[:, :, 0].T, seconds, strict=True):
+            yield TITLES[name], title, percent(*scores), f"{own:.0f}", f"{own / seconds[0]:.1f}"
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--validation", action="store_true", help="score on rows in no test file")
-    parser.add_argument("--data", nargs="+", default=["trec", "emotion"])
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--awp", type=float, nargs="+", default=[], help="only AWP, at these sizes")
-    main(parser.parse_args())
+    main(plain_fine_tuning, one_core=True)

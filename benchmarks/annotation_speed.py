@@ -3,23 +3,27 @@
 Times are of whole processes: starting, loading and writing JSON are included on both sides.
 """
 
-import argparse
 import json
 import os
 import random
 import string
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 
-from common import data, in_own_process, peak_megabytes, print_header, print_row, run_command
+from harness import main, remembered, size
+from processes import in_own_process, output_of, peak_megabytes, run_command
+from sets import data
 
-SPACY = os.environ.get("TEXTKILN_SPACY_MODEL", "en_core_web_sm")
-STANZA = os.environ.get("TEXTKILN_STANZA_MODEL")
+
+def model_in(variable):
+    return os.environ.get(variable) and os.path.abspath(os.environ[variable])
+
+
+SPACY = model_in("TEXTKILN_SPACY_MODEL") or "en_core_web_sm"
+STANZA = model_in("TEXTKILN_STANZA_MODEL")
 
 
 def load_spacy(**options):
@@ -85,17 +89,10 @@ def stanza_peer(corpus, out, _):
                 print(json.dumps(sentences), file=file)
 
 
-def peer_seconds(name, corpus, flags):
+def peer_seconds(peer, corpus, flags):
     """spaCy's processes do best with one thread each."""
-    threads = {"OMP_NUM_THREADS": "1"} if name == "spacy_peer" else {}
-    started = time.perf_counter()
-    call = f"from annotation_speed import *; {name}({str(corpus)!r}, {f'{corpus}.out'!r}, {flags})"
-    subprocess.run(
-        [sys.executable, "-c", call],
-        check=True,
-        cwd=Path(__file__).parent,
-        env=os.environ | threads,
-    )
+    started, threads = time.perf_counter(), {"OMP_NUM_THREADS": "1"} if peer is spacy_peer else {}
+    in_own_process(peer, corpus, f"{corpus}.out", flags, variables=threads)
     return time.perf_counter() - started
 
 
@@ -107,36 +104,10 @@ def ours(corpus, *options):
     return int(output.split()[-2].replace(",", "")), seconds, megabytes
 
 
-def corpus(folder, copies, joiner="\n"):
-    path = Path(folder) / "corpus.txt"
-    text = data("ud-ewt/test.txt").read_text("utf-8") * copies
-    path.write_text(text.replace("\n", joiner), "utf-8")
-    return path
-
-
-def best_of_turns(contestants, turns):
-    """In turns, so that a drift in the machine's speed falls on all alike."""
-    return map(min, zip(*([run() for run in contestants] for _ in range(turns)), strict=True))
-
-
-def peers(folder, quick=False):
-    cases = [
-        ("spaCy, tags", "spacy_peer", 1 if quick else 10, SPACY, ()),
-        ("spaCy, tags with `--fast`", "spacy_peer", 10, SPACY, ("--fast",)),
-        ("Tiny Stanza, tags and trees", "stanza_peer", 1, STANZA, ("--parse",)),
-    ]
-    print_header("Words/s", "Words", "textkiln", "Peer", "Ratio")
-    for name, peer, copies, model, flags in cases[: 1 if quick else None]:
-        path, turns = corpus(folder, copies), 1 if copies == 1 else 2
-        (seconds, words), theirs = best_of_turns(
-            [
-                partial(timed, path, "--model", model, *flags),
-                partial(peer_seconds, peer, path, flags),
-            ],
-            turns,
-        )
-        rates = (f"{words / taken:,.0f}" for taken in (seconds, theirs))
-        print_row(name, f"{words:,}", *rates, f"{theirs / seconds:.2f}")
+def corpus(copies, joiner="\n"):
+    lines = data("ud-ewt/test.txt").read_text("utf-8").splitlines()
+    Path("corpus.txt").write_text(joiner.join(size(lines * copies, lines[:40])) + "\n", "utf-8")
+    return "corpus.txt"
 
 
 def timed(*arguments):
@@ -144,11 +115,46 @@ def timed(*arguments):
     return seconds, words
 
 
-def workers(folder):
-    run = partial(timed, corpus(folder, 20), "--model", SPACY, "--workers")
-    (one, words), (two, _) = best_of_turns([partial(run, 1), partial(run, 2)], 2)
-    print_header("Words", "Seconds with one worker", "With two", "Ratio")
-    print_row(f"{words:,}", f"{one:.0f}", f"{two:.0f}", f"{one / two:.2f}")
+def best_of_turns(*contestants):
+    """In turns, so that a drift in the machine's speed falls on all alike."""
+    turns = ([run() for run in contestants] for _ in range(size(2, 1)))
+    return list(map(min, zip(*turns, strict=True)))
+
+
+RACES = {
+    "spaCy, tags": (spacy_peer, 10, SPACY, ()),
+    "spaCy, tags with `--fast`": (spacy_peer, 10, SPACY, ("--fast",)),
+    "Tiny Stanza, tags and trees": (stanza_peer, 1, STANZA, ("--parse",)),
+}
+
+
+@remembered
+def race(title):
+    peer, copies, model, flags = RACES[title]
+    path = corpus(copies)
+    return best_of_turns(
+        partial(timed, path, "--model", model, *flags), partial(peer_seconds, peer, path, flags)
+    )
+
+
+def speed():
+    yield "Words a second", "Words", "textkiln", "Peer", "Ratio"
+    for title in list(RACES)[: size(None, 1)]:
+        (seconds, words), theirs = race(title)
+        rates = (f"{words / taken:,.0f}" for taken in (seconds, theirs))
+        yield title, f"{words:,}", *rates, f"{theirs / seconds:.2f}"
+
+
+@remembered
+def one_and_two():
+    run = partial(timed, corpus(20), "--model", SPACY, "--workers")
+    return best_of_turns(partial(run, 1), partial(run, 2))
+
+
+def workers():
+    (one, words), (two, _) = one_and_two()
+    yield "Words, with spaCy", "Seconds with one worker", "With two", "Ratio"
+    yield f"{words:,}", f"{one:.0f}", f"{two:.0f}", f"{one / two:.2f}"
 
 
 def spacy_on_given_words(sentences):
@@ -175,35 +181,44 @@ def stanza_on_given_words(sentences):
         yield word.lemma, word.upos, word.xpos, word.head, word.deprel
 
 
-def scores(folder):
-    """By the official script. The plain engine's values are written into the same rows."""
+ENGINES = {"spaCy": (SPACY, spacy_on_given_words), "Tiny Stanza": (STANZA, stanza_on_given_words)}
+METRICS = ("UPOS", "XPOS", "Lemmas", "UAS", "LAS")
+
+
+@remembered
+def official_scores(engine):
+    """Ours and the plain engine's, whose values are written into the same rows."""
     from udtools.udeval import evaluate, load_conllu_file
 
     from textkiln.annotation.treebank import Given
 
-    gold, metrics = data("ud-ewt/en_ewt-ud-test.conllu"), ("UPOS", "XPOS", "Lemmas", "UAS", "LAS")
-    given = list(map(Given.read, gold.read_text("utf-8").strip().split("\n\n")))
+    model, plain = ENGINES[engine]
+    blocks = data("ud-ewt/en_ewt-ud-test.conllu").read_text("utf-8").strip().split("\n\n")
+    blocks = blocks[: size(None, 40)]
+    Path("gold.conllu").write_text("".join(f"{block}\n\n" for block in blocks), "utf-8")
+    given = list(map(Given.read, blocks))
     sentences = [[w for token in one.tokens(())[1] for w in token.words] for one in given]
-    print_header("EWT test", *metrics)
-    for name, model, plain in (
-        ("spaCy", SPACY, spacy_on_given_words),
-        ("Tiny Stanza", STANZA, stanza_on_given_words),
-    ):
-        flags = ("--format", "conllu", "--dependencies", "--model", model)
-        run_command("annotate", gold, "--out", folder, *flags)
-        rows = (row for one in given for row in one.rows if row[0].isdigit())
-        for row, values in zip(rows, plain(sentences), strict=True):
-            row[2:5], row[6:8] = values[:3], map(str, values[3:])
-        (theirs := Path(folder) / "plain.conllu").write_text(
-            "".join("".join("\t".join(row) + "\n" for row in one.rows) + "\n" for one in given),
-            "utf-8",
-        )
-        for title, path in (
-            (f"{name}, through textkiln", Path(folder) / gold.name),
-            (f"{name} alone", theirs),
+    flags = ("--format", "conllu", "--dependencies", "--model", model)
+    output_of("annotate", "gold.conllu", "--out", plain.__name__, *flags)
+    rows = (row for one in given for row in one.rows if row[0].isdigit())
+    for row, values in zip(rows, plain(sentences), strict=True):
+        row[2:5], row[6:8] = values[:3], map(str, values[3:])
+    Path("plain.conllu").write_text(
+        "".join("".join("\t".join(row) + "\n" for row in one.rows) + "\n" for one in given),
+        "utf-8",
+    )
+    paths = (f"{plain.__name__}/gold.conllu", "plain.conllu")
+    found = (evaluate(load_conllu_file("gold.conllu"), load_conllu_file(path)) for path in paths)
+    return [[scores[metric].f1 for metric in METRICS] for scores in found]
+
+
+def scores():
+    yield "EWT test", *METRICS
+    for engine in ENGINES:
+        for way, found in zip(
+            (", through textkiln", " alone"), official_scores(engine), strict=True
         ):
-            found = evaluate(load_conllu_file(str(gold)), load_conllu_file(str(path)))
-            print_row(title, *(f"{100 * found[metric].f1:.2f}" for metric in metrics))
+            yield engine + way, *(f"{100 * score:.2f}" for score in found)
 
 
 def peak_of_annotate(lines):
@@ -219,39 +234,41 @@ def peak_of_annotate(lines):
     return words, peak_megabytes()
 
 
-def memory(folder):
-    print_header("Memory", "Words", "Peak MB of a process")
-    for lines in (10_000, 100_000):
-        words, megabytes = in_own_process(peak_of_annotate, lines)
-        print_row("spaCy in `annotate()`, every word new", f"{words:,}", f"{megabytes:,.0f}")
-    words = islice(cycle("the cat and the dog with a".split()), 20_000)
+def one_sentence():
+    words = islice(cycle("the cat and the dog with a".split()), size(20_000, 200))
     rows = (f"{number}\t{word}" + "\t_" * 8 + "\n" for number, word in enumerate(words, 1))
-    (sentence := Path(folder) / "sentence.conllu").write_text("".join(rows))
-    for name, *arguments in (
-        (
-            "One sentence, tiny Stanza with dependencies and trees",
-            sentence,
-            "--model",
-            STANZA,
-            "--dependencies",
-            "--parse",
-        ),
-        ("One sentence, spaCy with dependencies", sentence, "--model", SPACY, "--dependencies"),
-        ("One line of 5 MB, spaCy", corpus(folder, 41, " "), "--model", SPACY, "--fast"),
-    ):
-        words, _, megabytes = ours(*arguments)
-        print_row(name, f"{words:,}", f"{megabytes:,.0f}")
+    Path("sentence.conllu").write_text("".join(rows))
+    return "sentence.conllu"
 
 
-PARTS = {part.__name__: part for part in (peers, workers, scores, memory)}
+HARD_INPUTS = {
+    "One sentence, spaCy with dependencies": (one_sentence, SPACY, "--dependencies"),
+    "One sentence, tiny Stanza with trees too": (one_sentence, STANZA, "--dependencies", "--parse"),
+    "One line of 5 MB, spaCy with `--fast`": (partial(corpus, 41, " "), SPACY, "--fast"),
+}
+
+
+@remembered
+def peak_with_new_words(lines):
+    return in_own_process(peak_of_annotate, lines)
+
+
+@remembered
+def peak_with(title):
+    write, *flags = HARD_INPUTS[title]
+    return ours(write(), "--model", *flags)[::2]
+
+
+def memory():
+    yield "Input", "Words", "Peak MB of a process"
+    runs = [
+        ("spaCy in `annotate()`, every word new", peak_with_new_words(lines))
+        for lines in size((10_000, 100_000), (100,))
+    ]
+    runs += [(title, peak_with(title)) for title in list(HARD_INPUTS)[: size(None, 1)]]
+    for title, (words, megabytes) in runs:
+        yield title, f"{words:,}", f"{megabytes:,.0f}"
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--quick", action="store_true", help="only spaCy, on a small corpus")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if arguments.quick:
-            peers(scratch, quick=True)
-        for part in [] if arguments.quick else arguments.parts:
-            PARTS[part](scratch)
+    main(speed, workers, scores, memory)

@@ -1,41 +1,127 @@
 """A student of the `fast` model on all of Banking77, beside fastText and model2vec, on one core.
 
-Rates are the best of three turns on the test texts. Ours is loaded afresh for each, as it
-remembers words.
+Each contestant is made, and then timed, in a process of its own.
 """
 
-import argparse
-import itertools
-import json
 import os
+import re
 import time
+from functools import partial
 from pathlib import Path
 
-os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
-
 import numpy as np
-from common import (
-    ENGLISH,
-    WORK,
-    columns,
-    data,
-    percent,
-    print_header,
-    print_row,
-    read_pairs,
-    run_command,
-    shuffled,
-    write_table,
-)
-from scale import spliced
+from harness import ENGLISH, OPTIONS, main, percent, remembered, size
+from processes import in_own_process, run_command
+from sets import columns, read, shuffled, spliced, write_pairs, write_table
 
-from textkiln.classifier.folder import load_model
+DISTIL = ("distill", "teacher", "train.csv")
+OURS = {
+    "teacher": ("train", "train.csv", "--preset", "fast"),
+    "student": DISTIL,
+    "escalating": (*DISTIL, "--escalate", 0.1),
+}
+PEERS = {"pairs": "fasttext", "subwords": "fasttext", "static": "model2vec"}
+TITLES = {
+    "teacher": "Teacher",
+    "student": "Student",
+    "escalating": "Student, `--escalate 0.1`",
+    "pairs": "fastText, word pairs",
+    "subwords": "fastText, with subwords",
+    "static": "model2vec",
+}
 
-FASTTEXT = [
-    {"lr": lr, "epoch": 25, "wordNgrams": 2, "minn": 3 * pieces, "maxn": 5 * pieces}
-    for lr, pieces in itertools.product((0.5, 1.0), (0, 1))
-]
+
+def banking(part):
+    return read("banking-all", part)
+
+
+def accuracy(predict, rows):
+    texts, labels = columns(rows)
+    return np.mean(np.array(predict(texts)) == labels)
+
+
+def spaced(text):
+    return " ".join(re.findall(r"\w+|[^\w\s]", text.lower()))
+
+
+def fasttext_predictor(model):
+    return lambda texts: [y[0][9:] for y in model.predict(list(map(spaced, texts)))[0]]
+
+
+def make_fasttext(name):
+    """The learning rate is chosen on a fifth of the training rows."""
+    import fasttext
+
+    settings = {"epoch": 25, "wordNgrams": 2, "bucket": 200_000, "thread": 1, "verbose": 0}
+    settings |= {"minn": 3, "maxn": 5} if name == "subwords" else {}
+
+    def fit(rows, lr):
+        Path("rows.txt").write_text("".join(f"__label__{y} {spaced(x)}\n" for x, y in rows))
+        return fasttext.train_supervised("rows.txt", lr=lr, **settings)
+
+    rows = shuffled(banking("train"))
+    held, rest = rows[: len(rows) // 5], rows[len(rows) // 5 :]
+    best = max((0.5, 1.0), key=lambda lr: accuracy(fasttext_predictor(fit(rest, lr)), held))
+    started = time.perf_counter()
+    fit(rows, best).save_model(name)
+    return time.perf_counter() - started
+
+
+def make_model2vec(name):
+    """From the same encoder. It stops training early, on rows that it holds out."""
+    from model2vec.distill import distill
+    from model2vec.train import StaticModelForClassification
+
+    started = time.perf_counter()
+    static = distill(ENGLISH, device="cpu")
+    model = StaticModelForClassification.from_static_model(model=static)
+    model.fit(*columns(banking("train")), device="cpu").to_pipeline().save_pretrained(name)
+    return time.perf_counter() - started
+
+
+@remembered
+def seconds_to_make(name):
+    if name in PEERS:
+        make = make_fasttext if PEERS[name] == "fasttext" else make_model2vec
+        return in_own_process(make, name, peer=PEERS[name])
+    write_pairs("train.csv", banking("train"))
+    return run_command(*OURS[name], "--out", name)[1]
+
+
+def predictor(name):
+    if PEERS.get(name) == "fasttext":
+        import fasttext
+
+        return fasttext_predictor(fasttext.load_model(name))
+    if name in PEERS:
+        from model2vec.inference import StaticModelPipeline
+
+        return StaticModelPipeline.from_pretrained(name).predict
+    from textkiln.classifier.folder import load_model
+
+    model = load_model(Path(name), "cpu")
+    model.warm_up()
+    return model.predict
+
+
+def one_turn(name, turn):
+    """Loaded afresh, since ours remembers words. The first turn also scores."""
+    predict, texts = predictor(name), columns(banking("test"))[0]
+    predict(["Warm up"])
+    texts = texts[turn::3] if name == "teacher" else texts  # A third is enough for the slow one.
+    started = time.perf_counter()
+    predict(texts)
+    rate = len(texts) / (time.perf_counter() - started)
+    return rate, [] if turn else [accuracy(predict, banking(p)) for p in ("test", "test_typos")]
+
+
+@remembered
+def race(*names):
+    turns = [
+        {name: in_own_process(one_turn, name, turn, peer=PEERS.get(name)) for name in names}
+        for turn in range(size(3, 1))
+    ]
+    return {name: (max(turn[name][0] for turn in turns), turns[0][name][1]) for name in names}
 
 
 def megabytes(path):
@@ -43,123 +129,37 @@ def megabytes(path):
     return sum(file.stat().st_size for file in files if file.is_file()) / 1e6
 
 
-def ours(folder, *command):
-    seconds = run_command(*command, "--out", folder)[1]
-
-    def load():
-        model = load_model(Path(folder), "cpu")
-        model.warm_up()
-        return model.predict
-
-    return load, seconds, megabytes(folder)
-
-
-def fasttext(train, subwords):
-    """The learning rate is chosen on a fifth of the training rows."""
-    import re
-
-    import fasttext
-
-    def spaced(text):
-        return " ".join(re.findall(r"\w+|[^\w\s]", text.lower()))
-
-    def fit(rows, settings):
-        Path("rows.txt").write_text("".join(f"__label__{y} {spaced(x)}\n" for x, y in rows))
-        return fasttext.train_supervised(
-            "rows.txt", bucket=200_000, thread=1, verbose=0, **settings
-        )
-
-    def predictor(model):
-        return lambda texts: [y[0][9:] for y in model.predict(list(map(spaced, texts)))[0]]
-
-    rows = shuffled(train)
-    held, rest = columns(rows[: len(rows) // 5]), rows[len(rows) // 5 :]
-    choices = [settings for settings in FASTTEXT if bool(settings["maxn"]) == subwords]
-    best = max(choices, key=lambda settings: accuracy(predictor(fit(rest, settings)), held))
-    started = time.perf_counter()
-    model = fit(rows, best)
-    seconds = time.perf_counter() - started
-    model.save_model("fasttext.bin")
-    return lambda: predictor(model), seconds, megabytes("fasttext.bin")
+def beside_peers():
+    made = {name: seconds_to_make(name) for name in (OURS if OPTIONS.ours else TITLES)}
+    found, speed = race(*made), ("Texts a second", "Times the teacher's")
+    yield "Banking77", "Accuracy", "With typos", *speed, "MB", "Seconds to make"
+    for name, (rate, scores) in found.items():
+        speed = (f"{rate:,.0f}", f"{rate / found['teacher'][0]:,.0f}")
+        costs = (f"{megabytes(name):.0f}", f"{made[name]:.0f}")
+        yield TITLES[name], *map(percent, scores), *speed, *costs
 
 
-def model2vec(train):
-    """From the same encoder. It stops training early, on rows that it holds out."""
-    from model2vec.distill import distill
-    from model2vec.train import StaticModelForClassification
-
-    started = time.perf_counter()
-    model = StaticModelForClassification.from_static_model(model=distill(ENGLISH, device="cpu"))
-    pipeline = model.fit(*columns(train), device="cpu").to_pipeline()
-    seconds = time.perf_counter() - started
-    pipeline.save_pretrained("model2vec")
-    return lambda: pipeline.predict, seconds, megabytes("model2vec")
-
-
-def accuracy(predict, rows):
-    return np.mean(np.array(predict(rows[0])) == rows[1])
-
-
-def race(systems, test, typos):
-    header = ("Accuracy", "With typos", "Texts/s", "Times the teacher's", "MB", "Seconds to make")
-    print_header("Banking77", *header)
-    rates, found = dict.fromkeys(systems, 0), {}
-    for turn in range(3):
-        for name, (load, _, _) in systems.items():
-            # A third of the texts is enough to time the slow one.
-            predict, texts = load(), test[0][turn::3] if name == "Teacher" else test[0]
-            started = time.perf_counter()
-            predict(texts)
-            rates[name] = max(rates[name], len(texts) / (time.perf_counter() - started))
-            found[name] = predict
-    for name, (_, seconds, size) in systems.items():
-        scores = (percent([accuracy(found[name], rows)]) for rows in (test, typos))
-        speed = (f"{rates[name]:,.0f}", f"{rates[name] / rates['Teacher']:.3g}")
-        print_row(name, *scores, *speed, f"{size:.0f}", f"{seconds:.0f}")
-
-
-def whole_commands(pairs, shrink):
-    print_header(
-        "`predict`", "Seconds for one line", "Rows", "Further rows/s", "Times the teacher's"
-    )
+@remembered
+def command_times():
     write_table("one.csv", [("text",), ("My card has not arived yet",)])
-    first = None
-    for folder, rows in (("teacher", 3000 // shrink), ("student", 200_000 // shrink)):
-        write_table("many.csv", spliced(pairs, rows))
-        one = min(run_command("predict", folder, "one.csv")[1] for _ in range(3))
-        rate = rows / (run_command("predict", folder, "many.csv", "--out", "found.csv")[1] - one)
-        first = first or rate
-        print_row(folder, f"{one:.2f}", f"{rows:,}", f"{rate:,.0f}", f"{rate / first:.3g}")
+    found = {}
+    for name, rows in (("teacher", size(3000, 300)), ("student", size(200_000, 20_000))):
+        seconds_to_make(name)
+        write_table("many.csv", spliced(banking("test"), rows))
+        one = min(run_command("predict", name, "one.csv")[1] for _ in range(size(3, 1)))
+        many = run_command("predict", name, "many.csv", "--out", "found.csv")[1]
+        found[name] = (one, rows, rows / (many - one))
+    return found
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tenth of the rows, and no peers")
-    shrink = 10 if parser.parse_args().quick else 1
-    os.environ["TEXTKILN_DATA"] = str(data(""))
-    train, test, typos = (
-        read_pairs(f"banking77/{name}.csv")[::shrink] for name in ("train", "test", "test_typos")
-    )
-    (WORK / "distillation").mkdir(parents=True, exist_ok=True)
-    os.chdir(WORK / "distillation")
-    write_table("train.csv", [("text", "label"), *train])
-    distil = ("distill", "teacher", "train.csv")
-    systems = {
-        "Teacher": ours("teacher", "train", "train.csv", "--preset", "fast"),
-        "Student": ours("student", *distil),
-        "Student, `--escalate 0.1`": ours("escalating", *distil, "--escalate", 0.1),
-    }
-    if shrink == 1:
-        systems["fastText, word pairs"] = fasttext(train, subwords=False)
-        systems["fastText, with subwords"] = fasttext(train, subwords=True)
-        systems["model2vec"] = model2vec(train)
-    race(systems, columns(test), columns(typos))
-    whole_commands(test, shrink)
-    if shrink == 1:
-        output, seconds, _ = run_command("train", "train.csv", "--out", "standard", "--json")
-        encoder = json.loads(output)["encoder"]
-        print(f"\n`standard` trains on the same rows in {seconds:.0f} s, with {encoder}.")
+def whole_command():
+    yield "`predict`", "Seconds for one line", "Rows", "Further rows a second", "Ratio"
+    for name, (one, rows, rate) in (found := command_times()).items():
+        speed = (f"{rate:,.0f}", f"{rate / found['teacher'][2]:.0f}")
+        yield TITLES[name], f"{one:.2f}", f"{rows:,}", *speed
 
 
 if __name__ == "__main__":
-    main()
+    # The peers' threads do not all heed the variables, so the processes get one core outright.
+    pin = partial(os.sched_setaffinity, 0, {max(os.sched_getaffinity(0))})
+    main(beside_peers, whole_command, needs=["fasttext", "model2vec"], one_core=True, before=pin)

@@ -1,18 +1,18 @@
 """Seconds a round of FedAvg: MNIST, 10 of 100 sites, E=1, B=10, without evaluation."""
 
-import argparse
 import contextlib
 import copy
 import functools
 import io
 import logging
-import multiprocessing
 import os
 import time
 
 import numpy as np
 import torch
-from common import data, enter_own_network, in_own_process, print_header, print_row
+from harness import OPTIONS, main, remembered, size
+from processes import in_own_process
+from sets import data
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -21,8 +21,6 @@ from textkiln.federated import image_model, partition, read_idx, simulate
 LR = 0.1
 WARM_UP = 3
 ROUNDS = {"2nn": 30, "cnn": 9}
-TURNS = 3
-PEERS = ["flower", "loop", "pfl"]
 
 
 @functools.cache
@@ -81,8 +79,6 @@ def flower_site(message, context):
 
 
 def flower(name, rounds):
-    # By its module's name, so that Ray's actors import it and keep its cache.
-    import federated_speed
     from flwr.app import ArrayRecord, ConfigRecord
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
@@ -91,7 +87,7 @@ def flower(name, rounds):
 
     logging.getLogger("flwr").setLevel(logging.ERROR)
     client, server, stamps = ClientApp(), ServerApp(), []
-    client.train()(federated_speed.flower_site)
+    client.train()(flower_site)
 
     @server.main()
     def coordinate(grid, _):
@@ -112,7 +108,6 @@ def flower(name, rounds):
 
 
 def pfl(name, rounds, threads):
-    multiprocessing.current_process().name = "MainProcess"  # pfl starts in no other.
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
     from pfl.callback.base import TrainingProcessCallback
@@ -155,40 +150,40 @@ def pfl(name, rounds, threads):
     return seconds_a_round(stamps)
 
 
-def one_turn(name, rounds, peers):
-    threads = {1, os.cpu_count()}
-    times = {"textkiln, generic path": in_own_process(ours, name, rounds, False)}
+def at_its_best(run, name, rounds, peer=None):
+    threads = size({1, os.cpu_count()}, {1})
+    return min(in_own_process(run, name, rounds, count, peer=peer) for count in threads)
+
+
+def one_turn(name):
+    rounds = size(ROUNDS[name], WARM_UP + 3)
+    times = {"textkiln": in_own_process(ours, name, rounds, False)}
     if name == "2nn":
         times["textkiln, MLP path"] = in_own_process(ours, name, rounds, True)
-    if "flower" in peers:
+        times["Plain DataLoader loop"] = at_its_best(plain_loop, name, rounds)
+    if not OPTIONS.ours:
         times["Flower's simulator"] = in_own_process(flower, name, rounds)
-    for peer, title, run in (("loop", "Plain DataLoader loop", plain_loop), ("pfl", "pfl", pfl)):
-        if peer in peers:
-            times[title] = min(in_own_process(run, name, rounds, n) for n in threads)
+    if name == "2nn" and not OPTIONS.ours:
+        times["pfl"] = at_its_best(pfl, name, rounds, "pfl")
     return times
 
 
-def compare(name, rounds, peers, turns):
+@remembered
+def best_times(name, ours_only):
     """Each side's best turn, since a shared machine's speed drifts."""
-    found = [one_turn(name, rounds, peers) for _ in range(turns)]
-    times = {title: min(turn[title] for turn in found) for title in found[0]}
-    own = [title for title in times if title.startswith("textkiln")]
-    print_header(name.upper(), "Seconds a round", *(f"Times the {t[10:]}'s" for t in own))
-    for title, seconds in times.items():
-        print_row(title, f"{seconds:.3f}", *(f"{seconds / times[t]:.1f}" for t in own))
+    found = [one_turn(name) for _ in range(size(3, 1))]
+    return {title: min(turn[title] for turn in found) for title in found[0]}
 
 
-def main():
-    enter_own_network()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="6 rounds of the 2NN")
-    parser.add_argument("--models", nargs="+", choices=ROUNDS, default=list(ROUNDS))
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    options = parser.parse_args()
-    for name in ["2nn"] if options.quick else options.models:
-        rounds, turns = (6, 1) if options.quick else (ROUNDS[name], TURNS)
-        compare(name, rounds, options.peers, turns)
+def rounds():
+    yield "Model", "Simulator", "Seconds a round", "Times textkiln's", "Times the MLP path's"
+    for name in size(ROUNDS, ["2nn"]):
+        times = best_times(name, OPTIONS.ours)
+        own = [times.get(title) for title in ("textkiln", "textkiln, MLP path")]
+        for title, seconds in times.items():
+            ratios = (f"{seconds / base:.1f}" if base else "" for base in own)
+            yield name.upper(), title, f"{seconds:.3f}", *ratios
 
 
 if __name__ == "__main__":
-    main()
+    main(rounds, needs=["pfl"], offline=True)

@@ -1,19 +1,20 @@
 """How long the labelling page takes to show the next text, in Chromium, and the server's memory."""
 
-import argparse
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from itertools import cycle, islice
 from pathlib import Path
 
-import common
 import numpy as np
-from common import print_header, print_row, read_pairs
+from harness import main, remembered, size
 from playwright.sync_api import sync_playwright
+from processes import peak_megabytes, run_command
+from sets import read, write_table
 
 SECONDS_AN_ANSWER = 0.25  # far faster than anyone reads, so that refitting never rests
 # From the key to the first frame with the next text in it.
@@ -29,7 +30,7 @@ STOPWATCH = """() => {
 
 
 def answer(command, truth, answers):
-    """Seconds until the first text, each answer's wait, and the server's peak megabytes."""
+    """Seconds until the first text, percentiles of the waits, and the peak megabytes."""
     started, program = time.perf_counter(), [sys.executable, "-m", "textkiln"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with (
@@ -52,47 +53,36 @@ def answer(command, truth, answers):
                 time.sleep(SECONDS_AN_ANSWER)
                 while page.evaluate("waits.length") < done:
                     time.sleep(0.05)
-            return opening, page.evaluate("waits"), common.peak_megabytes(server.pid)
+            waits = np.percentile(page.evaluate("waits"), [50, 95, 100]).tolist()
+            return opening, waits, peak_megabytes(server.pid)
         finally:
             server.send_signal(signal.SIGINT)
             server.communicate()
 
 
-def main(sizes, answers):
-    rows = read_pairs("banking77/train.csv")
-    print_header(
-        "Pool", "Run", "Seconds to start", "Median ms", "95th percentile", "Longest", "Peak MB"
-    )
-    for size in sizes:
-        pool = [
-            (f"{text.strip()} (ticket {n})", label)
-            for n, (text, label) in enumerate(islice(cycle(rows), size))
-        ]
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            common.write_table(folder / "pool.csv", [("text", "truth"), *pool])
-            (folder / "classes.txt").write_text("\n".join({label for _, label in rows}))
-            command = [
-                "label",
-                folder / "pool.csv",
-                "--out",
-                folder / "labels.csv",
-                "--classes",
-                folder / "classes.txt",
-            ]
-            for run in ("First, still embedding", "`--next 1`", "All embedded"):
-                if "next" in run:
-                    _, seconds, megabytes = common.run_command(*command, "--next", 1)
-                    waits = [""] * 3
-                else:
-                    seconds, waits, megabytes = answer(command, dict(pool), answers)
-                    waits = [f"{wait:.0f}" for wait in np.percentile(waits, [50, 95, 100])]
-                print_row(f"{size:,}", run, f"{seconds:.0f}", *waits, f"{megabytes:,.0f}")
+@remembered
+def three_runs(count):
+    """The page while it embeds the pool, `--next`, which finishes that, and the page again."""
+    rows, answers = read("banking-all", "train"), size(150, 5)
+    numbered = enumerate(islice(cycle(rows), count))
+    pool = [(f"{text.strip()} (ticket {n})", label) for n, (text, label) in numbered]
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_table("pool.csv", [("text", "truth"), *pool])
+        Path("classes.txt").write_text("\n".join(sorted({label for _, label in rows})))
+        command = ["label", "pool.csv", "--out", "labels.csv", "--classes", "classes.txt"]
+        first = answer(command, dict(pool), answers)
+        _, seconds, megabytes = run_command(*command, "--next", 1)
+        return first, (seconds, None, megabytes), answer(command, dict(pool), answers)
+
+
+def page():
+    yield "Pool", "Run", "Seconds to start", "Median ms", "95th percentile", "Longest", "Peak MB"
+    titles = ("The page, still embedding", "`--next 1`, to its end", "The page, all embedded")
+    for count in size((10_000, 100_000), (200,)):
+        for title, (seconds, waits, megabytes) in zip(titles, three_runs(count), strict=True):
+            cells = [f"{wait:.0f}" for wait in waits] if waits else [""] * 3
+            yield f"{count:,}", title, f"{seconds:.0f}", *cells, f"{megabytes:,.0f}"
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
-    options = parser.parse_args()
-    main(*(([1000], 10) if options.quick else (options.sizes, 150)))
+    main(page)

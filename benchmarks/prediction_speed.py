@@ -1,6 +1,5 @@
 """Predictions a second on Banking77's test texts: in torch, exported, and over HTTP."""
 
-import argparse
 import asyncio
 import json
 import re
@@ -10,17 +9,10 @@ import time
 from functools import partial
 
 import numpy as np
-from common import (
-    ENGLISH,
-    WORK,
-    columns,
-    in_own_process,
-    print_header,
-    print_row,
-    read_pairs,
-    run_command,
-)
-from systems import trained
+from harness import main, percent, remembered
+from models import folder, trained
+from processes import output_of
+from sets import columns, read
 
 from textkiln import TextClassifier
 
@@ -41,7 +33,7 @@ def race(folders, texts):
     """
     from sentence_transformers import SentenceTransformer
 
-    peer = SentenceTransformer(ENGLISH, device="cpu")
+    peer = SentenceTransformer(trained("banking", "default", 0)["encoder"], device="cpu")
     runners = {size: partial(peer.encode, batch_size=size) for size in (32, 64)}
     runners |= {n: TextClassifier.load(f, device="cpu").predict_proba for n, f in folders.items()}
     turns = [
@@ -73,8 +65,8 @@ async def load(port, texts):
     return replies
 
 
-def served(folder, texts):
-    command = [sys.executable, "-m", "textkiln", "serve", folder, "--port", "0", "--device", "cpu"]
+def served(model, texts):
+    command = [sys.executable, "-m", "textkiln", "serve", model, "--port", "0", "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.search(r":(\d+)/predict", server.stderr.readline())[1])
@@ -83,49 +75,45 @@ def served(folder, texts):
             server.terminate()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reuse", action="store_true", help="use the model from an earlier run")
-    parser.add_argument(
-        "--quick", action="store_true", help="the fast preset and a tenth of the texts"
-    )
-    options = parser.parse_args()
-    texts, labels = columns(read_pairs("banking77/test.csv")[:: 10 if options.quick else 1])
-    preset = "fast" if options.quick else "standard"
-    model, _ = trained(
-        preset, "10shot", read_pairs("banking77/train_10shot.csv"), ENGLISH, 0, options.reuse
-    )
-    folders = {"torch": WORK / f"10shot-{preset}-0" / "model"}
-    for name, flags in (("ONNX fp32", ()), ("ONNX int8", ("--int8",))):
-        folders[name] = WORK / name.replace(" ", "-")
-        run_command("export", folders["torch"], "--out", folders[name], *flags)
-
-    results = in_own_process(race, folders, texts)
-    baseline = max(results.pop(size)[0] for size in (32, 64))
-    print_header("Predicting", "Texts/s", "Ratio", "Accuracy", "Largest change in a probability")
-    print_row("sentence-transformers' `encode`", f"{baseline:.0f}", "1", "", "")
+@remembered
+def measured():
+    texts, labels = columns(read("banking", "test"))
+    folders = {"torch": folder("banking"), "ONNX fp32": "fp32", "ONNX int8": "int8"}
+    output_of("export", folders["torch"], "--out", "fp32")
+    output_of("export", folders["torch"], "--out", "int8", "--int8")
+    results, classes = race(folders, texts), np.array(sorted(set(labels)))
+    peer, found = max(results.pop(size)[0] for size in (32, 64)), {}
     for name, (rate, probabilities) in results.items():
-        accuracy = np.mean(model.classes_[probabilities.argmax(axis=1)] == labels)
+        accuracy = np.mean(classes[probabilities.argmax(axis=1)] == labels)
         change = np.abs(probabilities - results["torch"][1]).max()
-        print_row(
-            name, f"{rate:.0f}", f"{rate / baseline:.2f}", f"{100 * accuracy:.1f}", f"{change:.1g}"
-        )
-
-    print_header(
-        f"{CLIENTS} clients, a text a request", "Texts/s", "Of batch", "p50 ms", "p99 ms", "Errors"
-    )
+        found[name] = {"rate": rate, "accuracy": accuracy, "change": change}
     for name in ("torch", "ONNX int8"):
         rate, replies = served(folders[name], texts)
-        waits = np.percentile([1000 * seconds for _, seconds in replies], [50, 99])
-        errors = sum(status != 200 for status, _ in replies)
-        print_row(
-            name,
-            f"{rate:.0f}",
-            f"{rate / results[name][0]:.0%}",
-            *(f"{w:.0f}" for w in waits),
-            errors,
-        )
+        found[name]["served"] = {
+            "rate": rate,
+            "waits": np.percentile([1000 * seconds for _, seconds in replies], [50, 99]).tolist(),
+            "errors": sum(status != 200 for status, _ in replies),
+        }
+    return peer, found
+
+
+def batches():
+    peer, found = measured()
+    yield "Predicting", "Texts a second", "Ratio", "Accuracy", "Largest change in a probability"
+    yield "sentence-transformers' `encode`", f"{peer:.0f}", "1", "", ""
+    for name, run in found.items():
+        speed = (f"{run['rate']:.0f}", f"{run['rate'] / peer:.2f}")
+        yield name, *speed, percent(run["accuracy"]), f"{run['change']:.1g}"
+
+
+def serving():
+    waits = ("Median ms", "99th percentile")
+    yield f"{CLIENTS} clients, a text a request", "Texts a second", "Of batch", *waits, "Errors"
+    for name, run in measured()[1].items():
+        if own := run.get("served"):
+            speed = (f"{own['rate']:.0f}", f"{own['rate'] / run['rate']:.0%}")
+            yield name, *speed, *(f"{wait:.0f}" for wait in own["waits"]), own["errors"]
 
 
 if __name__ == "__main__":
-    main()
+    main(batches, serving)

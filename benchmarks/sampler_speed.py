@@ -1,11 +1,10 @@
 """One epoch of 16 x 4 batches, set-up included, against pytorch-metric-learning's sampler."""
 
-import argparse
 import time
 import tracemalloc
 
 import numpy as np
-from common import in_own_process, print_header, print_row
+from harness import main, remembered, size
 from pytorch_metric_learning.samplers import MPerClassSampler
 
 from textkiln import PKSampler
@@ -51,22 +50,23 @@ def peer_with_batch_size(rows):
     return set_up + fastest(lambda: list(sampler), 1) * rows / len(sampler)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tenth of the rows")
-    rows = 100_000 if parser.parse_args().quick else 1_000_000
-    print_header("Sampler", "Rows", "Seconds", "Times PKSampler's", "Peak MB")
-    seconds, megabytes = in_own_process(ours, rows)
-    print_row("PKSampler", f"{rows:,}", f"{seconds:.2f}", "1", f"{megabytes:.0f}")
-    peers = {"MPerClassSampler": peer, "with `batch_size` (scaled up)": peer_with_batch_size}
-    for name, run in peers.items():
-        taken = in_own_process(run, rows)
-        print_row(name, f"{rows:,}", f"{taken:.1f}", f"{taken / seconds:.0f}", "")
-    taken, megabytes = in_own_process(ours, 10 * rows)
-    print_row(
-        "PKSampler", f"{10 * rows:,}", f"{taken:.2f}", f"{taken / seconds:.1f}", f"{megabytes:.0f}"
-    )
+@remembered
+def race(rows):
+    return [run(rows) for run in (ours, peer, peer_with_batch_size)], ours(10 * rows)
+
+
+def epoch():
+    rows = size(1_000_000, 20_000)
+    ((seconds, megabytes), *theirs), (longer, more) = race(rows)
+    yield "Sampler", "Rows", "Seconds", "Times the first row's", "Peak MB"
+    for title, count, taken, peak in (
+        ("`PKSampler`", rows, seconds, f"{megabytes:.0f}"),
+        ("`MPerClassSampler`", rows, theirs[0], ""),
+        ("The same with `batch_size`, scaled up", rows, theirs[1], ""),
+        ("`PKSampler`", 10 * rows, longer, f"{more:.0f}"),
+    ):
+        yield title, f"{count:,}", f"{taken:.2f}", f"{taken / seconds:,.0f}", peak
 
 
 if __name__ == "__main__":
-    main()
+    main(epoch)

@@ -1,19 +1,19 @@
 """Training speed against transformers' Trainer, on Banking77 10-shot with batches of 32."""
 
-import argparse
 import tempfile
 import time
 
 import numpy as np
 import torch
-from common import ENGLISH, columns, in_own_process, print_header, print_row, read_pairs
+from harness import ENGLISH, main, remembered, size
+from sets import columns, read
 
 BATCH = 32
 WARM_UP_STEPS = 2
 
 
-def banking(name="train_10shot"):
-    texts, labels = columns(read_pairs(f"banking77/{name}.csv"))
+def banking():
+    texts, labels = columns(read("banking", "train"))
     return texts, np.unique(labels, return_inverse=True)[1]
 
 
@@ -28,9 +28,9 @@ def our_steps(epochs, adversary):
     from textkiln.perturb.augment import Augmenter
 
     texts, classes = banking()
-    classes = Targets.of(classes.tolist())
+    count, classes = classes.max() + 1, Targets.of(classes.tolist())
     encoder = TransformerEncoder.load(ENGLISH, 128, torch.device("cpu"))
-    prototypes = np.random.default_rng(0).normal(size=(77, 384))
+    prototypes = np.random.default_rng(0).normal(size=(count, 384))
     started = time.perf_counter()
     encoder.freeze_lower_layers(FROZEN_SHARE, texts)
     freezing, encoder.approximate = time.perf_counter() - started, True
@@ -63,11 +63,7 @@ def make_trainer(epochs, fgm=False, grouped=False):
     hf.logging.set_verbosity_error()
     hf.set_seed(0)
     tokenizer = hf.AutoTokenizer.from_pretrained(ENGLISH)
-
-    def rows(name):
-        texts, classes = banking(name)
-        return [tokenizer(t) | {"labels": int(c)} for t, c in zip(texts, classes, strict=True)]
-
+    rows = [tokenizer(text) | {"labels": int(c)} for text, c in zip(*banking(), strict=True)]
     arguments = hf.TrainingArguments(
         tempfile.gettempdir(),
         per_device_train_batch_size=BATCH,
@@ -90,14 +86,14 @@ def make_trainer(epochs, fgm=False, grouped=False):
         ),
         arguments,
         data_collator=hf.DataCollatorWithPadding(tokenizer),
-        train_dataset=rows("train_10shot"),
+        train_dataset=rows,
     )
     trainer.remove_callback(hf.PrinterCallback)
-    return trainer, rows
+    return trainer
 
 
 def trainer_steps(epochs, fgm, grouped):
-    trainer, _ = make_trainer(epochs, fgm, grouped)
+    trainer = make_trainer(epochs, fgm, grouped)
     for _ in range(WARM_UP_STEPS):
         trainer.model(**trainer.data_collator(trainer.train_dataset[:BATCH])).loss.backward()
     started = time.perf_counter()
@@ -106,47 +102,24 @@ def trainer_steps(epochs, fgm, grouped):
     return min(trainer.state.global_step * BATCH, len(trainer.train_dataset)) / seconds
 
 
-def our_run():
-    started = time.perf_counter()
-    from textkiln import TextClassifier
-
-    classifier = TextClassifier().fit(*columns(read_pairs("banking77/train_10shot.csv")))
-    seconds = time.perf_counter() - started
-    return seconds, classifier.score(*columns(read_pairs("banking77/test.csv")))
-
-
-def trainer_run():
-    started = time.perf_counter()
-    trainer, rows = make_trainer(10)
-    trainer.train()
-    seconds = time.perf_counter() - started
-    result = trainer.predict(sorted(rows("test"), key=lambda row: len(row["input_ids"])))
-    return seconds, np.mean(result.predictions.argmax(axis=1) == result.label_ids)
+@remembered
+def best_rates(adversary):
+    """A shared machine's speed drifts, so the contestants take turns and each keeps its best."""
+    fgm = adversary == "fgm"
+    # Length grouping puts the long texts first, so it needs a whole epoch.
+    turns = [
+        (our_steps(1, adversary), trainer_steps(0.4, fgm, False), trainer_steps(1, fgm, True))
+        for _ in range(size(2, 1))
+    ]
+    return np.max(turns, axis=0).tolist()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="skip the two whole runs")
-    quick = parser.parse_args().quick
-    rates = {"none": [], "fgm": []}
-    # A shared machine's speed drifts, so the contestants take turns and each keeps its best.
-    for _ in range(1 if quick else 2):
-        for adversary, turns in rates.items():
-            fgm = adversary == "fgm"
-            # Length grouping puts the long texts first, so it needs a whole epoch.
-            ours, padded = our_steps(1, adversary), trainer_steps(0.4, fgm, False)
-            turns.append((ours, padded, trainer_steps(1, fgm, True)))
-    print_header("Examples/s", "textkiln", "Trainer", "Trainer, length grouping")
-    for name, turns in zip(("Plain", "With FGM"), rates.values(), strict=True):
-        ours, *peers = np.max(turns, axis=0)
-        ratios = [f"{peer:.1f} ({ours / peer:.1f}x)" for peer in peers]
-        print_row(name, f"{ours:.1f}", *ratios)
-    if not quick:
-        print_header("Whole run, loading included", "Seconds", "Accuracy")
-        for name, run in (("textkiln, standard", our_run), ("Trainer, 10 epochs", trainer_run)):
-            seconds, accuracy = in_own_process(run)
-            print_row(name, f"{seconds:.0f}", f"{100 * accuracy:.1f}")
+def steps():
+    yield "Examples a second", "textkiln", "Trainer", "Trainer, length grouping"
+    for title, adversary in (("Plain", "none"), ("With FGM", "fgm")):
+        ours, *peers = best_rates(adversary)
+        yield title, f"{ours:.0f}", *(f"{peer:.0f} ({ours / peer:.1f}×)" for peer in peers)
 
 
 if __name__ == "__main__":
-    main()
+    main(steps)

@@ -3,36 +3,31 @@
 import doctest
 import re
 import shlex
+import shutil
+import subprocess
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 import pytest
 import torch
 from support import tiny
+from support.manual import blocks, commands, lines
 from support.network import Command, isolated
 from support.processes import torchrun
 from support.tiny import ROOT
 from torch.utils.data import DataLoader
 
+# Each list of pages runs in a folder of its own, which has a trained `model`.
 PAGES = [
-    "README.md",
-    *(f"docs/{name}.md" for name in ("training", "labelling", "audit", "distillation")),
-    *(f"docs/{name}.md" for name in ("deployment", "federated", "privacy")),
+    ["training", "predicting", "several-labels", "unlabelled", "labelling", "wrong-labels"],
+    ["audit", "distillation", "export", "moving/setfit", "moving/fasttext"],
+    ["federated", "strategies", "privacy", "federated-models", "moving/fedavg"],
 ]
+LOOPS, ANNOTATION = ["sampler", "adversaries", "moving/snippets"], ["annotation", "moving/stanza"]
 PUBLIC = ["textkiln", "textkiln.federated", "textkiln.audit", "textkiln.report"]
 PUBLIC += ["textkiln.integrations.lightning", "textkiln.integrations.trainer"]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-
-
-def commands(page, program="textkiln"):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    found = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(program)]
-    assert found, page
-    return found
 
 
 @pytest.fixture(autouse=True)
@@ -46,25 +41,37 @@ def in_a_clone(encoder, tmp_path, monkeypatch):
 
 
 def follow(page, cli):
-    for arguments in commands(page):
-        result = cli(*arguments)
-        assert result.status == 0, (arguments, result.err)
+    for line in lines(page):
+        if line.startswith("textkiln"):
+            result = cli(*shlex.split(line)[1:])
+            assert result.status == 0, (line, result.err)
+        elif line.startswith("printf"):
+            subprocess.run(line, shell=True, check=True)
     for program in blocks(page, "python"):
         exec(program, {})
 
 
-def test_the_main_pages(cli):
-    for page in PAGES:
-        follow(page, cli)
+def test_every_page_with_commands_or_programs_is_followed():
+    pages = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")}
+    followed = [*chain(*PAGES), *LOOPS, *ANNOTATION, "network", "tutorial"]
+    with_code = {page for page in pages if lines(page) or blocks(page, "python")}
+    assert with_code == {f"docs/{name}.md" for name in followed}
 
 
-def test_the_programs_for_models_of_ones_own():
-    for program in blocks("docs/federated-models.md", "python") + blocks(
-        "docs/network.md", "python"
-    ):
-        exec(program, {})
+def test_the_readme(cli):
+    follow("README.md", cli)
+    assert Path("model/textkiln.json").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("names", PAGES, ids=lambda names: names[0])
+def test_the_main_pages(names, cli, model):
+    shutil.copytree(model, "model")
+    for name in names:
+        follow(f"docs/{name}.md", cli)
+
+
+@pytest.mark.slow
 def test_torchrun(encoder):
     [(_, ranks, *arguments)] = commands("docs/training.md", "torchrun")
     assert "Trained on" in torchrun(ranks, *arguments, "--model", encoder)
@@ -72,6 +79,8 @@ def test_torchrun(encoder):
 
 @isolated
 def test_the_network_page(tmp_path):
+    for program in blocks("docs/network.md", "python"):
+        exec(program, {})
     background = []
     for number, (_, *arguments) in enumerate(commands("docs/network.md")):
         if arguments[-1] == "&":
@@ -89,8 +98,9 @@ def test_the_annotation_page(cli, stanza_model, monkeypatch, capsys):
     # In place of the models that Stanza would download.
     resolved = Settings.resolved
     monkeypatch.setattr(Settings, "resolved", lambda s: resolved(replace(s, model=stanza_model)))
-    follow("docs/annotation.md", cli)
-    assert "know" in capsys.readouterr().out
+    for name in ANNOTATION:
+        follow(f"docs/{name}.md", cli)
+        assert "[(" in capsys.readouterr().out
     assert Path("tagged/new.jsonl").exists()
 
 
@@ -105,13 +115,13 @@ def test_the_loops_page():
     given = {"model": model, "labels": labels, "collate": collate, "epochs": 1}
     given |= {"rows": list(zip(texts, labels, strict=True)), "DataLoader": DataLoader}
     given["optimizer"] = torch.optim.SGD(model.parameters(), 0.1)
-    for program in blocks("docs/loops.md", "python"):
+    for program in chain(*(blocks(f"docs/{name}.md", "python") for name in LOOPS)):
         exec(program, given)
     assert not torch.equal(model.classifier.weight, before)
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
@@ -126,3 +136,9 @@ def test_every_public_name_has_an_example_that_runs(package):
         found = doctest.DocTestFinder(recurse=False).find(public, extraglobs={name: public})
         assert found[0].examples, name
         assert not runner.run(found[0]).failed, name
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_every_public_name_is_in_the_reference(package):
+    listed = (ROOT / "docs/reference/python.md").read_text("utf-8").splitlines()
+    assert {f"::: {package}.{name}" for name in import_module(package).__all__} <= set(listed)

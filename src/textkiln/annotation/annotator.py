@@ -124,7 +124,7 @@ def annotate(
         tokenizer: The Hugging Face tokenizer that counts those; by default words are counted.
         fast: Leave out spaCy's parser, which changes about 2% of its tags for the worse.
 
-    Example:
+    Examples:
         >>> [record] = annotate(["Dogs bark."], engine="spacy")  # doctest: +SKIP
         >>> [word.lemma for word in record.sentences[0].words]  # doctest: +SKIP
         ['dog', 'bark', '.']

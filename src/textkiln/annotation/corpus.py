@@ -57,7 +57,7 @@ def annotate_files(
         retry_failed: Try the records that failed in an earlier run again.
         verbose: Show messages and progress on standard error.
 
-    Example:
+    Examples:
         >>> summary = annotate_files("books", "tagged", unit="paragraph")  # doctest: +SKIP
         >>> summary.files[0].output, summary.words_per_second  # doctest: +SKIP
     """

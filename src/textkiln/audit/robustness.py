@@ -52,7 +52,7 @@ def audit(
             model's ``threshold_``, or else a half.
         verbose: Show progress on standard error.
 
-    Example:
+    Examples:
         >>> def model(texts):
         ...     return [[0.1, 0.9] if "refund" in text else [0.9, 0.1] for text in texts]
         >>> audit(model, ["a refund please", "hello there"], [1, 0], perturbations="typos")["clean"]

@@ -60,7 +60,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         threshold_: The threshold in use, whether given or chosen.
         trained_on_: The perturbations that the encoder was fine-tuned on.
 
-    Example:
+    Examples:
         >>> texts = ["I was charged twice", "My bill is wrong", "I cannot log in", "Lost password"]
         >>> classifier = TextClassifier("fast").fit(texts, ["billing", "billing", "login", "login"])
         >>> classifier.predict(["I was charged twice today"]).tolist()

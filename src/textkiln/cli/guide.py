@@ -80,7 +80,7 @@ def guide(app: App, words: Sequence[str]) -> Guide:
         arguments = command.assemble_argument_collection(parse_docstring=True)
     groups: dict[str, list[Entry]] = {ARGUMENTS: [], EVERYDAY: [], OTHER: []}
     for argument in (argument for argument in arguments if not argument.children):
-        entry, group = _entry(argument), argument.parameter.group[0].name  # type: ignore[index, union-attr]
+        entry, group = _entry(argument), argument.parameter.group[0].name  # type: ignore[index]
         group = EVERYDAY if entry.name in everyday else group.replace("Parameters", OTHER)
         groups.setdefault(group, []).append(entry)
     groups[EVERYDAY].sort(key=lambda entry: everyday.index(entry.name))

@@ -44,7 +44,7 @@ class AdversarialModule(LightningModule):
         max_grad_norm: Clip the gradients to this norm.
         plateau_metric: The logged value that a ``ReduceLROnPlateau`` scheduler follows.
 
-    Example:
+    Examples:
         >>> class Classifier(AdversarialModule):
         ...     def compute_loss(self, batch):
         ...         return self.model(**batch).loss
@@ -174,7 +174,7 @@ class PKDataLoader(DataLoader):
         pk_sampler: Chooses the batches.
         **options: Keywords of torch's DataLoader, such as ``collate_fn``.
 
-    Example:
+    Examples:
         >>> len(PKDataLoader(range(8), PKSampler([0, 1] * 4, batch_size=4, samples_per_class=2)))
         2
     """

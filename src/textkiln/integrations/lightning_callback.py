@@ -31,7 +31,7 @@ class AdversarialCallback(Callback):
     Args:
         adversary: Makes the adversary from the model, such as ``partial(PGD, steps=3)``.
 
-    Example:
+    Examples:
         >>> trainer = lightning.Trainer(callbacks=[AdversarialCallback()])  # doctest: +SKIP
     """
 

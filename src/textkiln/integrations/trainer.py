@@ -28,7 +28,7 @@ class AdversarialTrainer(Trainer):
         labels: One for each training row. By default the dataset's ``labels`` or ``label``.
         class_weighting: As for `PKSampler`.
 
-    Example:
+    Examples:
         >>> AdversarialTrainer(model=model, args=args, train_dataset=rows).train()  # doctest: +SKIP
     """
 

@@ -32,7 +32,7 @@ class ActiveLearner:
         classes: Each class so far, with its description.
         labels: Each label that was taught, by its position in `texts`.
 
-    Example:
+    Examples:
         >>> texts = ["I was charged twice", "My bill is wrong", "I cannot log in", "Lost password"]
         >>> learner = ActiveLearner(texts, ["billing", "login"])
         >>> rows = learner.suggest(2)

@@ -24,7 +24,7 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         path: The HTML file to write.
         audits: Results of `textkiln.audit.audit`, by the name to show.
 
-    Example:
+    Examples:
         >>> write_report("report.html", {"new": audit(model, texts, labels)})  # doctest: +SKIP
     """
     require(

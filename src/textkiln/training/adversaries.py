@@ -113,7 +113,7 @@ class FGM(_OnEmbeddings):
     Attributes:
         epsilon: May be changed between batches.
 
-    Example:
+    Examples:
         >>> import torch
         >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
         >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
@@ -213,7 +213,7 @@ class PGD(_MultiStep):
         module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
         batch_dim: That output's axis of examples. By default it is found from the model.
 
-    Example:
+    Examples:
         >>> import torch
         >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
         >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
@@ -238,7 +238,7 @@ class FreeLB(_MultiStep):
         module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
         batch_dim: That output's axis of examples. By default it is found from the model.
 
-    Example:
+    Examples:
         >>> import torch
         >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
         >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
@@ -264,7 +264,7 @@ class AWP(Adversary):
     Attributes:
         step: Counts the calls of `backward`. Set it yourself to count otherwise, or on resuming.
 
-    Example:
+    Examples:
         >>> import torch
         >>> model, inputs = torch.nn.Linear(8, 2), torch.randn(4, 8)
         >>> loss = AWP(model).backward(lambda: model(inputs).square().mean())

@@ -17,7 +17,7 @@ def batch_hard_triplet_loss(embeddings: Tensor, labels: Tensor, margin: float = 
         labels: One class number for each row.
         margin: How much nearer than every negative each positive should be.
 
-    Example:
+    Examples:
         >>> apart = torch.tensor([[1.0, 0], [1, 0], [0, 1], [0, 1]])
         >>> round(batch_hard_triplet_loss(apart, torch.tensor([0, 0, 1, 1])).item(), 3)
         0.0
@@ -42,7 +42,7 @@ def supervised_contrastive_loss(
         labels: One class number for each row.
         temperature: Divides the similarities; lower puts more weight on hard pairs.
 
-    Example:
+    Examples:
         >>> apart = torch.tensor([[1.0, 0], [1, 0], [0, 1], [0, 1]])
         >>> round(supervised_contrastive_loss(apart, torch.tensor([0, 0, 1, 1])).item(), 3)
         0.0

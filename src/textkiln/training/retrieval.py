@@ -33,7 +33,7 @@ def retrieval_scores(
         gallery: Other rows to search in.
         gallery_labels: One for each of those.
 
-    Example:
+    Examples:
         >>> retrieval_scores([[1, 0], [1, 0.1], [0, 1], [0.1, 1]], ["a", "a", "b", "b"], ks=[1])
         {'recall@1': 1.0, 'map': 1.0}
     """

@@ -47,7 +47,7 @@ class PKSampler(Sampler[list[int]]):
     Attributes:
         epoch: The epoch that was last set or begun.
 
-    Example:
+    Examples:
         >>> labels = ["a"] * 90 + ["b"] * 10
         >>> batch = next(iter(PKSampler(labels, batch_size=4, samples_per_class=2)))
         >>> sorted(labels[row] for row in batch)

@@ -31,7 +31,7 @@ class Task:
         local_step: Trains on one batch, and returns the loss.
         evaluate: At the coordinator, from the model to further JSON values for a round's record.
 
-    Example:
+    Examples:
         >>> import numpy, torch
         >>> def read(path):
         ...     table = numpy.loadtxt(path, delimiter=",")

@@ -23,7 +23,7 @@ def read_idx(folder: str | Path, part: str = "train") -> tuple[Tensor, Tensor]:
         folder: Holds IDX files as MNIST names them, gzipped or not.
         part: "train" or "test".
 
-    Example:
+    Examples:
         >>> images, classes = read_idx("mnist", "test")  # doctest: +SKIP
     """
     paths = idx_files(Path(folder), part)
@@ -73,7 +73,7 @@ def image_model(
         classes: How many outputs.
         seed: Of the starting weights. The global random state is left alone.
 
-    Example:
+    Examples:
         >>> sum(p.numel() for p in image_model("2nn").parameters())
         199210
     """

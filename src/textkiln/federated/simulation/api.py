@@ -125,7 +125,7 @@ def simulate(
         delta: The chance that this bound fails.
         clip: With `epsilon`, the largest norm of a site's update.
 
-    Example:
+    Examples:
         >>> import torch
         >>> sites = [(torch.randn(20, 4), torch.randint(2, (20,))) for _ in range(3)]
         >>> result = simulate(torch.nn.Linear(4, 2), sites, rounds=2, workers=1)

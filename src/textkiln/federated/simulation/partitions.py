@@ -32,7 +32,7 @@ def partition(
         alpha: The Dirichlet concentration; lower is more skewed.
         shards_per_site: For ``"shards"``.
 
-    Example:
+    Examples:
         >>> [len(rows) for rows in partition([0, 1] * 6, sites=3)]
         [4, 4, 4]
     """

@@ -30,7 +30,7 @@ class Strategy:
         record: The round's record, to which the server may add JSON values.
         received: At a site, what `message` sent it.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from textkiln.federated import simulate
         >>> class Largest(Strategy):

@@ -1,0 +1,107 @@
+"""SetFit with its paper's settings on the few-shot sets: with its own encoder, and with ours."""
+
+import time
+
+import numpy as np
+from harness import ENGLISH, OPTIONS, chosen, main, percent, remembered, size, work
+from processes import in_own_process
+from sets import TITLES, columns, split
+
+SETS = ("banking", "trec", "sst2", "emotion", "hwu64")
+THEIR_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
+CPU_SECONDS = 3600  # half an hour of two cores
+TRIAL_STEPS = 12
+
+
+class TooLong(Exception):
+    pass
+
+
+def fine_tune(name, encoder, folder):
+    """In SetFit's environment. Saves the encoder, and scores it under SetFit's own head."""
+    from baselines import prompt
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+    from transformers import TrainerCallback
+
+    class Forecast(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 2:
+                self.warm = time.process_time()
+            if state.global_step == 2 + TRIAL_STEPS:
+                seconds = (time.process_time() - self.warm) / TRIAL_STEPS * state.max_steps
+                if seconds > CPU_SECONDS:
+                    raise TooLong(seconds)
+
+    model = SetFitModel.from_pretrained(encoder)
+    arguments = TrainingArguments(
+        output_dir=folder,
+        batch_size=16,
+        num_epochs=1,
+        num_iterations=size(20, 1),
+        body_learning_rate=2e-5,
+        seed=0,
+        save_strategy="no",
+        report_to="none",
+        show_progress_bar=False,
+    )
+    (texts, labels), (asked, right) = (
+        columns([(prompt(encoder) + text, label) for text, label in rows]) for rows in split(name)
+    )
+    rows = Dataset.from_dict({"text": texts, "label": labels})
+    started = time.process_time()
+    try:
+        Trainer(model=model, args=arguments, train_dataset=rows, callbacks=[Forecast()]).train()
+    except TooLong as forecast:
+        return {"forecast_seconds": forecast.args[0]}
+    seconds = time.process_time() - started
+    model.model_body.save(folder)
+    return {"seconds": seconds, "accuracy": np.mean(np.array(model.predict(asked)) == right)}
+
+
+def body(name, encoder):
+    return work() / f"setfit-{name}-{encoder.split('/')[-1]}"
+
+
+@remembered
+def fine_tuned(name, encoder):
+    return in_own_process(fine_tune, name, encoder, str(body(name, encoder)), peer="setfit")
+
+
+def setfit(name, encoder):
+    """SetFit's encoder under the head that the frozen encoders get, or None if it took too long."""
+    from baselines import EncoderAndHead, prompt
+
+    if "seconds" not in fine_tuned(name, encoder):
+        return None
+    return EncoderAndHead(body(name, encoder), prompt(encoder)).fit(*columns(split(name)[0]))
+
+
+@remembered
+def under_the_tuned_head(name, encoder):
+    texts, labels = columns(split(name)[1])
+    return (setfit(name, encoder).predict(texts) == labels).mean()
+
+
+def cell(name, encoder):
+    if OPTIONS.ours:
+        return ""
+    run = fine_tuned(name, encoder)
+    if "seconds" not in run:
+        return f"not run ({run['forecast_seconds'] / 60:.0f})"
+    best = max(run["accuracy"], under_the_tuned_head(name, encoder))
+    return f"{percent(best)} ({run['seconds'] / 60:.0f})"
+
+
+def few_shot():
+    from models import trained
+
+    yield "Accuracy (CPU minutes)", "textkiln", "SetFit, our encoder", "SetFit, its own encoder"
+    for name in chosen(SETS):
+        ours = trained(name, "default", 0)
+        theirs = (cell(name, e) for e in (ours["encoder"], size(THEIR_ENCODER, ENGLISH)))
+        yield TITLES[name], f"{percent(ours['score'])} ({ours['seconds'] / 60:.1f})", *theirs
+
+
+if __name__ == "__main__":
+    main(few_shot, needs=["setfit"], one_core=True)

@@ -1,0 +1,44 @@
+"""What MkDocs makes from the code: the command reference, and a page for each example program."""
+
+import re
+from html import escape
+from pathlib import Path
+
+from mkdocs.structure.files import File
+
+from textkiln.cli.app import app
+from textkiln.cli.guide import guide, subcommands
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def on_files(files, config):
+    for path in sorted(EXAMPLES.glob("*.py")):
+        page = f"# examples/{path.name}\n\n```python\n{path.read_text('utf-8')}```\n"
+        files.append(File.generated(config, f"examples/{path.stem}.md", content=page))
+
+
+def on_page_markdown(markdown, **_):
+    # A link to a program leads to its file in the repository, and to its page on the site.
+    markdown = re.sub(r"\.\./(examples/\w+)\.py\)", r"\1.md)", markdown)
+    if "<!-- commands -->" in markdown:
+        markdown = markdown.replace("<!-- commands -->", "\n".join(commands([])))
+    return markdown
+
+
+def commands(parent):
+    for words, command in subcommands(app, parent):
+        yield from section(guide(app, words)) if command.default_command else commands(words)
+
+
+def section(found):
+    yield f"## {found.name}\n\n{prose(found.description)}\n"
+    yield f"```text\n{found.usage}\n```\n\nFor example:\n\n```sh\n{found.example}\n```\n"
+    for title, entries in found.groups.items():
+        yield f"| {title} | Meaning |\n|---|---|"
+        yield from (f"| `{entry}` | {prose(entry.meaning)} |" for entry in entries)
+        yield ""
+
+
+def prose(text):
+    return re.sub(r"--[a-z][\w-]*", r"`\g<0>`", escape(text, quote=False))
