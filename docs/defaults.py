@@ -12,8 +12,10 @@ class Defaults(griffe.Extension):
 def value_of(default, modules):
     if isinstance(default, griffe.ExprCall) and len(default.arguments) == 1:
         return value_of(default.arguments[0], modules)  # a number that is marked as not given
-    named = isinstance(default, griffe.ExprName | griffe.ExprAttribute)
-    if named and default.canonical_path.startswith("textkiln."):
-        if (constant := modules[default.canonical_path]).is_attribute:
-            return value_of(constant.value, modules)
-    return default
+    if not isinstance(default, griffe.ExprName | griffe.ExprAttribute):
+        return default
+    try:
+        constant = modules[default.canonical_path]
+    except KeyError:  # another library's, or a field of an instance
+        return default
+    return value_of(constant.value, modules) if constant.is_attribute else default

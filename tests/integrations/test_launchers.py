@@ -1,4 +1,4 @@
-"""The table of loops in docs/loops.md."""
+"""The table of loops in docs/frameworks.md."""
 
 from collections import Counter
 from itertools import chain

@@ -217,6 +217,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto") -> Self:
+        """Read the folder of a model, a student or an export."""
         model = load_model(Path(folder), device)
         return cls(**model.recipe.to_json(), device=device)._adopt(model)
 
