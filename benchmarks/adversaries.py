@@ -6,18 +6,17 @@ from functools import partial
 import numpy as np
 import torch
 import transformers
-from harness import ENGLISH, chosen, main, percent, remembered, seeds, size
+from harness import ENGLISH, chosen, has_bf16, main, percent, remembered, seeds, size
 from sets import TITLES, columns, split
 
 from textkiln import AWP, FGM, PGD, FreeLB
 
 ADVERSARIES = {"None": None, "FGM": FGM, "PGD": PGD, "FreeLB": FreeLB, "AWP": AWP}
 BATCH, LR = 16, 1e-4
-BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def loss(model, batch):
-    with torch.autocast("cpu", torch.bfloat16, BF16):
+    with torch.autocast("cpu", torch.bfloat16, has_bf16()):
         return model(**batch).loss
 
 

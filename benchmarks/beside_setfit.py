@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from harness import ENGLISH, OPTIONS, chosen, main, percent, remembered, size, work
+from harness import ENGLISH, OPTIONS, chosen, has_bf16, main, percent, remembered, size, work
 from processes import in_own_process
 from sets import TITLES, columns, split
 
@@ -19,6 +19,7 @@ class TooLong(Exception):
 
 def fine_tune(name, encoder, folder):
     """In SetFit's environment. Saves the encoder, and scores it under SetFit's own head."""
+    import torch
     from baselines import prompt
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
@@ -34,6 +35,9 @@ def fine_tune(name, encoder, folder):
                     raise TooLong(seconds)
 
     model = SetFitModel.from_pretrained(encoder)
+    # textkiln trains in bf16 where it can. SetFit has no such setting, but it halves its time.
+    layers = model.model_body[0]
+    layers.forward = torch.autocast("cpu", torch.bfloat16, has_bf16())(layers.forward)
     arguments = TrainingArguments(
         output_dir=folder,
         batch_size=16,
@@ -55,6 +59,7 @@ def fine_tune(name, encoder, folder):
     except TooLong as forecast:
         return {"forecast_seconds": forecast.args[0]}
     seconds = time.process_time() - started
+    del layers.forward
     model.model_body.save(folder)
     return {"seconds": seconds, "accuracy": np.mean(np.array(model.predict(asked)) == right)}
 

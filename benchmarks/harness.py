@@ -68,6 +68,10 @@ def hardware():
     }
 
 
+def has_bf16():
+    return "avx512_bf16" in hardware()["features"]
+
+
 @cache
 def commit():
     def git(*arguments):

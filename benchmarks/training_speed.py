@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import torch
-from harness import ENGLISH, main, remembered, size
+from harness import ENGLISH, has_bf16, main, remembered, size
 from sets import columns, read
 
 BATCH = 32
@@ -78,7 +78,7 @@ def make_trainer(epochs, fgm=False, grouped=False):
         disable_tqdm=True,
         dataloader_pin_memory=False,
         use_cpu=True,
-        bf16=bool(torch.cpu.get_capabilities().get("avx512_bf16")),
+        bf16=has_bf16(),
     )
     trainer = (ClassicFgmTrainer if fgm else hf.Trainer)(
         hf.AutoModelForSequenceClassification.from_pretrained(
