@@ -33,6 +33,7 @@ def frozen():
     return TextClassifier("fast", model=MINILM).fit(*tickets())
 
 
+@pytest.mark.slow
 def test_fine_tuning_improves_the_embeddings(frozen):
     tuned = TextClassifier("standard", model=MINILM).fit(*tickets())
     assert held_out_precision(tuned) > held_out_precision(frozen) + 0.03
@@ -70,6 +71,7 @@ def test_fgm_raises_the_loss_more_than_noise_of_the_same_norm(frozen):
     assert (attacked - clean).mean() > 10 * (noisy - clean).abs().mean()
 
 
+@pytest.mark.slow
 def test_rounds_on_text_improve_on_their_start(frozen, cli, tmp_path):
     data = (TICKETS / "train.csv", "--site-column", "site", "--test", TICKETS / "test.csv")
     flags = ("--model", MINILM, "--strategy", "fedavg", "--rounds", 3, "--workers", 1)

@@ -92,6 +92,7 @@ def test_the_network_page(tmp_path):
     assert Path("north-model/textkiln.json").exists()
 
 
+@pytest.mark.slow
 def test_the_annotation_page(cli, stanza_model, monkeypatch, capsys):
     from textkiln.annotation.settings import Settings
 

@@ -40,6 +40,7 @@ def run(blank_spacy, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_tables_columns_reach_every_format(run, cli, blank_spacy):
     write_table("a.csv", ROWS)
     options = {"text": "body", "keep": ["ID,the author", "text"]}
@@ -70,6 +71,7 @@ def test_typed_columns_keep_their_types_and_a_change_starts_afresh(run, tmp_path
         assert table.year.fillna(0).tolist() == [0, 0, year]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["line", "paragraph", "running"])
 def test_a_file_is_a_document_with_paragraphs(unit, run, tmp_path, caplog):
     (tmp_path / "book.txt").write_text("\n" + BOOK)

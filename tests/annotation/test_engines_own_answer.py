@@ -21,6 +21,7 @@ def differing(ours, theirs, lines):
     return [line for a, b, line in zip(ours, theirs, lines, strict=True) if a != b]
 
 
+@pytest.mark.slow
 def test_spacy_on_the_english_web_treebank(spacy_model, lines):
     theirs = list(map(plain.from_spacy, plain.load_spacy(spacy_model).pipe(lines)))
     records = annotate(lines, model=spacy_model, dependencies=True, entities=True)
@@ -32,6 +33,7 @@ def test_spacy_on_the_english_web_treebank(spacy_model, lines):
         assert (ours == [words for words, _, _ in theirs[:200]]) != fast
 
 
+@pytest.mark.slow
 def test_stanza_on_the_english_web_treebank(stanza_model, lines, tmp_path):
     shutil.copytree(stanza_model, model := tmp_path / "models", copy_function=shutil.copyfile)
     (model / "en").chmod(0o700), model.chmod(0o700)

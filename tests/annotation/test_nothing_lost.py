@@ -53,6 +53,7 @@ def test_odd_unicode(annotator, texts):
         assert_whole(record)
 
 
+@pytest.mark.slow
 def test_english_web_treebank(annotator, public_data):
     lines = (public_data / "ud-ewt" / "test.txt").read_text("utf-8").split("\n")[:-1]
     records = annotator(enumerate(lines))
@@ -148,6 +149,7 @@ def test_a_failure_is_isolated_and_out_of_memory_halves_the_batch(stanza_model):
     assert '"constituency_parse": null' in babylm
 
 
+@pytest.mark.slow
 def test_conllu_passes_the_ud_validator(cli, stanza_model, public_data, tmp_path):
     options = ("--model", stanza_model, "--dependencies", "--format", "conllu", "--out", tmp_path)
     assert cli("annotate", public_data / "ud-ewt" / "test.txt", *options).status == 0

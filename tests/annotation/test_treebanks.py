@@ -64,6 +64,7 @@ def format_faults(path):
     return set(re.findall(r"\[L\d \w+ (\S+)\]", report.getvalue()))
 
 
+@pytest.mark.slow
 def test_the_english_web_treebank_comes_back_with_its_own_tokens(
     engine, spacy_model, run, public_data
 ):
@@ -79,6 +80,7 @@ def test_the_english_web_treebank_comes_back_with_its_own_tokens(
     assert 0.2 < scores["UAS"].f1 < 0.9
 
 
+@pytest.mark.slow
 def test_given_values_are_replaced_unless_they_are_kept(engine, run):
     replaced = run(SAMPLE, engine).read_text()
     assert "GOLD" not in replaced

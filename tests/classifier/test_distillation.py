@@ -79,6 +79,7 @@ def test_the_least_sure_texts_go_to_the_teacher_whatever_their_neighbours(escala
     np.testing.assert_allclose(alone, found, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_teacher_is_saved_pickled_and_exported_with_it(escalating, cli, tmp_path):
     escalating.save(tmp_path / "both")
     assert cli("export", tmp_path / "both", "--out", tmp_path / "onnx").status == 0
@@ -147,6 +148,7 @@ def test_mistakes(cli, model, student, tmp_path):
         TextClassifier.load(model).distill(TEXTS, LABELS[:2])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("TEXTKILN_TEST_INSTALL" not in os.environ, reason="set TEXTKILN_TEST_INSTALL")
 def test_a_light_install_predicts_and_serves(student, model, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", fresh := tmp_path / "fresh"], check=True)

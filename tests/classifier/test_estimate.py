@@ -11,6 +11,7 @@ TEXTS, LABELS = tiny.tickets()
 DATA = tiny.TICKETS / "train.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("copies", "options"),
     [

@@ -36,6 +36,7 @@ def test_the_same_seed_gives_the_same_model_whatever_the_global_state(fitted, en
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -82,6 +83,7 @@ def test_balance_favours_small_classes(encoder):
     assert chance_of_the_smallest(1) > chance_of_the_smallest(0)
 
 
+@pytest.mark.slow
 def test_many_rows_take_the_linear_solver(encoder, monkeypatch):
     monkeypatch.setattr("textkiln.classifier.fit_state.SAMPLE_ROWS", 100)
     exact = TextClassifier(model=encoder, epochs=0.1).fit(TEXTS, LABELS)
@@ -97,6 +99,7 @@ def test_two_rows_are_enough_and_number_labels_survive_saving(encoder, tmp_path)
     assert TextClassifier.load(tmp_path).predict(["refund me", "app crashes"]).tolist() == [7, 3]
 
 
+@pytest.mark.slow
 def test_scikit_learn_model_selection(encoder):
     classifier = TextClassifier("fast", model=encoder)
     assert cross_val_score(classifier, TEXTS, LABELS, cv=2, error_score="raise").min() > 0.4
@@ -136,7 +139,7 @@ def test_the_folder_is_self_contained_and_holds_no_pickle(encoder, tmp_path):
     assert np.array_equal(loaded.predict_proba(TEST_TEXTS), classifier.predict_proba(TEST_TEXTS))
     assert loaded.seed == 5
     files = [path for path in (tmp_path / "model").rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".json", ".safetensors"}
+    assert {path.suffix for path in files} == {".json", ".md", ".safetensors"}
 
 
 def test_saving_replaces_only_a_model(fitted, tmp_path):

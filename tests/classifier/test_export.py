@@ -13,6 +13,7 @@ TEST = tiny.TICKETS / "test.csv"
 TEXTS = [*tiny.tickets("test")[0], "", "word " * 500]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "roberta", "mpnet"])
 def test_fp32_agrees_with_its_source(kind, cli, tmp_path):
     encoder = tiny.save_encoder(tmp_path / "encoder", kind, layers=1, initializer_range=0.1)
@@ -27,6 +28,7 @@ def test_fp32_agrees_with_its_source(kind, cli, tmp_path):
     assert b"site-packages" not in (tmp_path / "onnx" / "model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_int8_evaluates_without_torch(cli, model, tmp_path):
     assert "On 54 texts" in cli("export", model, "--out", tmp_path, "--int8", "--check", TEST).out
     code = (

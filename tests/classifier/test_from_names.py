@@ -38,6 +38,7 @@ def test_a_few_english_names_are_english():
     assert language_of_names(["Rechnung", "Anmeldung", "Versand"]) != "en"
 
 
+@pytest.mark.slow
 @pytest.mark.accuracy
 def test_names_classify_and_unlabelled_texts_help(public_data):
     rows = read_labelled(public_data / "banking77" / "train.csv", TableOptions())

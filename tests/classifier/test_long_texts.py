@@ -66,6 +66,7 @@ def test_several_text_columns_are_joined_and_remembered(cli, encoder, tmp_path):
     assert "finds only ['body']" in cli("predict", tmp_path / "m", tmp_path / "half.csv").err
 
 
+@pytest.mark.slow
 @pytest.mark.accuracy
 def test_a_model_of_short_texts_finds_the_sentence_that_matters(tmp_path):
     TextClassifier("fast", model=ENGLISH_ENCODER).fit(TEXTS, LABELS).save(tmp_path)

@@ -58,6 +58,7 @@ def test_a_tie_goes_to_the_cheaper_encoder(tmp_path):
         assert TextClassifier("fast", model=order).fit(TEXTS, LABELS).encoder_ == str(cheap)
 
 
+@pytest.mark.slow
 def test_thorough_combines_two_that_know_different_things(cli, tmp_path):
     sources = [knowing(tmp_path / "a", [0, 2, 4]), knowing(tmp_path / "b", [1, 3, 5, 6])]
     fitted = TextClassifier("thorough", model=sources, epochs=1).fit(TEXTS, LABELS)

@@ -47,6 +47,7 @@ def test_the_pool_is_distinct_new_and_bounded(monkeypatch):
     assert len(self_training.choose_pool(list("abcdef"), [], 0)) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["fast", "standard"])
 def test_the_command_and_the_class_agree_and_ignore_any_labels(cli, encoder, tmp_path, preset):
     options = ("--out", tmp_path / "model", "--model", encoder, "--preset", preset)

@@ -59,6 +59,7 @@ def shards_in(folder):
     return list(folder.glob(".textkiln/*/*.shard"))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(command, expected, tmp_path):
     process = start("-m", "textkiln", *command, "--workers", 2)
     wait_until(lambda: shards_in(tmp_path), process)
@@ -68,6 +69,7 @@ def test_a_killed_worker_is_replaced(command, expected, tmp_path):
     assert (tmp_path / "corpus.jsonl").read_bytes() == expected
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_finished_by_other_workers(cli, command, expected, tmp_path):
     process = start("-m", "textkiln", *command, "--workers", 1)
     wait_until(lambda: len(shards_in(tmp_path)) > 1, process)
@@ -81,6 +83,7 @@ def test_a_killed_run_is_finished_by_other_workers(cli, command, expected, tmp_p
     assert not shards_in(tmp_path)
 
 
+@pytest.mark.slow
 def test_other_inputs_and_formats_after_a_kill(cli, others, tmp_path):
     for arguments, name, expected in others:
         command = ("annotate", *arguments, "--out", tmp_path)
@@ -93,11 +96,13 @@ def test_other_inputs_and_formats_after_a_kill(cli, others, tmp_path):
         assert (tmp_path / name).read_bytes() == expected
 
 
+@pytest.mark.slow
 def test_three_torchrun_ranks(command, expected, tmp_path):
     assert torchrun(3, "-m", "textkiln", *command).count("corpus.jsonl") == 1
     assert (tmp_path / "corpus.jsonl").read_bytes() == expected
 
 
+@pytest.mark.slow
 def test_two_ray_nodes_one_of_which_is_killed(corpus, stanza_model, expected, others, tmp_path):
     more = json.dumps([arguments for arguments, _, _ in others])
     in_own_network("-m", "support.on_two_ray_nodes", corpus, stanza_model, tmp_path, more)
@@ -115,6 +120,7 @@ def test_a_slurm_rank_whose_peers_never_start_drops_nothing(corpus, blank_spacy,
     assert [record["text"] for record in records] == corpus.read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_a_rerun_does_only_what_changed(cli, blank_spacy, tmp_path):
     (tmp_path / "a.txt").write_text("Hi there.\u2028Bye.\n\n")
     (tmp_path / "b.txt").write_text("")
@@ -145,6 +151,7 @@ def test_a_rerun_does_only_what_changed(cli, blank_spacy, tmp_path):
     assert (out / "a.jsonl").read_text().count('"words"') == 3
 
 
+@pytest.mark.slow
 def test_a_record_that_kills_workers_is_isolated(cli, blank_spacy, tmp_path, monkeypatch):
     def fragile_pool(setup, *arguments):
         def fragile_setup(number):

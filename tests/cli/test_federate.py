@@ -50,6 +50,7 @@ def summaries(cli, encoder, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_one_round_gives_one_model_however_the_rows_are_split(simulate, summaries, cli, tmp_path):
     splits = {
         "pooled": ("--sites", 1),
@@ -155,6 +156,7 @@ def test_merge_refuses_bad_files_by_name(summaries, cli, encoder, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [("fedavg",), ("scaffold",), ("fedavg", "--random-head")])
 def test_rounds_fine_tune_the_encoder(options, simulate, cli, encoder, tmp_path):
     rounds = ("--rounds", 2, "--sites", 4, "--partition", "shards", "--test", TEST)
@@ -173,6 +175,7 @@ def test_rounds_fine_tune_the_encoder(options, simulate, cli, encoder, tmp_path)
     assert (tmp_path / "model" / "words.json").read_text().strip() == "{}"
 
 
+@pytest.mark.slow
 def test_text_rounds_do_not_depend_on_the_workers(cli, encoder, tmp_path):
     options = ("--model", encoder, "--strategy", "fedavg", "--rounds", 2, "--sites", 3, "--workers")
     for workers in (1, 2):

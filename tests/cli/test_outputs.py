@@ -86,6 +86,7 @@ def killed_at(step, write):
     return bool(process.exitcode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["train", "predict", "export", "merge", "annotate"])
 @isolated
 def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy):

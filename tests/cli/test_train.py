@@ -29,6 +29,7 @@ def test_it_says_what_it_found(cli, encoder, tmp_path):
         assert part in result.err
 
 
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_then_killed_resumes_to_the_same_model(cli, encoder, tmp_path):
     command = ("train", DATA, "--model", encoder, "--epochs", 12, "--out")
     assert cli(*command, tmp_path / "unbroken").status == 0
@@ -63,6 +64,7 @@ def test_a_nan_loss_saves_no_model(cli, encoder, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_torchrun(cli, encoder, tmp_path):
     arguments = ("train", DATA, "--out", tmp_path / "model", "--model", encoder, "--epochs", 2)
     assert torchrun(2, "-m", "textkiln", *arguments).count("Trained on 216 rows") == 1

@@ -36,6 +36,7 @@ def test_each_pooling(mode, packs, encoder, tmp_path):
     np.testing.assert_allclose(loaded.embed(ASKED), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include_prompt", [True, False])
 def test_a_prompt_and_dense_layers_survive_saving_and_export(
     include_prompt, cli, encoder, tmp_path

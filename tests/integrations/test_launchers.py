@@ -11,6 +11,7 @@ from support.processes import finish, start, torchrun
 from torch.testing import assert_close
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_each_loop_sees_every_row_once_an_epoch_and_takes_the_right_steps(ranks, tmp_path):
     arguments = ("-m", "support.launchers", tmp_path)

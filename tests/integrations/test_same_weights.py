@@ -62,6 +62,7 @@ def test_trainer_resumes_within_and_between_epochs(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_two_gloo_processes_equal_one(tmp_path):
     torchrun(2, "-m", "support.loops", tmp_path)
     results = torch.load(tmp_path / "results.pt")

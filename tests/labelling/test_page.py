@@ -61,6 +61,7 @@ def rename(page, name):
     page.keyboard.press("Enter")
 
 
+@pytest.mark.slow
 def test_labelling_survives_a_kill_a_failed_save_and_a_second_tab(open_tab, encoder, tmp_path):
     truth, classes = dict(zip(*tickets(), strict=True)), tmp_path / "classes.txt"
     classes.write_text(

@@ -40,6 +40,7 @@ def changed(kind, change):
     return prepare
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--secure-aggregation",)], ids=["plain", "secure"])
 @isolated
 def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags):
@@ -73,6 +74,7 @@ def weights(folder):
     return Path(folder, "model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 @isolated
 def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
     federation = Federation(encoder)
@@ -93,6 +95,7 @@ def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
     assert weights("model") == weights("oslo-model") == weights("unbroken")
 
 
+@pytest.mark.slow
 @isolated
 def test_a_secure_run_resumes_without_a_site_revoked_meanwhile(tmp_path, encoder):
     federation, flags = Federation(encoder), (*ROUNDS, 2, "--random-head", "--secure-aggregation")
@@ -104,6 +107,7 @@ def test_a_secure_run_resumes_without_a_site_revoked_meanwhile(tmp_path, encoder
     assert [len(record["sites"]) for record in history] == [3, 2]
 
 
+@pytest.mark.slow
 @isolated
 def test_a_site_that_missed_the_run_gets_the_model_later(tmp_path, encoder):
     federation = Federation(encoder)
@@ -117,6 +121,7 @@ def test_a_site_that_missed_the_run_gets_the_model_later(tmp_path, encoder):
     assert Path("oslo-model/head.safetensors").exists()
 
 
+@pytest.mark.slow
 @isolated
 def test_a_slow_site_misses_the_quorum_and_everyone_hears_why(tmp_path, encoder):
     federation = Federation(encoder)
@@ -129,6 +134,7 @@ def test_a_slow_site_misses_the_quorum_and_everyone_hears_why(tmp_path, encoder)
     assert not Path("model").exists()
 
 
+@pytest.mark.slow
 @isolated
 def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
     federation = Federation(encoder)

@@ -145,6 +145,7 @@ def test_a_secure_regression_with_buffers_and_sites_that_have_another_task(tmp_p
     assert losses[0] < 0.5
 
 
+@pytest.mark.slow
 @isolated
 def test_text_rounds_with_lora_equal_the_simulators_and_send_less(encoder, tmp_path):
     federation = Federation(encoder)

@@ -66,6 +66,7 @@ def lower_bound(plan, sites):
     return math.log(max(hits - DELTA, 1e-9) / alarms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sites", [1, 3], ids=["all of the noise", "shared noise"])
 @pytest.mark.parametrize("steps", [0, 3], ids=["one-round", "head-rounds"])
 def test_the_bound_is_under_epsilon_and_over_it_with_a_tenth_of_the_noise(

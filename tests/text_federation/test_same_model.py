@@ -31,6 +31,7 @@ def probabilities(folder, texts=None):
     return model.predict_proba(texts or tickets("test")[0])
 
 
+@pytest.mark.slow
 @isolated
 def test_three_sites_on_banking77(tmp_path, encoder, public_data):
     with (public_data / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
@@ -50,6 +51,7 @@ def test_three_sites_on_banking77(tmp_path, encoder, public_data):
     assert secure["accuracy"] == pytest.approx(simulated["accuracy"], abs=0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -69,6 +71,7 @@ def test_rounds(tmp_path, encoder, settings):
     assert not Path("model.textkiln-run").exists()
 
 
+@pytest.mark.slow
 @isolated
 def test_head_rounds(tmp_path, encoder):
     federation, flags = Federation(encoder), (*TEST, "--strategy", "head-rounds", "--rounds", 2)
@@ -79,6 +82,7 @@ def test_head_rounds(tmp_path, encoder):
         np.testing.assert_allclose(probabilities("model"), probabilities("simulated"), atol=0.01)
 
 
+@pytest.mark.slow
 @isolated
 def test_long_texts_in_several_columns_with_several_labels(tmp_path, encoder):
     federation, rows = Federation(encoder), list(zip(*tickets(), strict=True))
@@ -114,6 +118,7 @@ def test_long_texts_in_several_columns_with_several_labels(tmp_path, encoder):
     assert "The run has --multi-label and the site has not" in site.ends(2).err
 
 
+@pytest.mark.slow
 @isolated
 def test_a_site_loads_its_encoder_once_and_keeps_its_words(tmp_path, encoder):
     def count_loads():
@@ -142,6 +147,7 @@ def test_a_site_loads_its_encoder_once_and_keeps_its_words(tmp_path, encoder):
     assert repaired["oslo-model"] == "my password and fjordcard"
 
 
+@pytest.mark.slow
 @isolated
 def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, encoder):
     federation, settings = Federation(encoder), ("--strategy", "fedavg", "--rounds", 1)
@@ -161,6 +167,7 @@ def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, enco
         assert "secure_aggregation" in entry or (not entry["fields"] and "arrays" not in entry)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "unit"),
     [
@@ -188,6 +195,7 @@ def test_differential_privacy(tmp_path, encoder, settings, unit):
         assert ("rows" in provenance, "privacy" in provenance) == (False, folder == "model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--epsilon", 8, "--labels", "labels.txt")])
 @isolated
 def test_the_coordinators_model_can_be_audited_with_or_without_scores(tmp_path, encoder, flags):

@@ -199,6 +199,7 @@ class Together(nn.Module):
         return self.parts[0](x) + self.parts[1](x)[0] + self.parts[2](x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["fedavg", "krum", "fednova", "scaffold", "median"])
 @pytest.mark.parametrize("kind", [Residual, Recurrent, Attending])
 def test_researchers_models_learn_on_sites_of_awkward_sizes(kind, strategy):

@@ -36,6 +36,7 @@ def flowers_function():
     return pseudo_rand_gen
 
 
+@pytest.mark.slow
 @isolated
 def test_a_sum_survives_a_dropout_without_flowers_own_masks(tmp_path, encoder):
     def called(*_):

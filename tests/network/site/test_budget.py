@@ -108,6 +108,7 @@ def test_the_first_releases_log_counts_and_a_damaged_one_is_refused(join, tmp_pa
         join(max_epsilon=5)
 
 
+@pytest.mark.slow
 @isolated
 def test_max_epsilon_adds_all_the_noise_and_counts_over_joins(tmp_path, encoder):
     def note_the_noise():
@@ -139,6 +140,7 @@ def test_max_epsilon_adds_all_the_noise_and_counts_over_joins(tmp_path, encoder)
     assert "past its --max-epsilon" in coordinator.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [(), ("--secure-aggregation",)], ids=["plain", "secure"])
 @isolated
 def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_path, encoder, more):
@@ -184,6 +186,7 @@ def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_pa
         assert not Path(f"{site.name}-model.textkiln-answers").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["one-round", "head-rounds"])
 @isolated
 def test_a_site_with_none_of_the_labels_answers_like_any_other(tmp_path, encoder, strategy):
