@@ -9,7 +9,7 @@ from sets import TITLES, columns, split
 
 SETS = ("banking", "trec", "sst2", "emotion", "hwu64")
 THEIR_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
-CPU_SECONDS = 3600  # half an hour of two cores
+CPU_SECONDS = 45 * 60  # about half an hour on two cores
 TRIAL_STEPS = 12
 
 
@@ -17,7 +17,7 @@ class TooLong(Exception):
     pass
 
 
-def fine_tune(name, encoder, folder):
+def fine_tune(name, encoder, folder, steps=-1):
     """In SetFit's environment. Saves the encoder, and scores it under SetFit's own head."""
     import torch
     from baselines import prompt
@@ -35,7 +35,7 @@ def fine_tune(name, encoder, folder):
                     raise TooLong(seconds)
 
     model = SetFitModel.from_pretrained(encoder)
-    # textkiln trains in bf16 where it can. SetFit has no such setting, but it halves its time.
+    # textkiln trains in bf16 where it can. SetFit has no such setting, but gains from it too.
     layers = model.model_body[0]
     layers.forward = torch.autocast("cpu", torch.bfloat16, has_bf16())(layers.forward)
     arguments = TrainingArguments(
@@ -43,6 +43,7 @@ def fine_tune(name, encoder, folder):
         batch_size=16,
         num_epochs=1,
         num_iterations=size(20, 1),
+        max_steps=steps,
         body_learning_rate=2e-5,
         seed=0,
         save_strategy="no",
@@ -64,47 +65,54 @@ def fine_tune(name, encoder, folder):
     return {"seconds": seconds, "accuracy": np.mean(np.array(model.predict(asked)) == right)}
 
 
-def body(name, encoder):
-    return work() / f"setfit-{name}-{encoder.split('/')[-1]}"
+def body(name, encoder, *cap):
+    return work() / "-".join(map(str, ("setfit", name, encoder.split("/")[-1], *cap)))
 
 
 @remembered
-def fine_tuned(name, encoder):
-    return in_own_process(fine_tune, name, encoder, str(body(name, encoder)), peer="setfit")
+def fine_tuned(name, encoder, *cap):
+    folder = str(body(name, encoder, *cap))
+    return in_own_process(fine_tune, name, encoder, folder, *cap, peer="setfit")
 
 
-def setfit(name, encoder):
-    """SetFit's encoder under the head that the frozen encoders get, or None if it took too long."""
+def setfit(name, encoder, *cap):
+    """SetFit's encoder under the head that the frozen encoders get."""
     from baselines import EncoderAndHead, prompt
 
-    if "seconds" not in fine_tuned(name, encoder):
-        return None
-    return EncoderAndHead(body(name, encoder), prompt(encoder)).fit(*columns(split(name)[0]))
+    fine_tuned(name, encoder, *cap)
+    return EncoderAndHead(body(name, encoder, *cap), prompt(encoder)).fit(*columns(split(name)[0]))
 
 
 @remembered
-def under_the_tuned_head(name, encoder):
+def under_the_tuned_head(name, *how):
     texts, labels = columns(split(name)[1])
-    return (setfit(name, encoder).predict(texts) == labels).mean()
+    return (setfit(name, *how).predict(texts) == labels).mean()
 
 
-def cell(name, encoder):
+def few_steps():
+    """With many classes, SetFit does better when it stops early."""
+    return size(100, 2)
+
+
+def cell(name, *how):
     if OPTIONS.ours:
         return ""
-    run = fine_tuned(name, encoder)
+    run = fine_tuned(name, *how)
     if "seconds" not in run:
         return f"not run ({run['forecast_seconds'] / 60:.0f})"
-    best = max(run["accuracy"], under_the_tuned_head(name, encoder))
-    return f"{percent(best)} ({run['seconds'] / 60:.0f})"
+    best = max(run["accuracy"], under_the_tuned_head(name, *how))
+    return f"{percent(best)} ({run['seconds'] / 60:.1f})"
 
 
 def few_shot():
     from models import trained
 
-    yield "Accuracy (CPU minutes)", "textkiln", "SetFit, our encoder", "SetFit, its own encoder"
+    titles = ("SetFit, its own encoder", "With our encoder", "The same, in 100 steps")
+    yield "Accuracy (CPU minutes)", "textkiln", *titles
     for name in chosen(SETS):
         ours = trained(name, "default", 0)
-        theirs = (cell(name, e) for e in (ours["encoder"], size(THEIR_ENCODER, ENGLISH)))
+        ways = ([size(THEIR_ENCODER, ENGLISH)], [ours["encoder"]], [ours["encoder"], few_steps()])
+        theirs = (cell(name, *how) for how in ways)
         yield TITLES[name], f"{percent(ours['score'])} ({ours['seconds'] / 60:.1f})", *theirs
 
 

@@ -4,7 +4,7 @@ import os
 from statistics import mean
 
 from baselines import TfidfSvm
-from beside_setfit import setfit
+from beside_setfit import few_steps, setfit
 from harness import OPTIONS, main, percent, remembered
 from models import load, trained
 from sets import columns, split
@@ -14,16 +14,14 @@ from textkiln.audit import audit
 SYSTEMS = {
     "textkiln": lambda: load("banking"),
     "Without FGM": lambda: load("banking", "no-fgm"),
-    "SetFit": lambda: setfit("banking", trained("banking", "default", 0)["encoder"]),
+    "SetFit": lambda: setfit("banking", trained("banking", "default", 0)["encoder"], few_steps()),
     "TF-IDF + SVM": lambda: TfidfSvm().fit(*columns(split("banking")[0])),
 }
 
 
 @remembered
 def audited(system):
-    if (model := SYSTEMS[system]()) is None:
-        return None
-    annotator = os.environ.get("TEXTKILN_SPACY_MODEL")
+    model, annotator = SYSTEMS[system](), os.environ.get("TEXTKILN_SPACY_MODEL")
     found = audit(model, *columns(split("banking")[1][::2]), budget=0, annotator=annotator)
     assert not found["skipped"], found["skipped"]
     scores = {f"`{name}`": family["accuracy"] for name, family in found["perturbations"].items()}
@@ -32,7 +30,7 @@ def audited(system):
 
 
 def perturbations():
-    systems = [s for s in SYSTEMS if not (OPTIONS.ours and s == "SetFit") and audited(s)]
+    systems = [s for s in SYSTEMS if not (OPTIONS.ours and s == "SetFit")]
     yield "Perturbation", *systems
     for name in audited("textkiln"):
         yield name, *(percent(audited(system)[name]) for system in systems)
