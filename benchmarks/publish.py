@@ -1,11 +1,11 @@
 """Write the stored results into the README and the docs.
 
-A page asks for a table with `<!-- table: suite.scores -->` and `<!-- end -->`, each on a line.
+A page asks for a table with `<!-- table: suite.scores -->` and `<!-- end -->`, each on a line. A
+table that has no stored result is left as it stands.
 """
 
 import json
 import re
-from pathlib import Path
 
 from harness import HERE, markdown, write_text
 
@@ -17,7 +17,8 @@ FEATURES = {"avx512_bf16": "AVX-512 with bf16", "avx512f": "AVX-512", "avx2": "A
 
 
 def result(name):
-    return json.loads((HERE / "results" / f"{name}.json").read_text("utf-8"))
+    path = HERE / "results" / f"{name}.json"
+    return json.loads(path.read_text("utf-8")) if path.exists() else None
 
 
 def origin(name, record):
@@ -31,7 +32,8 @@ def origin(name, record):
 
 def filled(page):
     def table(place):
-        record = result(place[1])
+        if not (record := result(place[1])):
+            return place[0]
         parts = [f"<!-- table: {place[1]} -->", markdown(record["header"], record["rows"])]
         parts += [] if page.name == "README.md" else [origin(place[1], record)]
         return "\n\n".join([*parts, "<!-- end -->"])
@@ -39,8 +41,7 @@ def filled(page):
     return PLACE.sub(table, page.read_text("utf-8"))
 
 
-def choosing_chart():
-    record = result("labelling.choosing")
+def choosing_chart(record):
     marks = [int(mark.replace(",", "")) for mark in record["header"][2:]]
     lines = {
         way: [(mark, float(score) / 100) for mark, score in zip(marks, scores, strict=True)]
@@ -53,8 +54,10 @@ def choosing_chart():
 def generated():
     """Each file that holds results, with the text that it should have."""
     pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    chart = {Path(ROOT, "docs/images/choosing.svg"): choosing_chart()}
-    return {page: filled(page) for page in pages} | chart
+    files = {page: filled(page) for page in pages}
+    if record := result("labelling.choosing"):
+        files[ROOT / "docs/images/choosing.svg"] = choosing_chart(record)
+    return files
 
 
 if __name__ == "__main__":
