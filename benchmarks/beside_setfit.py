@@ -9,7 +9,7 @@ from sets import TITLES, columns, split
 
 SETS = ("banking", "trec", "sst2", "emotion", "hwu64")
 THEIR_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
-CPU_SECONDS = 45 * 60  # about half an hour on two cores
+CPU_SECONDS = 30 * 60
 TRIAL_STEPS = 12
 
 
