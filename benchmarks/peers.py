@@ -16,7 +16,8 @@ FOLDER = Path(__file__).resolve().parents[1] / "build" / "peers"
 REQUIREMENTS = {
     "setfit": ["setfit==1.2.0"],
     "fasttext": ["fasttext==0.9.3"],
-    "model2vec": ["model2vec[train,distill]==0.13.0"],
+    # Its older transformers cannot import the newer `kernels` that comes with ours.
+    "model2vec": ["model2vec[train,distill]==0.13.0", "kernels<0.11"],
     "pfl": ["pfl==0.6.0"],
 }
 
