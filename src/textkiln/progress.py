@@ -107,4 +107,4 @@ class _LogLines:
         if self._total and (gained := self._done - self._done_at_start):
             left = (self._total - self._done) * (now - self._started) / gained
             parts = [f"{self._done / self._total:.0%}", f"{timedelta(seconds=round(left))} left"]
-        log.info("%s: %s", self._title, ", ".join(filter(None, [*parts, note])))
+        log.info("%s: %s", self._title, ", ".join(filter(None, [*parts, note])) or "still running")

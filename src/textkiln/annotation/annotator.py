@@ -122,7 +122,7 @@ def annotate(
         entities: Add named entities.
         max_tokens: Cut longer texts into pieces of at most this many tokens.
         tokenizer: The Hugging Face tokenizer that counts those; by default words are counted.
-        fast: Leave out spaCy's parser, which changes about 2% of its tags for the worse.
+        fast: Leave out spaCy's parser, which changes a few of its tags for the worse.
 
     Examples:
         >>> [record] = annotate(["Dogs bark."], engine="spacy")  # doctest: +SKIP

@@ -38,7 +38,7 @@ class Settings:
         The Hugging Face tokenizer, by name or folder, that counts those tokens. By default words
         and punctuation marks are counted.
     fast
-        Leave out spaCy's parser, which changes about 2% of its tags for the worse.
+        Leave out spaCy's parser, which changes a few of its tags for the worse.
     """
 
     first_release: ClassVar[bool] = False
