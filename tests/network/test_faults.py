@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 import time
@@ -9,6 +10,7 @@ import pytest
 from support.network import Command, Federation, isolated
 
 from textkiln.federated.checkpoint import RunState
+from textkiln.network.coordinator.run import Coordinator
 from textkiln.network.site.handlers import Handlers
 
 ROUNDS = ("--strategy", "fedavg", "--rounds")
@@ -68,6 +70,25 @@ def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags
     for site, process in zip(federation.sites, sites, strict=True):
         process.ends()
         assert weights(f"{site}-model") == weights("model")
+
+
+@pytest.mark.slow
+@isolated
+def test_sites_are_not_lost_while_the_coordinator_computes(tmp_path, encoder):
+    def busy_before_handing_out():
+        impatient()
+        # Like SciPy's eigh, a call through PyDLL keeps every other thread from running.
+        hand_out = Coordinator.hand_out
+        Coordinator.hand_out = lambda *given: (ctypes.PyDLL(None).sleep(7), hand_out(*given))
+
+    federation = Federation(encoder)
+    sites = [federation.join(site) for site in federation.sites]
+    coordinator = federation.coordinate(
+        *ROUNDS, 1, "--random-head", prepare=busy_before_handing_out
+    )
+    assert "did not get the model" not in coordinator.ends().err
+    for site in sites:
+        site.ends()
 
 
 def weights(folder):

@@ -23,6 +23,7 @@ from textkiln.network.flower.gate import Gate
 from textkiln.network.flower.listener import fleet_api, listening
 
 _POLL_SECONDS = 0.02
+_SECONDS_BUSY, _SECONDS_TO_HEAR_AGAIN = 3, 10
 _OVERHEAD_BYTES = 2_000_000  # for label names, tensor names and key shares
 _CLOCK_SLACK_SECONDS = 86_400
 ABSENT, LOST, SAYS = "it is not connected", "it lost its connection", "it says: "
@@ -41,6 +42,8 @@ class SuperLink:
             for site, key in keys.items()
         }
         self.bytes_up = self.bytes_down = 0
+        self._seen: dict[str, str] = {}
+        self._seen_at = time.monotonic()
         TaskIdentity.node_id, TaskIdentity.run_id, TaskIdentity.task_id = SUPERLINK_NODE_ID, 1, 1
 
     @contextmanager
@@ -53,6 +56,16 @@ class SuperLink:
 
     def online(self) -> dict[str, str]:
         """The connected sites, and since when."""
+        now, found = time.monotonic(), self._heard_from()
+        # A long call into LAPACK stops the server's thread too, so heartbeats may go unheard.
+        if now - self._seen_at > _SECONDS_BUSY:
+            while self._seen.keys() - found and time.monotonic() < now + _SECONDS_TO_HEAR_AGAIN:
+                time.sleep(_POLL_SECONDS)
+                found = self._heard_from()
+        self._seen, self._seen_at = found, time.monotonic()
+        return found
+
+    def _heard_from(self) -> dict[str, str]:
         if not self._serves():
             raise TrainingError("The SuperLink has stopped. Run this command again with --resume.")
         nodes = self._state.get_node_info(statuses=["online"])
