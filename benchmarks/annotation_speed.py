@@ -185,18 +185,22 @@ ENGINES = {"spaCy": (SPACY, spacy_on_given_words), "Tiny Stanza": (STANZA, stanz
 METRICS = ("UPOS", "XPOS", "Lemmas", "UAS", "LAS")
 
 
+def gold():
+    """Write the treebank to gold.conllu, and return its sentences."""
+    from textkiln.annotation.treebank import Given
+
+    blocks = data("ud-ewt/en_ewt-ud-test.conllu").read_text("utf-8").strip().split("\n\n")
+    blocks = blocks[: size(None, 40)]
+    Path("gold.conllu").write_text("".join(f"{block}\n\n" for block in blocks), "utf-8")
+    return list(map(Given.read, blocks))
+
+
 @remembered
 def official_scores(engine):
     """Ours and the plain engine's, whose values are written into the same rows."""
     from udtools.udeval import evaluate, load_conllu_file
 
-    from textkiln.annotation.treebank import Given
-
-    model, plain = ENGINES[engine]
-    blocks = data("ud-ewt/en_ewt-ud-test.conllu").read_text("utf-8").strip().split("\n\n")
-    blocks = blocks[: size(None, 40)]
-    Path("gold.conllu").write_text("".join(f"{block}\n\n" for block in blocks), "utf-8")
-    given = list(map(Given.read, blocks))
+    (model, plain), given = ENGINES[engine], gold()
     sentences = [[w for token in one.tokens(())[1] for w in token.words] for one in given]
     flags = ("--format", "conllu", "--dependencies", "--model", model)
     output_of("annotate", "gold.conllu", "--out", plain.__name__, *flags)
@@ -212,6 +216,20 @@ def official_scores(engine):
     return [[scores[metric].f1 for metric in METRICS] for scores in found]
 
 
+@remembered
+def tags_without_parser():
+    """UPOS and XPOS, counted here because the official script refuses words without heads."""
+    gold()
+    flags = ("--format", "conllu", "--fast", "--model", SPACY)
+    output_of("annotate", "gold.conllu", "--out", "fast", *flags)
+    tables = (
+        [line.split("\t") for line in Path(path).read_text("utf-8").split("\n")]
+        for path in ("gold.conllu", "fast/gold.conllu")
+    )
+    words = list(zip(*([row for row in rows if row[0].isdigit()] for rows in tables), strict=True))
+    return [sum(right[n] == found[n] for right, found in words) / len(words) for n in (3, 4)]
+
+
 def scores():
     yield "EWT test", *METRICS
     for engine in ENGINES:
@@ -219,6 +237,7 @@ def scores():
             (", through textkiln", " alone"), official_scores(engine), strict=True
         ):
             yield engine + way, *(f"{100 * score:.2f}" for score in found)
+    yield "spaCy with `--fast`", *(f"{100 * s:.2f}" for s in tags_without_parser()), "", "", ""
 
 
 def peak_of_annotate(lines):
