@@ -34,7 +34,9 @@ def ours(rows):
     seconds = fastest(epoch, 3)
     tracemalloc.start()
     next(iter(PKSampler(labels, 64, 4)))
-    return seconds, tracemalloc.get_traced_memory()[1] / 2**20
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()  # It would slow whatever is timed next.
+    return seconds, peak / 2**20
 
 
 def peer(rows):
