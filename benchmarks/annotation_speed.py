@@ -185,14 +185,22 @@ ENGINES = {"spaCy": (SPACY, spacy_on_given_words), "Tiny Stanza": (STANZA, stanz
 METRICS = ("UPOS", "XPOS", "Lemmas", "UAS", "LAS")
 
 
-def gold():
-    """Write the treebank to gold.conllu, and return its sentences."""
+def sentences_in(path):
     from textkiln.annotation.treebank import Given
 
+    return list(map(Given.read, Path(path).read_text("utf-8").strip().split("\n\n")))
+
+
+def word_rows(sentences):
+    return (row for one in sentences for row in one.rows if row[0].isdigit())
+
+
+def gold():
+    """Write the treebank to gold.conllu, and return its sentences."""
     blocks = data("ud-ewt/en_ewt-ud-test.conllu").read_text("utf-8").strip().split("\n\n")
     blocks = blocks[: size(None, 40)]
     Path("gold.conllu").write_text("".join(f"{block}\n\n" for block in blocks), "utf-8")
-    return list(map(Given.read, blocks))
+    return sentences_in("gold.conllu")
 
 
 @remembered
@@ -204,8 +212,7 @@ def official_scores(engine):
     sentences = [[w for token in one.tokens(())[1] for w in token.words] for one in given]
     flags = ("--format", "conllu", "--dependencies", "--model", model)
     output_of("annotate", "gold.conllu", "--out", plain.__name__, *flags)
-    rows = (row for one in given for row in one.rows if row[0].isdigit())
-    for row, values in zip(rows, plain(sentences), strict=True):
+    for row, values in zip(word_rows(given), plain(sentences), strict=True):
         row[2:5], row[6:8] = values[:3], map(str, values[3:])
     Path("plain.conllu").write_text(
         "".join("".join("\t".join(row) + "\n" for row in one.rows) + "\n" for one in given),
@@ -219,14 +226,10 @@ def official_scores(engine):
 @remembered
 def tags_without_parser():
     """UPOS and XPOS, counted here because the official script refuses words without heads."""
-    gold()
+    given = gold()
     flags = ("--format", "conllu", "--fast", "--model", SPACY)
     output_of("annotate", "gold.conllu", "--out", "fast", *flags)
-    tables = (
-        [line.split("\t") for line in Path(path).read_text("utf-8").split("\n")]
-        for path in ("gold.conllu", "fast/gold.conllu")
-    )
-    words = list(zip(*([row for row in rows if row[0].isdigit()] for rows in tables), strict=True))
+    words = list(zip(word_rows(given), word_rows(sentences_in("fast/gold.conllu")), strict=True))
     return [sum(right[n] == found[n] for right, found in words) / len(words) for n in (3, 4)]
 
 
