@@ -56,7 +56,7 @@ def rows():
 
 @remembered
 def with_private_sites(*flags):
-    options = ("--sites", 3000, "--fraction", 0.05, "--rounds", size(30, 1), "--epochs", 5)
+    options = ("--sites", 3000, "--fraction", 0.05, "--rounds", size(30, 1), "--epochs", 10)
     command = ("federate", "simulate", data("mnist"), "--out", "model")
     return result_of(*command, *options, *flags)["accuracy"]
 
