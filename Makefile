@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+# These tests compare digits that a GPU's bf16 would change. `make test-gpu` has its own.
+PYTEST := CUDA_VISIBLE_DEVICES= $(BIN)/pytest --numprocesses 2 --dist worksteal
 # These each keep to one core, so they run side by side.
 SCORES := suite federated_text labelling adversaries settings beside_setfit students robustness \
 	federated_images privacy retrieval
 # These compare times, so each runs alone.
 TIMINGS := distillation prediction_speed training_speed scale labelling_speed sampler_speed \
-	federated_speed network annotation_speed
+	federated_speed network annotation_speed gpu
 JOBS ?= 2
 
-.PHONY: demo test test-slow docs bench
+.PHONY: demo test test-slow test-gpu docs bench
 
 demo: .venv/.runtime
 	$(BIN)/textkiln train examples/tickets/train.csv --out build/demo-model
@@ -26,6 +27,9 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(PYTEST) -m slow
+
+test-gpu: .venv/.dev
+	$(BIN)/pytest -m cuda
 
 docs: .venv/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

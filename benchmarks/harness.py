@@ -31,7 +31,7 @@ ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 E5 = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
-OPTIONS = argparse.Namespace(quick=False, validation=False, ours=False, data=None)
+OPTIONS = argparse.Namespace(quick=False, validation=False, ours=False, data=None, gpu=False)
 _measurements = {}
 
 
@@ -60,16 +60,25 @@ def hardware():
     facts = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", facts)
     features = ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
-    return {
+    machine = {
         "processor": name[1] if name else platform.machine(),
         "features": [feature for feature in features if feature in facts.split()],
         "cores": os.cpu_count(),
         "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30),
     }
+    if OPTIONS.gpu:
+        import torch
+
+        machine["gpu"] = torch.cuda.get_device_name()
+    return machine
+
+
+def device():
+    return "cuda" if OPTIONS.gpu else "cpu"
 
 
 def has_bf16():
-    return "avx512_bf16" in hardware()["features"]
+    return OPTIONS.gpu or "avx512_bf16" in hardware()["features"]
 
 
 @cache
@@ -139,7 +148,8 @@ def run_table(script, table, needs):
         "measurements": _measurements,
     }
     # Only a whole run of the published kind may replace a published result.
-    folder = (work() if any(vars(OPTIONS).values()) else HERE) / "results"
+    partial = OPTIONS.quick or OPTIONS.validation or OPTIONS.ours or OPTIONS.data
+    folder = (work() if partial else HERE) / "results"
     folder.mkdir(exist_ok=True)
     content = json.dumps(record, indent=1, ensure_ascii=False)
     write_text(folder / f"{script}.{table.__name__}.json", content + "\n")
@@ -166,12 +176,15 @@ def main(*tables, needs=(), one_core=False, offline=False, before=None):
     add("--ours", action="store_true", help="leave out the peers that must be installed first")
     add("--validation", action="store_true", help="score the suite's sets on rows in no test file")
     add("--data", nargs="+", help="only these sets, in the tables that have several")
+    add("--gpu", action="store_true", help="use the CUDA device, which is otherwise hidden")
     names = vars(parser.parse_args(namespace=OPTIONS)).pop("tables")
     if "TEXTKILN_DATA" not in os.environ:
         sys.exit("Set TEXTKILN_DATA to the data folder that docs/benchmarks/index.md describes.")
     for variable in ("TEXTKILN_DATA", "TEXTKILN_SPACY_MODEL", "TEXTKILN_STANZA_MODEL"):
         if os.path.exists(os.environ.get(variable, "")):
             os.environ[variable] = os.path.abspath(os.environ[variable])
+    if not OPTIONS.gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     needs = () if OPTIONS.ours else needs
     if "BENCHMARK_RESTARTED" not in os.environ:
         for name in needs:

@@ -26,8 +26,9 @@ def origin(name, record):
     machine = record["hardware"]
     processor = re.sub(r"\((R|TM)\)| Processor| CPU", "", machine["processor"])
     features = [title for flag, title in FEATURES.items() if flag in machine["features"]][:1]
-    described = ", ".join([processor, *features])
-    return f"<sub>`{script}.py --tables {table}` at {record['commit']}; {described}</sub>"
+    described = machine.get("gpu") or ", ".join([processor, *features])
+    command = f"{script}.py --tables {table}" + " --gpu" * ("gpu" in machine)
+    return f"<sub>`{command}` at {record['commit']}; {described}</sub>"
 
 
 def filled(page):

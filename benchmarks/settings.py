@@ -1,6 +1,6 @@
-"""What each of textkiln's main settings gains and costs, with one seed."""
+"""What each of textkiln's main settings gains and costs."""
 
-from harness import chosen, main, percent, remembered
+from harness import chosen, main, percent, remembered, seeds
 from models import load, trained, with_typos
 from sets import SHORT, TITLES, columns, split
 
@@ -25,8 +25,11 @@ PLACES = {
 def ablations():
     yield "Data", "Default", "Without FGM", "Without P×K batches"
     for name in chosen([*SHORT, "longtail"]):
-        scores = (trained(name, variant, 0)["score"] for variant in ("default", "no-fgm", "no-pk"))
-        yield TITLES[name], *map(percent, scores)
+        scores = (
+            percent(*(trained(name, variant, seed)["score"] for seed in seeds()))
+            for variant in ("default", "no-fgm", "no-pk")
+        )
+        yield TITLES[name], *scores
 
 
 def banking():

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import torch
-from harness import ENGLISH, has_bf16, main, remembered, size
+from harness import ENGLISH, device, has_bf16, main, remembered, size
 from sets import columns, read
 
 BATCH = 32
@@ -29,7 +29,7 @@ def our_steps(epochs, adversary):
 
     texts, classes = banking()
     count, classes = classes.max() + 1, Targets.of(classes.tolist())
-    encoder = TransformerEncoder.load(ENGLISH, 128, torch.device("cpu"))
+    encoder = TransformerEncoder.load(ENGLISH, 128, torch.device(device()))
     prototypes = np.random.default_rng(0).normal(size=(count, 384))
     started = time.perf_counter()
     encoder.freeze_lower_layers(FROZEN_SHARE, texts)
@@ -76,13 +76,13 @@ def make_trainer(epochs, fgm=False, grouped=False):
         logging_strategy="no",
         report_to="none",
         disable_tqdm=True,
-        dataloader_pin_memory=False,
-        use_cpu=True,
+        dataloader_pin_memory=device() == "cuda",
+        use_cpu=device() == "cpu",
         bf16=has_bf16(),
     )
     trainer = (ClassicFgmTrainer if fgm else hf.Trainer)(
         hf.AutoModelForSequenceClassification.from_pretrained(
-            ENGLISH, num_labels=77, attn_implementation="eager"
+            ENGLISH, num_labels=77, attn_implementation="eager" if device() == "cpu" else "sdpa"
         ),
         arguments,
         data_collator=hf.DataCollatorWithPadding(tokenizer),
@@ -95,11 +95,15 @@ def make_trainer(epochs, fgm=False, grouped=False):
 def trainer_steps(epochs, fgm, grouped):
     trainer = make_trainer(epochs, fgm, grouped)
     for _ in range(WARM_UP_STEPS):
-        trainer.model(**trainer.data_collator(trainer.train_dataset[:BATCH])).loss.backward()
+        batch = trainer.data_collator(trainer.train_dataset[:BATCH]).to(device())
+        trainer.model(**batch).loss.backward()
     started = time.perf_counter()
     trainer.train()
     seconds = time.perf_counter() - started
-    return min(trainer.state.global_step * BATCH, len(trainer.train_dataset)) / seconds
+    return (
+        min(trainer.state.global_step * BATCH, max(1, epochs) * len(trainer.train_dataset))
+        / seconds
+    )
 
 
 @remembered

@@ -1,0 +1,74 @@
+"""Training and predicting on a GPU. Give --gpu; --quick also runs without one."""
+
+import sys
+from functools import partial
+
+import numpy as np
+import torch
+from harness import ENGLISH, device, main, percent, remembered, size
+from models import folder
+from prediction_speed import timed
+from sets import columns, read
+from training_speed import our_steps, trainer_steps
+
+from textkiln import TextClassifier
+
+
+@remembered
+def training_rates(adversary):
+    """Each side's best turn. The first turn also warms the GPU up."""
+    epochs, fgm = size(4, 1), adversary == "fgm"
+    turns = [
+        [our_steps(epochs, adversary), *(trainer_steps(epochs, fgm, by) for by in (False, True))]
+        for _ in range(size(3, 1))
+    ]
+    return np.max(turns, axis=0).tolist()
+
+
+def training():
+    yield "Examples a second", "textkiln", "Trainer", "Ratio"
+    for title, adversary in (("Plain", "none"), ("With FGM", "fgm")):
+        ours, *peers = training_rates(adversary)
+        yield title, f"{ours:,.0f}", f"{max(peers):,.0f}", f"{ours / max(peers):.2f}"
+
+
+@remembered
+def predictions():
+    from sentence_transformers import SentenceTransformer
+
+    (texts, labels), model = columns(read("banking", "test")), folder("banking")
+    halved = {"dtype": torch.bfloat16} if device() == "cuda" else {}
+    peer = SentenceTransformer(ENGLISH, device=device(), model_kwargs=halved)
+    ours, on_cpu = (TextClassifier.load(model, device=name) for name in (device(), "cpu"))
+    runners = {f"peer {rows}": partial(peer.encode, batch_size=rows) for rows in (64, 256, 1024)}
+    runners |= {"embed": ours.embed, "predict": ours.predict_proba}
+    turns = [{n: timed(run, texts)[0] for n, run in runners.items()} for _ in range(size(3, 1))]
+    here, there = (classifier.predict_proba(texts) for classifier in (ours, on_cpu))
+    return {
+        "rates": {name: max(turn[name] for turn in turns) for name in runners},
+        "accuracy": [np.mean(ours.classes_[p.argmax(axis=1)] == labels) for p in (here, there)],
+        "same": np.mean(here.argmax(axis=1) == there.argmax(axis=1)),
+        "change": np.abs(here - there).max(),
+    }
+
+
+def predicting():
+    rates = predictions()["rates"]
+    peer = max(rate for name, rate in rates.items() if name.startswith("peer"))
+    yield "Banking77", "Texts a second", "Ratio"
+    yield "sentence-transformers' `encode`", f"{peer:,.0f}", "1"
+    for title, name in (("`embed`", "embed"), ("`predict_proba`", "predict")):
+        yield title, f"{rates[name]:,.0f}", f"{rates[name] / peer:.2f}"
+
+
+def beside_the_cpu():
+    run = predictions()
+    yield "Accuracy on the GPU", "On the CPU", "Same answers", "Largest change in a probability"
+    yield *map(percent, (*run["accuracy"], run["same"])), f"{run['change']:.2f}"
+
+
+if __name__ == "__main__":
+    if {"--gpu", "--quick", "--help"}.isdisjoint(sys.argv):
+        print("The tables of gpu.py are left as they are. Give it --gpu to measure them.")
+    else:
+        main(training, predicting, beside_the_cpu)
