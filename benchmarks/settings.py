@@ -1,6 +1,6 @@
-"""What each of textkiln's main settings gains and costs."""
+"""What each of textkiln's main settings gains and costs, with one seed."""
 
-from harness import chosen, main, percent, remembered, seeds
+from harness import chosen, main, percent, remembered
 from models import load, trained, with_typos
 from sets import SHORT, TITLES, columns, split
 
@@ -25,11 +25,8 @@ PLACES = {
 def ablations():
     yield "Data", "Default", "Without FGM", "Without P×K batches"
     for name in chosen([*SHORT, "longtail"]):
-        scores = (
-            percent(*(trained(name, variant, seed)["score"] for seed in seeds()))
-            for variant in ("default", "no-fgm", "no-pk")
-        )
-        yield TITLES[name], *scores
+        scores = (trained(name, variant, 0)["score"] for variant in ("default", "no-fgm", "no-pk"))
+        yield TITLES[name], *map(percent, scores)
 
 
 def banking():
