@@ -5,30 +5,20 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import ENGLISH, device, main, percent, remembered, size
-from models import folder
+from harness import device, main, percent, remembered, size
+from models import folder, trained
 from prediction_speed import timed
 from sets import columns, read
-from training_speed import our_steps, trainer_steps
+from training_speed import best_rates
 
 from textkiln import TextClassifier
 
 
-@remembered
-def training_rates(adversary):
-    """Each side's best turn. The first turn also warms the GPU up."""
-    epochs, fgm = size(4, 1), adversary == "fgm"
-    turns = [
-        [our_steps(epochs, adversary), *(trainer_steps(epochs, fgm, by) for by in (False, True))]
-        for _ in range(size(3, 1))
-    ]
-    return np.max(turns, axis=0).tolist()
-
-
 def training():
     yield "Examples a second", "textkiln", "Trainer", "Ratio"
+    epochs, repeats = size(4, 1), 3  # The first turn also warms the GPU up.
     for title, adversary in (("Plain", "none"), ("With FGM", "fgm")):
-        ours, *peers = training_rates(adversary)
+        ours, *peers = best_rates(adversary, epochs, epochs, repeats)
         yield title, f"{ours:,.0f}", f"{max(peers):,.0f}", f"{ours / max(peers):.2f}"
 
 
@@ -38,7 +28,8 @@ def predictions():
 
     (texts, labels), model = columns(read("banking", "test")), folder("banking")
     halved = {"dtype": torch.bfloat16} if device() == "cuda" else {}
-    peer = SentenceTransformer(ENGLISH, device=device(), model_kwargs=halved)
+    encoder = trained("banking", "default", 0)["encoder"]
+    peer = SentenceTransformer(encoder, device=device(), model_kwargs=halved)
     ours, on_cpu = (TextClassifier.load(model, device=name) for name in (device(), "cpu"))
     runners = {f"peer {rows}": partial(peer.encode, batch_size=rows) for rows in (64, 256, 1024)}
     runners |= {"embed": ours.embed, "predict": ours.predict_proba}

@@ -107,13 +107,17 @@ def trainer_steps(epochs, fgm, grouped):
 
 
 @remembered
-def best_rates(adversary):
+def best_rates(adversary, epochs=1, ungrouped_epochs=0.4, repeats=2):
     """A shared machine's speed drifts, so the contestants take turns and each keeps its best."""
     fgm = adversary == "fgm"
     # Length grouping puts the long texts first, so it needs a whole epoch.
     turns = [
-        (our_steps(1, adversary), trainer_steps(0.4, fgm, False), trainer_steps(1, fgm, True))
-        for _ in range(size(2, 1))
+        (
+            our_steps(epochs, adversary),
+            trainer_steps(ungrouped_epochs, fgm, False),
+            trainer_steps(epochs, fgm, True),
+        )
+        for _ in range(size(repeats, 1))
     ]
     return np.max(turns, axis=0).tolist()
 
