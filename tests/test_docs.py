@@ -19,6 +19,10 @@ from support.processes import torchrun
 from support.tiny import ROOT
 from torch.utils.data import DataLoader
 
+# Imported while the default encoder is patched, these would keep the tiny one for later tests.
+from textkiln.encoders import defaults
+from textkiln.text_federation import coordinate, site
+
 # Each list of pages runs in a folder of its own, which has a trained `model`.
 PAGES = [
     ["training", "predicting", "several-labels", "unlabelled", "labelling", "wrong-labels"],
@@ -32,10 +36,10 @@ PUBLIC += ["textkiln.integrations.lightning", "textkiln.integrations.trainer"]
 
 @pytest.fixture(autouse=True)
 def in_a_clone(encoder, tmp_path, monkeypatch):
-    for module in ("encoders.defaults", "text_federation.coordinate", "text_federation.site"):
-        monkeypatch.setattr(f"textkiln.{module}.ENGLISH_ENCODER", encoder)
+    for module in (defaults, coordinate, site):
+        monkeypatch.setattr(module, "ENGLISH_ENCODER", encoder)
     monkeypatch.setattr("textkiln.federated.simulation.simulator.cpu_count", lambda: 1)
-    monkeypatch.setattr("textkiln.encoders.defaults.OTHER_ENGLISH_ENCODERS", ())
+    monkeypatch.setattr(defaults, "OTHER_ENGLISH_ENCODERS", ())
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 
@@ -87,8 +91,8 @@ def test_the_network_page(tmp_path):
             background.append(Command(number, *arguments[:-1]))
         else:
             Command(number, *arguments).ends()
-    for site in background:
-        site.ends()
+    for command in background:
+        command.ends()
     assert Path("north-model/textkiln.json").exists()
 
 
