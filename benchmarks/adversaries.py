@@ -1,4 +1,4 @@
-"""Each adversary in plain fine-tuning of a Hugging Face classifier: accuracy and time."""
+"""Each adversary in plain fine-tuning of a Hugging Face classifier: accuracy and CPU time."""
 
 import time
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 import transformers
-from harness import ENGLISH, chosen, device, has_bf16, main, percent, remembered, seeds, size
+from harness import ENGLISH, chosen, has_bf16, main, percent, remembered, seeds, size
 from sets import TITLES, columns, split
 
 from textkiln import AWP, FGM, PGD, FreeLB
@@ -16,39 +16,26 @@ BATCH, LR = 16, 1e-4
 
 
 def loss(model, batch):
-    with torch.autocast(device(), torch.bfloat16, has_bf16()):
+    with torch.autocast("cpu", torch.bfloat16, has_bf16()):
         return model(**batch).loss
-
-
-def clock():
-    """On a processor this is CPU time, which jobs that run beside this one change least."""
-    if device() == "cpu":
-        return time.process_time()
-    torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 @remembered
 def fine_tune(name, title, seed):
-    """Test accuracy, and the seconds of training."""
+    """Test accuracy, and the CPU seconds of training."""
     (train, test), make, steps = split(name), ADVERSARIES[title], size(80, 2)
     (texts, labels), names = columns(train), sorted(set(columns(train)[1]))
-    targets = torch.tensor([names.index(label) for label in labels], device=device())
+    targets = torch.tensor([names.index(label) for label in labels])
     tokenizer = transformers.AutoTokenizer.from_pretrained(ENGLISH)
-
-    def encode(texts):
-        options = {"padding": True, "truncation": True, "max_length": 64, "return_tensors": "pt"}
-        return tokenizer(texts, **options).to(device())
-
+    encode = partial(tokenizer, padding=True, truncation=True, max_length=64, return_tensors="pt")
     torch.manual_seed(seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         ENGLISH, num_labels=len(names)
-    ).to(device())
-    model.train()
+    ).train()
     optimizer = torch.optim.AdamW(model.parameters(), LR, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     batches = [rows for _ in range(steps) for rows in torch.randperm(len(texts)).split(BATCH)]
-    adversary, started = make and make(model), clock()
+    adversary, started = make and make(model), time.process_time()
     for rows in batches[:steps]:
         batch = {**encode([texts[row] for row in rows]), "labels": targets[rows]}
         if adversary:
@@ -59,11 +46,11 @@ def fine_tune(name, title, seed):
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    seconds, right = clock() - started, []
+    seconds, right = time.process_time() - started, []
     with torch.inference_mode():
         test = sorted(test, key=lambda row: len(row[0]))
         for part in (test[start : start + 64] for start in range(0, len(test), 64)):
-            guesses = model.eval()(**encode(columns(part)[0])).logits.argmax(1).tolist()
+            guesses = model.eval()(**encode(columns(part)[0])).logits.argmax(1)
             right += [names[n] == label for n, (_, label) in zip(guesses, part, strict=True)]
     return np.mean(right), seconds
 
@@ -71,13 +58,13 @@ def fine_tune(name, title, seed):
 def plain_fine_tuning():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    yield "Data", "Adversary", "Accuracy", "Seconds", "Times the first row's"
+    yield "Data", "Adversary", "Accuracy", "CPU seconds", "Times the first row's"
     for name in chosen(["trec", "emotion"]):
         # In turns, so that a drift in the machine's speed falls on all alike.
         found = np.array([[fine_tune(name, t, seed) for t in ADVERSARIES] for seed in seeds()])
-        seconds = np.median(found[:, :, 1], axis=0)  # The first run also warms the device up.
+        seconds = found[:, :, 1].mean(axis=0)
         for title, scores, own in zip(ADVERSARIES, found[:, :, 0].T, seconds, strict=True):
-            yield TITLES[name], title, percent(*scores), f"{own:.1f}", f"{own / seconds[0]:.1f}"
+            yield TITLES[name], title, percent(*scores), f"{own:.0f}", f"{own / seconds[0]:.1f}"
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ SETS = ("banking", "trec", "sst2", "emotion", "hwu64")
 THEIR_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 CPU_SECONDS = 30 * 60
 TRIAL_STEPS = 12
+SMALLEST = "sst2"  # It has no limit, so that a slow processor cannot hide SetFit at its best.
 
 
 class TooLong(Exception):
@@ -31,7 +32,7 @@ def fine_tune(name, encoder, folder, steps=-1):
                 self.warm = time.process_time()
             if state.global_step == 2 + TRIAL_STEPS:
                 seconds = (time.process_time() - self.warm) / TRIAL_STEPS * state.max_steps
-                if seconds > CPU_SECONDS:
+                if seconds > CPU_SECONDS and name != SMALLEST:
                     raise TooLong(seconds)
 
     model = SetFitModel.from_pretrained(encoder)

@@ -62,4 +62,4 @@ if __name__ == "__main__":
     if {"--gpu", "--quick", "--help"}.isdisjoint(sys.argv):
         print("The tables of gpu.py are left as they are. Give it --gpu to measure them.")
     else:
-        main(training, predicting, beside_the_cpu)
+        main(training, predicting, beside_the_cpu, gpu=True)

@@ -166,7 +166,7 @@ def restart(one_core, offline):
     os.execvpe(command[0], command, os.environ | added)
 
 
-def main(*tables, needs=(), one_core=False, offline=False, before=None):
+def main(*tables, needs=(), one_core=False, offline=False, before=None, gpu=False):
     """`needs` names the peers with an environment of their own. `before` runs while online."""
     by_name = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
@@ -176,7 +176,8 @@ def main(*tables, needs=(), one_core=False, offline=False, before=None):
     add("--ours", action="store_true", help="leave out the peers that must be installed first")
     add("--validation", action="store_true", help="score the suite's sets on rows in no test file")
     add("--data", nargs="+", help="only these sets, in the tables that have several")
-    add("--gpu", action="store_true", help="use the CUDA device, which is otherwise hidden")
+    if gpu:  # The other scripts' tables are of the processor, and a GPU must not replace them.
+        add("--gpu", action="store_true", help="use the CUDA device, which is otherwise hidden")
     names = vars(parser.parse_args(namespace=OPTIONS)).pop("tables")
     if "TEXTKILN_DATA" not in os.environ:
         sys.exit("Set TEXTKILN_DATA to the data folder that docs/benchmarks/index.md describes.")

@@ -61,6 +61,10 @@ def test_a_quick_run_neither_publishes_nor_feeds_a_whole_one(script, tmp_path):
     assert len(script().stderr.splitlines()) == 3
 
 
+def test_a_table_of_the_processor_cannot_be_run_on_a_gpu(script):
+    assert "unrecognized arguments: --gpu" in script("--gpu").stderr
+
+
 def test_the_pages_show_the_stored_results_and_each_only_once(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     publish = import_module("publish")
