@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from html import unescape
 from html.parser import HTMLParser
 
 import torch
@@ -28,8 +29,9 @@ def test_the_card_says_what_the_model_is_and_quotes_no_text(model, encoder):
     assert all(f"- `{label}`" in card.text for label in loaded.classes_)
     assert f"accuracy {loaded.estimate_['accuracy']:.1%}" in card.text
     assert "words.json" in card.text
-    assert not [text for text in tiny.tickets()[0] if text[:25] in card.content]
-    assert encoder not in card.content
+    shown = unescape(card.content)
+    assert not [text for text in tiny.tickets()[0] if text[:25] in shown]
+    assert encoder not in shown
     exec(python_in(card.text).replace("MODEL", str(model)), {})
 
 
