@@ -1,6 +1,5 @@
 """Training and predicting on a GPU. Give --gpu; --quick also runs without one."""
 
-import sys
 from functools import partial
 
 import numpy as np
@@ -59,7 +58,4 @@ def beside_the_cpu():
 
 
 if __name__ == "__main__":
-    if {"--gpu", "--quick", "--help"}.isdisjoint(sys.argv):
-        print("The tables of gpu.py are left as they are. Give it --gpu to measure them.")
-    else:
-        main(training, predicting, beside_the_cpu, gpu=True)
+    main(training, predicting, beside_the_cpu, gpu=True)

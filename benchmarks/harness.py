@@ -179,6 +179,9 @@ def main(*tables, needs=(), one_core=False, offline=False, before=None, gpu=Fals
     if gpu:  # The other scripts' tables are of the processor, and a GPU must not replace them.
         add("--gpu", action="store_true", help="use the CUDA device, which is otherwise hidden")
     names = vars(parser.parse_args(namespace=OPTIONS)).pop("tables")
+    if gpu and not (OPTIONS.gpu or OPTIONS.quick):
+        print("These tables are of a GPU, and are left as they are. Give --gpu to measure them.")
+        return
     if "TEXTKILN_DATA" not in os.environ:
         sys.exit("Set TEXTKILN_DATA to the data folder that docs/benchmarks/index.md describes.")
     for variable in ("TEXTKILN_DATA", "TEXTKILN_SPACY_MODEL", "TEXTKILN_STANZA_MODEL"):

@@ -24,7 +24,7 @@ def squares():
     yield "Number", "Square"
     yield from ((number, square(number)) for number in (1, 2, 3))
 
-main(squares)
+main(squares, gpu="OF_A_GPU" in os.environ)
 """
 RESULTS = sorted((ROOT / "benchmarks" / "results").glob("*.json"))
 
@@ -63,6 +63,12 @@ def test_a_quick_run_neither_publishes_nor_feeds_a_whole_one(script, tmp_path):
 
 def test_a_table_of_the_processor_cannot_be_run_on_a_gpu(script):
     assert "unrecognized arguments: --gpu" in script("--gpu").stderr
+
+
+def test_a_table_of_a_gpu_cannot_be_stored_from_the_processor(script, tmp_path):
+    assert "Give --gpu" in script(OF_A_GPU="1").stdout
+    assert "| 3 | 9 |" in script("--quick", OF_A_GPU="1").stdout
+    assert not (tmp_path / "benchmarks" / "results").exists()
 
 
 def test_the_pages_show_the_stored_results_and_each_only_once(monkeypatch):
