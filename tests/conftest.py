@@ -47,7 +47,9 @@ def model(encoder, tmp_path_factory):
 def seeded_noise(monkeypatch):
     """Privacy noise has no seed, which would make a test of its effects fail now and then."""
     draw = np.random.default_rng(0).random
-    monkeypatch.setattr("textkiln.federated.privacy.noise.secret_uniform", draw)
+    # The engine imports this by name, so it goes first, or it could keep the seeded one for good.
+    for module in ("engine", "privacy.noise"):
+        monkeypatch.setattr(f"textkiln.federated.{module}.secret_uniform", draw)
 
 
 @pytest.fixture
