@@ -99,7 +99,7 @@ def test_the_default_encoder_suits_the_language():
         assert default_encoder(main_language(texts)) == MULTILINGUAL_ENCODER
 
 
-@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda), "mps"])
 def test_an_accelerator_trains_and_agrees_with_the_cpu(device, encoder, tmp_path):
     if not getattr(torch, device).is_available():
         pytest.skip(f"no {device} device")
