@@ -7,7 +7,7 @@ from harness import ENGLISH, chosen, main, percent, remembered, seeds, size
 from processes import result_of
 from sets import columns, data, every_row, read
 
-from textkiln.federated import partition
+from textkiln.federated import image_model, partition, read_idx, simulate
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
 from textkiln.federated.simulation.simulator import Execution
@@ -18,6 +18,7 @@ from textkiln.text_federation.simulate import TextExperiment
 EPSILONS = (1, 4, 8)
 SETS = {"banking-all": "Banking77", "hwu64": "HWU64"}
 WAYS = {True: "secure aggregation", False: "each site adds all the noise"}
+SITES, FRACTION, ROUNDS, HELD_OUT = 3000, 0.05, 30, 6000
 
 
 @cache
@@ -56,9 +57,9 @@ def rows():
 
 @remembered
 def with_private_sites(*flags):
-    options = ("--sites", 3000, "--fraction", 0.05, "--rounds", size(30, 1), "--epochs", 10)
+    options = ("--sites", SITES, "--fraction", FRACTION, "--rounds", size(ROUNDS, 1))
     command = ("federate", "simulate", data("mnist"), "--out", "model")
-    return result_of(*command, *options, *flags)["accuracy"]
+    return result_of(*command, *options, "--epochs", 10, *flags)["accuracy"]
 
 
 def sites():
@@ -67,5 +68,20 @@ def sites():
     yield "`fedavg`", *(percent(with_private_sites(*own)) for own in (*flags, ()))
 
 
+@remembered
+def on_held_out_images(epochs):
+    pixels, labels = read_idx(data("mnist"))
+    own = [(pixels[rows], labels[rows]) for rows in partition(labels[:-HELD_OUT], SITES, "iid")]
+    options = {"fraction": FRACTION, "rounds": size(ROUNDS, 1), "epochs": epochs, "epsilon": 4}
+    held = pixels[-HELD_OUT:], labels[-HELD_OUT:]
+    return simulate(image_model("2nn"), own, test=held, **options).history[-1]["accuracy"]
+
+
+def local_epochs():
+    counts = size((1, 5, 10, 20), (1,))
+    yield "Epochs at each site", *counts
+    yield "Held-out accuracy at ε = 4", *(percent(on_held_out_images(n)) for n in counts)
+
+
 if __name__ == "__main__":
-    main(rows, sites, one_core=True)
+    main(rows, sites, local_epochs, one_core=True)
