@@ -1,7 +1,6 @@
 """Write the stored results into the README and the docs.
 
-A page asks for a table with `<!-- table: suite.scores -->` and `<!-- end -->`, each on a line. A
-table that has no stored result is left as it stands.
+A page asks for a table with `<!-- table: suite.scores -->` and `<!-- end -->`, each on a line.
 """
 
 import json
@@ -17,8 +16,7 @@ FEATURES = {"avx512_bf16": "AVX-512 with bf16", "avx512f": "AVX-512", "avx2": "A
 
 
 def result(name):
-    path = HERE / "results" / f"{name}.json"
-    return json.loads(path.read_text("utf-8")) if path.exists() else None
+    return json.loads((HERE / "results" / f"{name}.json").read_text("utf-8"))
 
 
 def origin(name, record):
@@ -33,8 +31,7 @@ def origin(name, record):
 
 def filled(page):
     def table(place):
-        if not (record := result(place[1])):
-            return place[0]
+        record = result(place[1])
         parts = [f"<!-- table: {place[1]} -->", markdown(record["header"], record["rows"])]
         parts += [] if page.name == "README.md" else [origin(place[1], record)]
         return "\n\n".join([*parts, "<!-- end -->"])
@@ -55,10 +52,8 @@ def choosing_chart(record):
 def generated():
     """Each file that holds results, with the text that it should have."""
     pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    files = {page: filled(page) for page in pages}
-    if record := result("labelling.choosing"):
-        files[ROOT / "docs/images/choosing.svg"] = choosing_chart(record)
-    return files
+    chart = {ROOT / "docs/images/choosing.svg": choosing_chart(result("labelling.choosing"))}
+    return {page: filled(page) for page in pages} | chart
 
 
 if __name__ == "__main__":

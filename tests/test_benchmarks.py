@@ -76,8 +76,7 @@ def test_the_pages_show_the_stored_results_and_each_only_once(monkeypatch):
     publish = import_module("publish")
     generated = publish.generated()
     assert [path for path, text in generated.items() if path.read_text("utf-8") != text] == []
-    places = [place for text in generated.values() for place in publish.PLACE.finditer(text)]
-    shown = [place[1] for place in places if "<sub>Not stored" not in place[0]]
+    shown = [name for text in generated.values() for name in publish.PLACE.findall(text)]
     assert sorted(shown) == sorted(path.stem for path in RESULTS)
 
 
