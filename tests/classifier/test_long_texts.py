@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from support import tiny
 
 from textkiln import TextClassifier
+from textkiln.classifier.folder import load_model
 from textkiln.classifier.sentences import pieces
 from textkiln.encoders.defaults import ENGLISH_ENCODER
 from textkiln.encoders.tokens import Tokens
@@ -34,6 +37,20 @@ def test_the_end_of_a_long_text_is_read(windows, reads_it, encoder):
     asked = [f"{CHATTER} {text}" for text in TEST_TEXTS]
     assert (fitted.score(asked, TEST_LABELS) > 0.45) == reads_it
     assert (np.abs(np.diff(fitted.embed(asked[:2]), axis=0)).max() > 1e-5) == reads_it
+
+
+@given(st.lists(st.sampled_from(["password", "a", "?", "é", "猫"]), max_size=40), st.integers(1, 4))
+def test_a_text_overflows_when_it_has_more_windows_than_are_read(words, most):
+    text = " ".join(words)
+    [windows] = TOKENS.windows([text], 99)
+    assert (text in TOKENS.overflowing([text], most, TOKENS.reach(most))) == (len(windows) > most)
+
+
+def test_texts_that_are_read_in_part_are_counted(model):
+    by_sentences, long = load_model(model), "a " * 2100
+    texts = ["", "a " * 2000, long, long, "a " * 10_001]
+    assert by_sentences.count_too_long(texts) == 1
+    assert replace(by_sentences, span=None).count_too_long(texts) == 3
 
 
 @given(st.text(" .\n!ab。", max_size=400), st.integers(20, 80))

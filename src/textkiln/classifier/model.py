@@ -87,6 +87,17 @@ class Model:
         own = np.split(scores, np.cumsum(list(map(len, parts)))[:-1])
         return np.array([sentences.combine(rows, self.recipe.multi_label) for rows in own])
 
+    def count_too_long(self, texts: Sequence[str]) -> int:
+        """How many of the texts the model, or the teacher that it may ask, reads only in part."""
+        return sum(map(self._too_long(texts).__contains__, texts))
+
+    def _too_long(self, texts: Sequence[str]) -> set[str]:
+        found = {text for text in texts if len(text) > self.encoder.reach.characters}
+        parts = {text: sentences.pieces(text, self.span) for text in texts if text not in found}
+        if over := self.encoder.overflowing(list(chain.from_iterable(parts.values()))):
+            found |= {text for text, own in parts.items() if not over.isdisjoint(own)}
+        return found | self.escalation.teacher._too_long(texts) if self.escalation else found
+
     def margins(self, probabilities: np.ndarray) -> np.ndarray:
         """How far each row is from another answer."""
         if self.recipe.multi_label:

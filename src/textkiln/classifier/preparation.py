@@ -53,7 +53,8 @@ def load_frozen(
 
 def report_fit(encoder: TransformerEncoder, texts: Sequence[str]) -> None:
     windows, limit = encoder.windows, f"{encoder.windows * encoder.tokens.max_length:,}"
-    truncated, unknown = encoder.tokens.survey(texts, windows, encoder.tokenizer.unk_token_id)
+    truncated = sum(map(encoder.overflowing(texts).__contains__, texts))
+    unknown = encoder.tokens.unknown_share(texts, encoder.tokenizer.unk_token_id)
     if truncated:
         log.warning(
             "%s of %s texts will be truncated to %s tokens. %s changes that.",

@@ -9,6 +9,7 @@ import numpy as np
 from textkiln.chunks import chunks
 from textkiln.encoders.tokens import Tokens, Window
 from textkiln.progress import progress
+from textkiln.reach import START
 
 _PER_SORT = (1_000_000, 4096)  # characters, texts
 _PADDING_SHARE = 0.05
@@ -21,9 +22,14 @@ class Encoder(ABC):
 
     tokens: Tokens
     width: int
+    reach = START  # All else in a model reads by its encoder's too.
 
     @abstractmethod
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
+
+    def overflowing(self, texts: Sequence[str]) -> set[str]:
+        """The texts that it reads only in part."""
+        return {text for text in texts if len(text) > self.reach.characters}
 
     @abstractmethod
     def share_cores(self, lanes: int) -> Callable[[], None] | None:
@@ -51,6 +57,12 @@ class WindowEncoder(Encoder):
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
         return self.embed_with(self.run, (self.width,), texts, title)
 
+    def overflowing(self, texts: Sequence[str]) -> set[str]:
+        return self.tokens.overflowing(texts, self.windows, self.reach)
+
+    def windows_of(self, texts: Sequence[str]) -> Iterator[list[Window]]:
+        return self.tokens.windows(texts, self.windows, self.reach)
+
     def embed_with(
         self,
         run: Callable[..., Iterable[np.ndarray]],
@@ -63,7 +75,7 @@ class WindowEncoder(Encoder):
         with progress(title, len(texts)) as advance:
             for chunk in chunks(texts, len, *_PER_SORT):
                 windows, rows, shares, several = [], [], [], []
-                for row, own in enumerate(self.tokens.windows(chunk, self.windows), start=done):
+                for row, own in enumerate(self.windows_of(chunk), start=done):
                     windows += own
                     rows += [row] * len(own)
                     shares += [len(w) / len(own[0]) / n for n, w in enumerate(own, start=1)]

@@ -15,9 +15,13 @@ class Pair(Encoder):
     def __init__(self, members: Sequence[Encoder], scales: Sequence[float]) -> None:
         self.members, self.scales = members, list(scales)
         self.tokens, self.width = members[0].tokens, sum(member.width for member in members)
+        self.reach = members[0].reach
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
         return self.join([member.embed(texts, title) for member in self.members])
+
+    def overflowing(self, texts: Sequence[str]) -> set[str]:
+        return set[str]().union(*(member.overflowing(texts) for member in self.members))
 
     def join(self, vectors: Sequence[np.ndarray]) -> np.ndarray:
         return np.hstack([scale * own for scale, own in zip(self.scales, vectors, strict=True)])

@@ -11,6 +11,7 @@ from textkiln.encoders.base import Encoder
 class Remembering(Encoder):
     def __init__(self, frozen: Encoder) -> None:
         self._encoder, self.tokens, self.width = frozen, frozen.tokens, frozen.width
+        self.reach = frozen.reach
         self.vectors: dict[str, np.ndarray] = {}
 
     def remember(self, texts: Iterable[str], title: str | None = None) -> None:
@@ -21,6 +22,9 @@ class Remembering(Encoder):
         self.remember(texts, title)
         vectors = np.array([self.vectors[text] for text in texts], np.float32)
         return vectors.reshape(len(texts), self.width)
+
+    def overflowing(self, texts: Sequence[str]) -> set[str]:
+        return self._encoder.overflowing(texts)
 
     def share_cores(self, lanes: int) -> Callable[[], None] | None:
         return self._encoder.share_cores(lanes)

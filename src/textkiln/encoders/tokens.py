@@ -1,16 +1,18 @@
 """Texts to token numbers, a window at a time. Needs no torch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from textkiln.chunks import chunks
 from textkiln.errors import require
+from textkiln.reach import CHARACTERS, START, Reach, spaced_out
 
 # Cutting a text to so many characters a token first only spares the tokenizer work. No first
 # window comes near its figure, and a long text's mean is about half the other.
 _FIRST_CHARACTERS, _LATER_CHARACTERS = 32, 8
+_TOKENS_PER_WIDE_CHARACTER = 4  # at most one for each of its bytes
 _PER_CALL = (1_000_000, 1024)  # characters, texts
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -40,28 +42,45 @@ class Tokens:
         """Each text's first window."""
         return [first for first, *_ in self.windows(texts, 1)]
 
-    def windows(self, texts: Sequence[str], most: int) -> Iterator[list[Window]]:
-        limit = self.max_length * (_FIRST_CHARACTERS + (most - 1) * _LATER_CHARACTERS)
-        cut = (self._cased(self.prompt + text[:limit]) for text in texts)
-        for chunk in chunks(cut, len, *_PER_CALL):
-            for ids in (encoding.ids for encoding in self.tokenizer.encode_batch_fast(chunk)):
-                if len(ids) <= self.max_length:
-                    yield [ids or [0]]
-                    continue
-                end, room = len(ids) - self._closing, self._room
-                starts = range(self.opening, end, room)[:most]
-                yield [
-                    ids[: self.opening] + ids[s : min(s + room, end)] + ids[end:] for s in starts
-                ]
+    def reach(self, most: int) -> Reach:
+        """For a new model that reads `most` windows. A single one is the text's start."""
+        return Reach(max(CHARACTERS, self._characters(most)), spread=most > 1)
 
-    def survey(self, texts: Sequence[str], most: int, unknown: int | None) -> tuple[int, float]:
-        """Count the texts with more than `most` windows, and the share of unknown tokens."""
-        truncated = strange = total = 0
-        for windows in self.windows(texts, most + 1):
-            truncated += len(windows) > most
-            strange += 0 if unknown is None else windows[0].count(unknown)
-            total += len(windows[0])
-        return truncated, strange / max(total, 1)
+    def windows(
+        self, texts: Sequence[str], most: int, reach: Reach = START
+    ) -> Iterator[list[Window]]:
+        """Of a text that has more than `most`, the first ones or an even spread."""
+        for ids in self._ids(map(self._cut(most, reach), texts)):
+            if len(ids) <= self.max_length:
+                yield [ids or [0]]
+                continue
+            end, room = len(ids) - self._closing, self._room
+            starts: Sequence[int] = range(self.opening, end, room)
+            if reach.spread and len(starts) > most > 1:
+                starts = [self.opening + s for s in spaced_out(end - self.opening, room, most)]
+            yield [
+                ids[: self.opening] + ids[s : min(s + room, end)] + ids[end:] for s in starts[:most]
+            ]
+
+    def overflowing(self, texts: Iterable[str], most: int, reach: Reach) -> set[str]:
+        """The texts that `most` windows do not hold. Few need tokenizing to tell."""
+        room, limit = most * self._room, self._cut(most, reach).characters
+        found, unsure = set(), []
+        for text in texts:
+            if len(text) > limit:
+                found.add(text)
+            elif len(text) * (1 if text.isascii() else _TOKENS_PER_WIDE_CHARACTER) >= room:
+                unsure.append(text)
+        sizes = (len(ids) - self.opening - self._closing for ids in self._ids(unsure))
+        return found | {text for text, size in zip(unsure, sizes, strict=True) if size > room}
+
+    def unknown_share(self, texts: Sequence[str], unknown: int | None) -> float:
+        """Of the tokens in the texts' first windows."""
+        strange = total = 0
+        for [window] in self.windows(texts, 1):
+            strange += 0 if unknown is None else window.count(unknown)
+            total += len(window)
+        return strange / max(total, 1)
 
     def pieces(self, words: Sequence[str]) -> list[list[int]]:
         """Of each word as it is after a space, with no special tokens or prompt."""
@@ -72,6 +91,16 @@ class Tokens:
         """Whether the vocabulary has the word in one piece."""
         pieces = self.tokenizer.encode(" " + word, add_special_tokens=False).tokens
         return len(pieces) == 1 and pieces[0] not in ("[UNK]", "<unk>")
+
+    def _characters(self, most: int) -> int:
+        return self.max_length * (_FIRST_CHARACTERS + (most - 1) * _LATER_CHARACTERS)
+
+    def _cut(self, most: int, reach: Reach) -> Reach:
+        return reach if reach.spread else Reach(self._characters(most))
+
+    def _ids(self, texts: Iterable[str]) -> Iterator[list[int]]:
+        for chunk in chunks((self._cased(self.prompt + text) for text in texts), len, *_PER_CALL):
+            yield from (encoding.ids for encoding in self.tokenizer.encode_batch_fast(chunk))
 
     def _cased(self, text: str) -> str:
         return text.lower() if self.lower_case else text

@@ -169,7 +169,7 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         if not (self.packs and self.model.config.model_type in SPLITTABLE and depth):
             return
         self.frozen = FrozenLayers(self.model, depth)
-        windows = chain.from_iterable(self.tokens.windows(texts, self.windows))
+        windows = chain.from_iterable(self.windows_of(texts))
         room = KEPT_BYTES // (4 * self.model.config.hidden_size)
         batches = list(chunks(next(chunks(windows, len, room)), len, self.tokens_per_batch))
         for batch, states in zip(batches, self._map(self._lower_states, batches), strict=True):
