@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from textkiln.errors import require
 from textkiln.federated.plan import HEAD_ROUNDS, MASKS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan
-from textkiln.federated.settings import STRATEGIES, Rounds
+from textkiln.federated.settings import STRATEGIES, Rounds, require_site_limit
 from textkiln.progress import log
 from textkiln.training.names import AdversaryName, SamplerName
 
@@ -19,7 +19,7 @@ class Split:
     Parameters
     ----------
     sites
-        How many sites to simulate; 10 by default.
+        How many sites to simulate; 10 by default, and at most 10,000.
     partition
         Equal random shares (the default), label-sorted shards, Dirichlet label mixes, or random
         shares of uneven sizes.
@@ -48,6 +48,7 @@ class Split:
             not self.site_column or (self.sites is None and self.partition is None),
             "--site-column already says what the sites are. Leave out --sites and --partition.",
         )
+        require_site_limit(self.sites or 0)
 
 
 @dataclass(frozen=True)

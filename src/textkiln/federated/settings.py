@@ -24,6 +24,13 @@ STRATEGIES = {
 # Sites of the first release know none of these, and need not: to a site each is FedAvg.
 SERVER_ONLY = ("fedyogi", "fednova", "krum")
 IMAGE_MODELS = ("2nn", "cnn")
+MAX_SITES = 10_000  # Across machines it is fewer; see `network.credentials`.
+
+
+def require_site_limit(sites: int, advice: str = "Use fewer, larger sites.") -> None:
+    require(
+        sites <= MAX_SITES, f"There are {sites:,} sites, and the limit is {MAX_SITES:,}. {advice}"
+    )
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from textkiln.network import keys  # noqa: E402
 FEDERATION = Format("textkiln federation", 1)
 INVITATION = Format("textkiln invitation", 1)
 DEFAULT_PORT = 9092
-MAX_SITES = 1000
+MAX_MEMBERS = 1000  # A secure sum's integers have room for no more.
 _MEMBERS = "members.json"
 _ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9](?:[a-z0-9._-]*[a-z0-9])?))(?::(\d{1,5}))?")
 
@@ -30,6 +30,11 @@ def split_address(address: str, port: int = DEFAULT_PORT) -> tuple[str, int]:
     if not found or not 0 < int(found[3] or port) < 65536:
         raise InputError(f"{address!r} is not an address. Use HOST, HOST:PORT or [IPV6]:PORT.")
     return found[1] or found[2], int(found[3] or port)
+
+
+def require_member_limit(sites: int) -> None:
+    limit = f"the limit across machines is {MAX_MEMBERS:,}"
+    require(sites <= MAX_MEMBERS, f"That makes {sites:,} sites, and {limit}. Use fewer.")
 
 
 def join_address(host: str, port: int) -> str:
@@ -107,7 +112,7 @@ class Federation:
         require(sites, "Name the sites to invite.")
         with self._changing() as stored:
             taken = {name.casefold() for name in stored["sites"]}
-            require(len(taken) + len(sites) <= MAX_SITES, f"The limit is {MAX_SITES:,} sites.")
+            require_member_limit(len(taken) + len(sites))
             for site in sites:
                 require(
                     re.fullmatch(r"\w[\w.-]{0,59}", site),

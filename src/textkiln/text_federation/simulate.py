@@ -21,7 +21,7 @@ from textkiln.federated.engine import History
 from textkiln.federated.head_rounds import HeadRounds
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Setup
-from textkiln.federated.settings import IMAGE_MODELS, Privacy
+from textkiln.federated.settings import IMAGE_MODELS, Privacy, require_site_limit
 from textkiln.federated.simulation.experiment import Outcome
 from textkiln.federated.simulation.partitions import SiteRows
 from textkiln.federated.simulation.simulator import Execution, run_simulation
@@ -50,6 +50,7 @@ class TextExperiment:
         min_class_rows: int = 1,
     ) -> None:
         require(draft.model not in IMAGE_MODELS, f"{draft.model} is for IDX images, not a table.")
+        require_site_limit(len(set(data.sites)), "Is --site-column the right column?")
         known = Targets.of(data.labels, draft.multi_label).names
         warn_of_unknown_labels(test.labels if test else (), known)
         self.data, self.test, self._min_class_rows = data, test, min_class_rows

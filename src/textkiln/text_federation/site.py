@@ -36,6 +36,7 @@ from textkiln.text_federation import flow, frozen
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share
 from textkiln.text_federation.task import TextTask
+from textkiln.training.labels import MAX_CLASSES
 
 _REVEALING_ROWS = 3
 
@@ -52,6 +53,9 @@ def join(
 ) -> None:
     """``textkiln federate join``: return once the run's model is in `out`."""
     check_destination(out)
+    classes = len({name for own in data.labels for name in listed(own)})
+    limit = f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}."
+    require(classes <= MAX_CLASSES, f"{limit} Is the right column used for the labels?")
     site = partial(TextSite, data, out, model, policy.min_class_rows, device, threads, {})
     Client(Connection(invitation, wait), policy, TextPlan, site, out).run()
 

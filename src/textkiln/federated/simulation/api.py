@@ -4,8 +4,9 @@ import copy
 import inspect
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import fields, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from textkiln.federated import attributes
 from textkiln.federated.modules.optimizers import is_plain_sgd, settled_lr
 from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.rounds import Additions
-from textkiln.federated.settings import Rounds
+from textkiln.federated.settings import MAX_SITES, Rounds, require_site_limit
 from textkiln.federated.simulation.liars import reverse
 from textkiln.federated.simulation.module_run import Simulation, train_module
 from textkiln.federated.simulation.personal import local_names
@@ -83,6 +84,7 @@ def simulate(
         model: The starting point. It is not changed.
         sites: Each site's data, in a list or by name: (inputs, targets) as tensors or arrays,
             or a list, Dataset or Hugging Face data set whose rows are such pairs, or dicts.
+            There may be up to 10,000 sites.
         test: Data on which to score the global model after each round.
         validation: Each site's own data to score it on, in the form of `sites`.
         loss: From the model's outputs and the targets to the batch's mean loss. By default it is
@@ -160,7 +162,9 @@ def simulate(
 
 
 def _named(sites: Sequence[Any] | Mapping[str, Any], argument: str) -> dict[str, Any]:
-    items = list(sites.items() if isinstance(sites, Mapping) else enumerate(sites))
+    require_site_limit(len(sites) if isinstance(sites, Sized) else 0)
+    pairs = sites.items() if isinstance(sites, Mapping) else enumerate(sites)
+    require_site_limit(len(items := list(islice(pairs, MAX_SITES + 1))))
     named = {str(name): data for name, data in items}
     require(len(named) == len(items), f"Two of the names in {argument} are the same as text.")
     return named

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from textkiln.errors import InputError, require
+from textkiln.federated.settings import require_site_limit
 from textkiln.training.labels import class_numbers
 
 Method = Literal["iid", "shards", "dirichlet", "uneven"]
@@ -24,7 +25,7 @@ def partition(
 
     Args:
         labels: One label a row, in any form that `PKSampler` takes.
-        sites: How many sites.
+        sites: How many sites; at most 10,000.
         method: ``"iid"`` for equal random shares; ``"shards"`` for runs of the label-sorted
             rows (McMahan et al. 2017); ``"dirichlet"`` to split each class by random
             proportions; ``"uneven"`` for random shares of log-normal sizes.
@@ -36,6 +37,7 @@ def partition(
         >>> [len(rows) for rows in partition([0, 1] * 6, sites=3)]
         [4, 4, 4]
     """
+    require_site_limit(sites)
     classes = class_numbers(labels)
     require(
         1 <= sites <= len(classes),

@@ -23,11 +23,12 @@ from textkiln.federated.weights import Weights, trainable
 from textkiln.network.coordinator.checkpoint import FILE, Checkpoint
 from textkiln.network.coordinator.replies import Replies
 from textkiln.network.coordinator.sites import Sites
-from textkiln.network.credentials import Federation
+from textkiln.network.credentials import Federation, require_member_limit
 from textkiln.network.flower.superlink import SuperLink
 from textkiln.network.messages import RELEASE, Message, request
 from textkiln.phrases import some
 from textkiln.progress import log
+from textkiln.training.labels import MAX_CLASSES
 
 _SECONDS_TO_SAY_GOODBYE = 5
 
@@ -160,6 +161,7 @@ def count_sites(federation: Federation) -> int:
     count = len(federation.members()[0])
     advice = "Add some with textkiln federate invite."
     require(count, f"{federation.folder} has no sites left. {advice}")
+    require_member_limit(count)
     return count
 
 
@@ -168,6 +170,8 @@ def site_sizes(setup: Setup) -> list[dict[str, Any]]:
 
 
 def _check(plan: Plan) -> None:
+    labels = f"--labels lists {len(plan.labels):,}, and the limit is {MAX_CLASSES:,} classes."
+    require(len(plan.labels) <= MAX_CLASSES, labels)
     require(0 <= plan.validation < 1, "--validation must be at least 0 and below 1.")
     require(
         plan.max_site_rows is None or plan.max_site_rows > 0, "--max-site-rows must be above 0."

@@ -47,7 +47,11 @@ class Policy:
         return plan.sharers if self.max_epsilon is None or self.share_noise else 1
 
     def check(self, plan: Plan) -> None:
+        from textkiln.training.labels import MAX_CLASSES  # --help imports this file, but no numpy.
+
         privacy = plan.privacy
+        if len(plan.labels) > MAX_CLASSES:
+            raise Refusal(f"The run has more than {MAX_CLASSES:,} labels.")
         if self.require_secure_aggregation and not privacy.secure_aggregation:
             raise Refusal("This site requires secure aggregation, and the run does not use it.")
         if privacy.secure_aggregation and not plan.masks:
