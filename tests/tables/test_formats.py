@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from support.processes import start
 
 from textkiln.errors import InputError
+from textkiln.tables.guard import unguarded
 from textkiln.tables.labelled import label_problems, read_labelled
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
@@ -233,6 +234,7 @@ def test_one_far_cell_costs_little_memory(sheets, says, tmp_path):
 
 WORDS = ["text", "label", "question", "NaN", "007", "__label__x", "[1]", "{", "=1", "sep=;"]
 CELLS = st.one_of(st.sampled_from(WORDS), st.text("ab ,;|\t\"\n'é", min_size=1).filter(str.strip))
+CELLS = CELLS.filter(lambda cell: unguarded(cell) == cell)
 WRITERS = {
     "excel": lambda frame, rows: as_csv(rows),
     "unix": lambda frame, rows: as_csv(rows, dialect="unix"),

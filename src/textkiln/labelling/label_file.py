@@ -14,12 +14,13 @@ from textkiln.labelling.pool import text_id
 from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.tables.columns import joined, named_column
+from textkiln.tables.guard import unguarded
 from textkiln.tables.label_lists import only_label, split_labels
 from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
-from textkiln.tables.writer import line_writer, table_writer, unmarked
+from textkiln.tables.writer import line_writer, table_writer
 
 LABEL = "label"
 SEPARATOR = ";"
@@ -53,7 +54,7 @@ class LabelFile:
         self.texts, self.labels = {}, {}
         text_at = [self._from_pool[self._given.index(name)] for name in self._text_names]
         for row, own in zip(rows, labels, strict=True):
-            if (text := joined(list(map(unmarked, row)), text_at)).strip():
+            if (text := joined(row, text_at)).strip():
                 self._places.setdefault(key := text_id(text), []).append(row)
                 self.texts.setdefault(key, text)
                 if own is not None:
@@ -114,7 +115,7 @@ class LabelFile:
             rows, labels = [], []
             for number, cells in table.rows():
                 rows.append(cells + [""] * len(lacking))
-                labels.append(self._parse(unmarked(cells[at]), table.place(number)))
+                labels.append(self._parse(cells[at], table.place(number)))
             return table.columns + lacking, rows, labels
 
     def _parse(self, cell: str, place: str) -> Labels | None:
@@ -130,7 +131,7 @@ class LabelFile:
             return ""
         simple = SEPARATOR.join(labels)
         try:
-            fits = self._parse(unmarked(simple), "") == labels and not simple.endswith("'")
+            fits = self._parse(simple, "") == labels
         except InputError:
             fits = False
         return simple if fits else json.dumps(labels, ensure_ascii=False)
@@ -174,7 +175,7 @@ class LabelFile:
 
 def _numbered(columns: list[str]) -> list[tuple[str, int]]:
     """Tells columns of one name apart."""
-    names = [plain(unmarked(column)) for column in columns]
+    names = [plain(unguarded(column)) for column in columns]
     return [(name, names[:at].count(name)) for at, name in enumerate(names)]
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from textkiln.errors import require
 from textkiln.phrases import some
 from textkiln.progress import log
+from textkiln.tables.guard import unguarded
 from textkiln.tables.labelled import labels_alike
 from textkiln.tables.names import LABEL_NAMES, plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
 from textkiln.tables.table import Table, is_blank
-from textkiln.tables.writer import unmarked
 
 _NAMES = {"name", "names", "class name", "label name", "classes", "categories", "intents"}
 _DESCRIPTIONS = {"description", "descriptions", "desc", "definition", "meaning", "beschreibung"}
@@ -26,7 +26,7 @@ def read_classes(path: Path, encoding: str | None = None) -> dict[str, str]:
     classes: dict[str, str] = {}
     with open_table(path, TableOptions(encoding=encoding), ("name",), lines_ok=True) as table:
         for name, *rest in _entries(table):
-            name, description = unmarked(name).strip(), "".join(rest).strip()
+            name, description = name.strip(), "".join(rest).strip()
             require(name, f"In {table.name}, {description[:60]!r} describes a class with no name.")
             require(
                 not description or classes.get(name, "") in ("", description),
@@ -47,7 +47,7 @@ def _entries(table: Table) -> list[list[str]]:
     rows = [[str(cell) for cell in cells] for _, cells in table.rows() if not is_blank(cells)]
     rows = [row for row in rows if not row[0].startswith("```")]  # of a pasted block
     if table.columns == ["text"]:
-        rows = _split([line for (line,) in rows])
+        rows = _split([unguarded(line) for (line,) in rows])  # perhaps cut from a table of labels
     elif _header(table.columns):
         rows = [table.columns, *rows]
     elif table.has_records:  # such as {"billing": "Charges and refunds", ...}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from textkiln.errors import InputError
+from textkiln.tables.guard import unguarded
 from textkiln.tables.header import SAMPLE_ROWS, Header, find_header
 from textkiln.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long
 from textkiln.tables.text_file import TextFile
@@ -31,7 +32,7 @@ def sniff(file: TextFile, expected: Collection[str]) -> Dialect | None:
             break
     dialects = []
     for separator in _SEPARATORS:
-        rows = list(_parse(sample, separator, strict=False))
+        rows = list(_unguarded(_parse(sample, separator, strict=False)))
         if header := find_header(rows, expected):
             dialects.append(Dialect(separator, header))
     return max(dialects, key=lambda dialect: dialect.header.evidence, default=None)
@@ -46,16 +47,22 @@ def read_delimited(file: TextFile, dialect: Dialect) -> Table:
     def rows() -> Iterator[Row]:
         lines = islice(file.lines(), header.number - 1, None)
         if literal:
-            parsed = enumerate(
+            parsed: Iterator[Row] = enumerate(
                 (line.rstrip("\r\n").split("\t") if line.strip() else [] for line in lines),
                 header.number,
             )
-            return islice(parsed, 1, None)
-        return islice(_parse(lines, separator, header.number, file.name, spaced=spaced), 1, None)
+        else:
+            parsed = _parse(lines, separator, header.number, file.name, spaced=spaced)
+        return _unguarded(islice(parsed, 1, None))
 
     fenced = any(cells[0].startswith(_FENCE) for _, cells in header.titles)
     source = (lambda: _without_fence(rows())) if fenced else rows
     return Table(file.name, header.columns(), source, titled=bool(header.titles))
+
+
+def _unguarded(rows: Iterable[Row]) -> Iterator[Row]:
+    for number, cells in rows:
+        yield number, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
 
 
 def _without_fence(rows: Iterable[Row]) -> Iterator[Row]:

@@ -17,7 +17,6 @@ from textkiln.tables.label_lists import likely_separator, only_label, split_labe
 from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
-from textkiln.tables.writer import unmarked
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,6 @@ def read_labelled(
         )
         for number, cells in table.rows():
             text, value = joined(cells, text_at) if alone is None else cells[alone], cells[label_at]
-            value = unmarked(value)
             if separator is None and ("[" in value or "{" in value):
                 value = only_label(value, table.place(number))
             if not text.strip():

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,11 +13,10 @@ from textkiln.atomic import atomic_path, require_file_destination
 from textkiln.errors import require
 from textkiln.progress import log
 from textkiln.tables.binary_writers import parquet_writer, workbook_writer
+from textkiln.tables.guard import guarded
 from textkiln.tables.opener import COMPRESSED_SUFFIXES
 from textkiln.tables.table import Typed
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 _JSON_LINES = (".jsonl", ".ndjson")
 _UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", *COMPRESSED_SUFFIXES)
 
@@ -78,7 +76,7 @@ def line_writer(
     quoted = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
 
     def write(row: Sequence[Any]) -> None:
-        cells = [as_text(cell) if isinstance(cell, str) else cell for cell in _flat(row, between)]
+        cells = [guarded(cell) if isinstance(cell, str) else cell for cell in _flat(row, between)]
         has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)
         (quoted if has_return else plain).writerow(cells)
 
@@ -108,13 +106,3 @@ def _json_line(columns: Sequence[str], row: list[Any]) -> str:
     """JSON has neither dates nor infinity, so those become text."""
     row = [str(c) if isinstance(c, float) and not math.isfinite(c) else c for c in row]
     return json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False, default=str)
-
-
-def as_text(cell: str) -> str:
-    """Mark what a spreadsheet would run as a formula. A signed number is not one."""
-    return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-
-
-def unmarked(cell: str) -> str:
-    """A cell as it was before `as_text`. One in a pair of quotes was typed that way."""
-    return cell[1:] if cell[:1] == "'" != cell[-1] and as_text(cell[1:]) == cell else cell
