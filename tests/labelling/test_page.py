@@ -12,6 +12,8 @@ from support.browser import Labelling, chromium
 from support.network import write_table
 from support.tiny import TICKETS, tickets
 
+from textkiln.labelling.page.server import forwarding_file
+
 ATTACK = '<img src=x onerror="document.title=1">'
 expect.set_options(timeout=30_000)
 
@@ -29,7 +31,7 @@ def open_tab(browser):
     def tab(server):
         page = context.new_page()
         page.on("pageerror", faults.append)
-        page.on("request", lambda r: r.url.startswith((server.url, "data:")) or faults.append(r))
+        page.on("request", lambda r: r.url.startswith((server.root, "data:")) or faults.append(r))
         page.goto(server.url)
         expect(page.locator("#loading")).to_be_hidden(timeout=120_000)
         return page
@@ -92,7 +94,11 @@ def test_labelling_survives_a_kill_a_failed_save_and_a_second_tab(open_tab, enco
     with server:
         other = open_tab(server)
         expect(other.locator("#tally")).to_contain_text("13 of 216 labelled · 1 skipped")
-        given[press(page, "Enter")] = "bug"
+        page.keyboard.press("Enter")
+        expect(page.locator("#error")).to_contain_text("token is missing or out of date")
+        page.goto(server.url)
+        expect(page.locator("#find")).to_be_focused()
+        given[label(page, "bug")] = "bug"
         expect(page.locator("#error")).to_be_hidden()
         other.reload()
         expect(other.locator("#tally")).to_contain_text("14 of")
@@ -169,6 +175,14 @@ def test_several_labels_from_no_classes_to_the_end_and_all_stays_text(
             expect(page.locator(part)).to_contain_text(ATTACK)
         assert (page.title(), page.locator("img").count()) == ("textkiln label", 1)
 
+        visitor = page.context.new_page()
+        assert visitor.goto(server.root).status == 403
+        expect(visitor.locator("h1")).to_have_text("This page needs its token")
+        with forwarding_file(server.url, tmp_path) as file:
+            assert [path.stat().st_mode & 0o077 for path in tmp_path.glob("open-*")] == [0]
+            visitor.goto(file)
+            expect(visitor.locator("#tally")).to_contain_text("3 of 4")
+
         # A page of another site, which here differs by its port.
         with HTTPServer(
             ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
@@ -179,7 +193,7 @@ def test_several_labels_from_no_classes_to_the_end_and_all_stays_text(
             body = {"tab": "x", "file": str(server.out), "old": "hurry", "new": "stolen"}
             options = {"method": "POST", "mode": "no-cors", "body": json.dumps(body)}
             send = "([url, options]) => fetch(url, options).catch(() => 0)"
-            foreign.evaluate(send, [server.url + "api/class", options])
+            foreign.evaluate(send, [server.url.replace("?", "api/class?"), options])
             site.shutdown()
         assert "stolen" not in server.out.read_text("utf-8")
     flags = ("--multi-label", "--preset", "fast", "--model", encoder)

@@ -35,6 +35,10 @@ def table(path):
         return list(csv.reader(file))
 
 
+def with_token(request):
+    request.url = request.url.copy_add_param("token", "secret")
+
+
 @pytest.fixture
 def served(encoder, tmp_path):
     with ExitStack() as stack:
@@ -42,7 +46,8 @@ def served(encoder, tmp_path):
         advisor = Advisor(project, [encoder], "cpu")
         advisor.start(lambda: None)
         stack.callback(advisor.stop)
-        client = TestClient(make_app(project, advisor), "http://127.0.0.1:8765")
+        client = TestClient(make_app(project, advisor, "secret"), "http://127.0.0.1:8765")
+        client.event_hooks = {"request": [with_token]}
         while not client.get("/api/state").json()["ready"]:
             assert not advisor.failure
         yield project, client
@@ -78,9 +83,7 @@ def test_train_and_a_restart_read_what_was_answered(tmp_path_factory, steps, sev
         assert project.file.labels == expected
     if expected:
         rows = read_labelled(out, TableOptions(), separator=";" if several else None)
-        found = {
-            text_id(t.lstrip("'")): own for t, own in zip(rows.texts, rows.labels, strict=True)
-        }
+        found = {text_id(t): own for t, own in zip(rows.texts, rows.labels, strict=True)}
         assert {k: tuple(v) if several else (v,) for k, v in found.items() if v} == expected
 
 
@@ -178,6 +181,21 @@ def test_other_sites_are_refused(served, headers):
     assert not project.file.labels
     if "Content-Type" not in headers:
         assert client.get("/api/labelled", headers=headers).status_code == 403
+
+
+def test_without_the_token_nothing_is_read_or_written(served):
+    project, client = served
+    client.event_hooks = {}
+    body = answer(project, text_id(next(iter(TRUTH))), "bug") | {"new": "added"}
+    routes = [route for route in client.app.routes if route.path.startswith("/api/")]
+    assert len(routes) >= 6
+    for query in ({}, {"token": ""}, {"token": "secre"}, {"token": "sécret"}):
+        assert client.get("/", params=query).status_code == 403
+        for route in routes:
+            reply = client.request(*route.methods, route.path, params=query, json=body)
+            assert (reply.status_code, list(reply.json())) == (403, ["detail"])
+    assert not project.file.labels
+    assert "added" not in project.sizes
 
 
 def test_the_curve_is_of_a_random_fifth(served):

@@ -18,9 +18,10 @@ class Labelling:
 
     def __enter__(self):
         self.process = start("-m", "textkiln", *self._command, "--port", self.port)
-        found = re.search(r"http://127.0.0.1:(\d+)/", self.process.stdout.readline())
+        found = re.search(r"http://127.0.0.1:(\d+)/\?token=\w+", self.process.stdout.readline())
         assert found, self.process.communicate()
         self.url, self.port = found[0], found[1]
+        self.root = self.url.partition("?")[0]
         return self
 
     def __exit__(self, *_):

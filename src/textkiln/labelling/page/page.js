@@ -6,6 +6,7 @@ const percent = (value) => `${Math.round(100 * value)}%`;
 const fold = (text) =>
   text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().replace(/[\s_]+/g, " ").trim();
 const tab = (sessionStorage.tab ??= crypto.randomUUID());
+const token = new URLSearchParams(location.search).get("token") ?? "";
 const history = []; // this tab's answers, to undo
 let state = { ready: false, embedded: 0 };
 let view = "label", choices = [], cursor = 0, picked = new Set();
@@ -31,8 +32,8 @@ async function request(path, query = {}, body) {
     body: JSON.stringify({ tab, file: state.file, ...body }),
   };
   const options = { ...post, signal: AbortSignal.timeout(15000) };
-  const response = await fetch(`api/${path}?${new URLSearchParams(query)}`, options).catch(() => {
-    throw new Error("The server does not answer. Start textkiln label again, and repeat this.");
+  const response = await fetch(`api/${path}?${new URLSearchParams({ ...query, token })}`, options).catch(() => {
+    throw new Error("The server does not answer. Start textkiln label again, and open the address that it prints.");
   });
   const reply = await response.json().catch(() => ({ detail: "The server failed. See its terminal." }));
   if (!response.ok) throw Object.assign(new Error(reply.detail), { status: response.status });
@@ -65,7 +66,7 @@ async function load(id) {
     say("error");
   } catch (error) {
     say("error", error.message);
-    if (!state.ready) later(load);
+    if (!state.ready && error.status !== 403) later(load);
   }
 }
 

@@ -1,14 +1,17 @@
-"""The page's routes. It listens on loopback, and answers only its own page."""
+"""The page's routes. It listens on loopback, and answers only its own page, given its token."""
 
 import gc
 import os
 import re
+import secrets
 import socket
 import sys
+import tempfile
 import webbrowser
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.resources import files
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from textkiln.errors import TextkilnError, import_extra
@@ -24,6 +27,7 @@ from fastapi.responses import JSONResponse, Response  # noqa: E402
 from pydantic import BaseModel, Field  # noqa: E402
 
 _FILES = {"": "text/html", "page.js": "text/javascript", "page.css": "text/css"}
+_PUBLIC = ("/page.js", "/page.css")  # the same for every project
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _MAX_BODY_BYTES = 1_000_000
 _HEADERS = {
@@ -31,6 +35,7 @@ _HEADERS = {
     "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
@@ -55,7 +60,7 @@ class ClassEdit(Change):
     new: Text | None = None
 
 
-def make_app(project: Project, advisor: Advisor) -> FastAPI:
+def make_app(project: Project, advisor: Advisor, token: str) -> FastAPI:
     app, desk = FastAPI(openapi_url=None), Desk(project, advisor)
 
     @contextmanager
@@ -68,8 +73,11 @@ def make_app(project: Project, advisor: Advisor) -> FastAPI:
 
     @app.middleware("http")
     async def guard(request: Request, handle: Any) -> Response:
-        refusal = _refusal(request)
-        response = JSONResponse({"detail": refusal}, 403) if refusal else await handle(request)
+        response: Response
+        if refusal := _refusal(request):
+            response = JSONResponse({"detail": refusal}, 403)
+        else:
+            response = _locked(request, token) or await handle(request)
         response.headers.update(_HEADERS)
         return response
 
@@ -129,6 +137,18 @@ def make_app(project: Project, advisor: Advisor) -> FastAPI:
     return app
 
 
+def _locked(request: Request, token: str) -> Response | None:
+    """The token is never a cookie, which a browser would send to every port of this machine."""
+    path, given = request.scope["path"], request.query_params.get("token", "")
+    if path in _PUBLIC or secrets.compare_digest(given.encode(), token.encode()):
+        return None
+    if path == "/":
+        content = files(__package__).joinpath("locked.html").read_bytes()
+        return Response(content, 403, media_type="text/html")
+    detail = "The token is missing or out of date. Open the address that textkiln label printed."
+    return JSONResponse({"detail": detail}, 403)
+
+
 def _refusal(request: Request) -> str | None:
     headers = request.headers
     host = headers.get("host", "")
@@ -147,23 +167,36 @@ def _refusal(request: Request) -> str | None:
     return None
 
 
+@contextmanager
+def forwarding_file(address: str, folder: Path) -> Iterator[str]:
+    """A private file that leads to the address, since any user can list a browser's arguments.
+
+    It lies in the project's folder, because a sandboxed browser has temporary files of its own.
+    """
+    with tempfile.TemporaryDirectory(dir=folder, prefix="open-") as private:
+        path = Path(private, "label.html").absolute()
+        path.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">')
+        yield path.as_uri()
+
+
 def serve_page(
     project: Project, listener: socket.socket, model: Sequence[str] | None, device: str
 ) -> None:
     """Until Ctrl-C."""
-    advisor = Advisor(project, model, device)
+    advisor, token = Advisor(project, model, device), secrets.token_hex(24)
     # uvicorn's own logging set-up would close every handler in the process.
-    config = uvicorn.Config(make_app(project, advisor), log_config=None, log_level="warning")
-    server, address = uvicorn.Server(config), f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    config = uvicorn.Config(make_app(project, advisor, token), log_config=None, log_level="warning")
+    server = uvicorn.Server(config)
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
     sys.setswitchinterval(0.001)  # A request must not queue behind the advisor's Python.
     gc.freeze()
     advisor.start(lambda: setattr(server, "should_exit", True))
     print(f"Label at {address} and press Ctrl-C here to stop.", flush=True)
     # Without a screen, a text browser would take over the terminal.
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
-    if has_screen and sys.stdout.isatty():
-        webbrowser.open(address)
-    with suppress(KeyboardInterrupt):
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        if has_screen and sys.stdout.isatty():
+            webbrowser.open(stack.enter_context(forwarding_file(address, project.folder)))
         server.run([listener])
     advisor.stop()
     if advisor.failure:
