@@ -26,6 +26,16 @@ def test_the_command_says_that_it_has_no_estimate(cli, encoder, tmp_path):
     assert "say nothing of their class: '1'" in cli(*command).err
 
 
+def test_the_pools_columns_are_remembered(cli, encoder, tmp_path):
+    (classes := tmp_path / "classes.txt").write_text("password\nparcel")
+    write_table(pool := tmp_path / "pool.csv", [("subject", "details"), ("Hi", "my parcel")])
+    command = ("train", "--classes", classes, "--unlabelled", pool, "--model", encoder)
+    for names in (["details"], ["subject", "details"]):
+        flags = [f"--text={name}" for name in names]
+        assert " ".join(flags) in cli(*command, *flags, "--out", tmp_path / "m").out
+        assert cli("predict", tmp_path / "m", pool) == cli("predict", tmp_path / "m", pool, *flags)
+
+
 def test_a_class_needs_no_row_and_is_no_part_of_the_estimate(encoder):
     texts = ["wrong invoice", "the invoice is late", "forgot the password", "password again"]
     model = TextClassifier("fast", model=encoder).fit(texts, [0, 0, 1, 1], classes=DESCRIBED)

@@ -1,7 +1,8 @@
 import pytest
 
 from textkiln.errors import InputError
-from textkiln.tables.lists import read_label_names, read_texts
+from textkiln.tables.lists import read_label_names
+from textkiln.tables.pools import read_further_pool
 
 
 @pytest.mark.parametrize(
@@ -27,4 +28,4 @@ def test_a_first_label_is_not_taken_for_a_header(tmp_path):
 @pytest.mark.parametrize("content", ["Hi, there\nBye\n", 'id,Note\n1,"Hi, there"\n2,Bye\n'])
 def test_unlabelled_texts(tmp_path, content):
     (tmp_path / "more.txt").write_text(content)
-    assert read_texts(tmp_path / "more.txt", None, "note") == ["Hi, there", "Bye"]
+    assert read_further_pool(tmp_path / "more.txt", None, "note").texts == ["Hi, there", "Bye"]

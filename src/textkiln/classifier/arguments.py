@@ -6,17 +6,19 @@ from typing import Any
 
 from textkiln.classifier.targets import read_labels
 from textkiln.errors import require
+from textkiln.tables.pools import limited
 
 Source = str | os.PathLike[str]
 Classes = Iterable[Any] | Mapping[Any, str]
 
 
-def text_list(texts: Iterable[str]) -> list[str]:
+def text_list(texts: Iterable[str], pool: bool = False) -> list[str]:
+    """A `pool` of unlabelled texts has limits."""
     require(
         not isinstance(texts, str) and getattr(texts, "ndim", 1) == 1,
         "Pass a list or a single column of texts; for one text, [text].",
     )
-    texts = list(texts)
+    texts = list(limited(texts, "The pool", lambda text: len(str(text))) if pool else texts)
     for row, text in enumerate(texts):
         require(
             isinstance(text, str), f"Text {row} is of type {type(text).__name__}, not a string."

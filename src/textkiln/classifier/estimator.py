@@ -147,7 +147,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
         with reporting(self.verbose):
             resources = Resources(self.annotator, self.synonyms)
-            pool, named = text_list(unlabelled), dict.fromkeys(columns, "") | named
+            pool, named = text_list(unlabelled, pool=True), dict.fromkeys(columns, "") | named
             model = fit_model(texts, labels, recipe, self.device, None, resources, pool, named)
         return self._adopt(model.noting({"matrix_columns": columns}) if columns else model)
 
@@ -201,7 +201,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """
         from textkiln.classifier.distillation.distill import distill
 
-        model, texts, pool = self._as_set(), text_list(texts), text_list(unlabelled)
+        model, texts, pool = self._as_set(), text_list(texts), text_list(unlabelled, pool=True)
         if labels is None:
             texts, rows, pool = [], [], texts + pool
         else:

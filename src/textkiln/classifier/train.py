@@ -1,6 +1,6 @@
 """From a table's rows to a model folder, with checkpoints, alone or under `torchrun`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from textkiln.classifier.fit import fit_model
@@ -11,6 +11,7 @@ from textkiln.devices import torchrun_group
 from textkiln.folders import check_destination
 from textkiln.perturb.resources import Resources
 from textkiln.tables.labelled import Labelled
+from textkiln.tables.pools import Unlabelled
 from textkiln.training.checkpoint import Checkpoint
 
 
@@ -21,7 +22,7 @@ def train_to_folder(
     device: str,
     checkpoint: Checkpoint,
     resources: Resources,
-    pool: Sequence[str],
+    pool: Unlabelled,
     classes: Mapping[str, str] | None = None,
 ) -> Model | None:
     """``textkiln train``. Only the first rank writes the model and returns it."""
@@ -30,9 +31,9 @@ def train_to_folder(
         if rank == 0 and not checkpoint.resume:
             checkpoint.remove()  # A later stage of an earlier run would block this one's resuming.
         texts, labels = (rows.texts, rows.labels) if rows else ([], [])
-        model = fit_model(texts, labels, recipe, device, checkpoint, resources, pool, classes)
+        model = fit_model(texts, labels, recipe, device, checkpoint, resources, pool.texts, classes)
     if rank:
         return None
-    save_model(model.noting(rows.columns if rows else {}), out)
+    save_model(model.noting((rows or pool).columns), out)
     checkpoint.remove()
     return model

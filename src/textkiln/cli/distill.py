@@ -15,8 +15,8 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.next_step import print_evaluate
 from textkiln.folders import check_destination
-from textkiln.tables.lists import read_texts
 from textkiln.tables.options import TableOptions
+from textkiln.tables.pools import read_further_pool
 
 
 def distill(
@@ -57,7 +57,9 @@ def distill(
 
     teacher = load_model(model, device)
     rows = read_test_rows(teacher, data, reading, label, label_separator)
-    pool = read_texts(unlabelled, reading.encoding, rows.text_column) if unlabelled else []
+    pool = []
+    if unlabelled:
+        pool = read_further_pool(unlabelled, reading.encoding, rows.text_column).texts
     found = distill_to_folder(teacher, model, rows, out, pool, escalate, seed, device)
     if as_json:
         print_json(found)

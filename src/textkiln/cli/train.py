@@ -17,15 +17,15 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.evaluate import overall, print_confusions
-from textkiln.cli.next_step import print_evaluate, print_next
+from textkiln.cli.next_step import print_evaluate, print_next, reading_flags
 from textkiln.errors import require
 from textkiln.folders import check_destination
 from textkiln.perturb.resources import Resources
 from textkiln.progress import log
 from textkiln.tables.classes import read_classes
 from textkiln.tables.labelled import read_training_rows
-from textkiln.tables.lists import first_texts, read_texts
 from textkiln.tables.options import TableOptions
+from textkiln.tables.pools import Unlabelled, read_further_pool, read_pool
 
 _NO_ESTIMATE = (
     "There is no estimate of its accuracy, and its confidences are not calibrated: both need "
@@ -72,12 +72,11 @@ def train(
     require(data or classes, "Give a table of texts and labels, or class names with --classes.")
     named = read_classes(classes, reading.encoding) if classes else {}
     rows = read_training_rows(data, reading, label, separator=separator) if data else None
-    pool = []
+    pool = Unlabelled()
     if unlabelled and rows:
-        pool = read_texts(unlabelled, reading.encoding, rows.text_column)
+        pool = read_further_pool(unlabelled, reading.encoding, rows.text_column)
     elif unlabelled:
-        pool = first_texts(unlabelled, reading)
-        require(any(map(str.strip, pool)), f"{unlabelled} has no texts.")
+        pool = read_pool(unlabelled, reading)
 
     from textkiln.classifier.train import Checkpoint, train_to_folder
 
@@ -102,7 +101,8 @@ def train(
         print_evaluate(out)
     else:
         print(_NO_ESTIMATE)
-        words = (unlabelled or "POOL.csv", "--classes", classes, "--out", "labels.csv")
+        words: tuple[object, ...] = (unlabelled or "POOL.csv", *reading_flags(reading, None, None))
+        words += ("--classes", classes, "--out", "labels.csv")
         print_next("label the texts that teach it most", "label", *words)
 
 

@@ -20,7 +20,7 @@ class ActiveLearner:
     """Suggests texts that are both uncertain and varied, and learns from their labels.
 
     Args:
-        texts: The pool. It is embedded once, here.
+        texts: The pool, of up to 1,000,000. It is embedded once, here.
         classes: The names known so far, or a dict of names and descriptions.
         model: A Hugging Face encoder's name or folder. By default it follows from the language.
         multi_label: Each text has a list of labels, which may be empty.
@@ -54,7 +54,8 @@ class ActiveLearner:
         device: str = "auto",
         verbose: bool = False,
     ) -> None:
-        self._texts, self._recipe = text_list(texts), Recipe(seed=seed, multi_label=multi_label)
+        self._texts = text_list(texts, pool=True)
+        self._recipe = Recipe(seed=seed, multi_label=multi_label)
         self.classes, self._pool = described(classes), Pool(self._texts)
         self.labels: dict[int, Any] = {}
         self._taken: dict[str, str] = {}  # the texts suggested or taught, by id

@@ -24,6 +24,7 @@ from textkiln.tables.columns import describe, joined, text_columns
 from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain
 from textkiln.tables.options import TableOptions
+from textkiln.tables.pools import limited
 from textkiln.tables.reader import open_table
 from textkiln.tables.writer import with_added, writable_suffix
 from textkiln.training.labels import MAX_CLASSES
@@ -57,9 +58,11 @@ def open_project(
     with open_table(source, reading, lines_ok=True) as table:
         text_at = text_columns(table, reading.text)
         log.info("Texts are in %s.", describe(table, text_at))
-        if suffix == ".xlsx":
-            require_fits_sheet(table.rows(), f"{table.name}, {table.unit}")
-        cells = [row for _, row in table.rows() if row != table.columns]
+        rows = list(limited(table.rows(), f"The pool {table.name}", lambda r: sum(map(len, r[1]))))
+    if suffix == ".xlsx":
+        require_fits_sheet(rows, f"{table.name}, {table.unit}")
+    cells = [row for _, row in rows if row != table.columns]
+    del rows  # This frame lives as long as the project.
     pool = Pool([joined(row, text_at) for row in cells])
     require(pool.texts, f"{table.name} has no texts.")
     if extra := len(cells) - len(pool.texts):

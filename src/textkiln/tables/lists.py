@@ -3,28 +3,13 @@
 from itertools import islice
 from pathlib import Path
 
-from textkiln.errors import InputError, require
+from textkiln.errors import require
 from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.tables.columns import describe, joined, label_column, text_columns
-from textkiln.tables.names import LABEL_NAMES, Names, listed, plain
+from textkiln.tables.columns import joined, label_column, text_columns
+from textkiln.tables.names import LABEL_NAMES, plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
-
-
-def read_texts(path: Path, encoding: str | None, usual: Names) -> list[str]:
-    with open_table(path, TableOptions(encoding=encoding), (usual,), lines_ok=True) as table:
-        try:
-            columns = text_columns(table, None, usual)
-        except InputError as error:
-            raise InputError(
-                f"Cannot tell which column of {table.name} holds the texts. "
-                f"Give it one header row, with one column called {listed(usual)[0]!r}."
-            ) from error
-        log.info("Unlabelled texts are in %s.", describe(table, columns))
-        texts = [joined(cells, columns) for _, cells in table.rows()]
-    require(any(text.strip() for text in texts), f"{table.name} has no texts.")
-    return texts
 
 
 def first_texts(path: Path, options: TableOptions, limit: int | None = None) -> list[str]:
