@@ -42,8 +42,7 @@ def train(dataset, balanced, epochs, seed):
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     sampler = PKSampler(dataset.tensors[1], BATCH, samples_per_class=4, seed=seed)
     batching = {"batch_sampler": sampler} if balanced else {"batch_size": BATCH, "shuffle": True}
-    for epoch in range(epochs):
-        sampler.set_epoch(epoch)
+    for _ in range(epochs):
         for images, labels in DataLoader(dataset, **batching):
             optimizer.zero_grad()
             batch_hard_triplet_loss(model(images), labels).backward()

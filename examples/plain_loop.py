@@ -21,7 +21,6 @@ def loss_of(batch):
 
 
 for epoch in range(epochs):
-    sampler.set_epoch(epoch)
     for batch in loader:
         loss = fgm.backward(partial(loss_of, batch))
         optimizer.step()

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import datasets
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch.testing import assert_close
 from transformers import TrainingArguments
 
 from textkiln import FGM, PGD
+from textkiln.integrations.lightning import PKDataLoader
 from textkiln.integrations.trainer import AdversarialTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -83,3 +86,13 @@ def test_trainer_says_when_it_cannot_draw_its_batches(tmp_path, caplog):
     trainer.train_dataset, arguments.train_sampling_strategy = loops.ROWS, "group_by_length"
     trainer.get_train_dataloader()
     assert "take the place of train_sampling_strategy" in caplog.text
+
+
+@pytest.mark.parametrize("done", [3, 8])
+def test_a_pk_loader_resumes_in_a_loop_that_names_no_epoch(done):
+    whole, first, second = (PKDataLoader(range(32), loops.sampler()) for _ in range(3))
+    drawn = list(islice(first, done))
+    second.load_state_dict(first.state_dict())
+    assert second.state_dict() == first.state_dict()
+    drawn += [*second, *second]
+    assert_close(drawn[:16], [*whole, *whole])

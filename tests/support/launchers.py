@@ -123,9 +123,9 @@ def loop(model, optimizer, batches, kind="fgm", **options):
             optimizer.zero_grad()
 
 
-def bare(model, rows, kind="fgm", **options):
+def bare(model, rows, kind="fgm", own=loader, **options):
     runner = DistributedDataParallel(model, **options) if RANKS > 1 else model
-    loop(runner, sgd(model), loader(rows, advance=True), kind)
+    loop(runner, sgd(model), own(rows), kind)
 
 
 def copied_call(model, rows):
@@ -212,11 +212,17 @@ def jobs(folder):
 
 
 def main(folder):
-    early, results = own_loader(ROWS), {}  # as in a script that Lightning starts again for a rank
+    # Made before the process group, as in a script that Lightning starts again for each rank.
+    early = [
+        (f"early, {name}", partial(LOOPS[name], rows=ROWS, own=lambda _, made=made: made), {})
+        for name in ("bare", "accelerate", "Lightning")
+        for made in [loader(ROWS)]
+    ]
+    own, results = own_loader(ROWS), {}
     if RANKS > 1:
         dist.init_process_group("gloo")
-    last = partial(with_lightning, rows=ROWS, own=lambda _: early)
-    for name, run, options in [*jobs(folder), ("PKDataLoader, Lightning", last, {})]:
+    last = partial(with_lightning, rows=ROWS, own=lambda _: own)
+    for name, run, options in [*jobs(folder), *early, ("PKDataLoader, Lightning", last, {})]:
         run(model := Network())
         AcceleratorState._reset_state(reset_partial_state=True)
         seen = [[rows for _, rows in model.seen]] * RANKS

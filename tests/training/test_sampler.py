@@ -75,10 +75,12 @@ def test_a_restored_sampler_yields_the_rest_of_the_epoch(case, done):
     first, second = (PKSampler(labels, p * k, k, **options) for _ in range(2))
     first.set_epoch(3)
     whole = list(first)
+    first.set_epoch(3)
     head = list(islice(first, done + 1))
     second.load_state_dict(first.state_dict())
     second.set_epoch(3)
     assert head + list(second) == whole
+    second.set_epoch(3)
     assert list(second) == whole
 
 
@@ -146,7 +148,7 @@ def test_global_random_state_is_untouched():
     [
         (LABELS, {"batch_size": 10}, "batch_size=12"),
         (LABELS, {"batch_size": 64}, "Lower batch_size to 28"),
-        (LABELS, {"rank": 2, "world_size": 2}, "outside world_size"),
+        (LABELS, {"batch_size": 8, "rank": 2, "world_size": 2}, "outside world_size"),
         (LABELS, {"class_weighting": "big"}, "power"),
         ([], {}, "no labels"),
         ([1.0, float("nan")], {}, "NaN"),

@@ -1,11 +1,14 @@
 """The calls, data sets and loops that people bring from other P x K samplers."""
 
 import pickle
+from contextlib import contextmanager
 from itertools import islice
 
 import datasets
 import pytest
 import torch
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.data import (
     ConcatDataset,
     DataLoader,
@@ -58,8 +61,8 @@ def test_a_distributed_sampler_gives_the_rank_the_seed_and_the_epoch():
         assert list(sampler) == epoch(number, **place)
 
 
-def test_set_epoch_gives_the_same_batches_with_or_without_advance():
-    sampler = PKSampler(LABELS, 8, 2, advance=True)
+def test_set_epoch_names_the_next_pass_and_later_ones_go_on_from_it():
+    sampler = PKSampler(LABELS, 8, 2)
     for number in (0, 0, 4, 5):
         sampler.set_epoch(number)
         assert list(sampler) == epoch(number)
@@ -68,33 +71,107 @@ def test_set_epoch_gives_the_same_batches_with_or_without_advance():
 
 @pytest.mark.parametrize("done", [3, 13])
 def test_advancing_goes_on_from_a_restored_place(done):
-    first, second = (PKSampler(LABELS, 8, 2, advance=True) for _ in range(2))
+    first, second = (PKSampler(LABELS, 8, 2) for _ in range(2))
     drawn = list(first) + list(islice(first, done))
     second.load_state_dict(first.state_dict())
     drawn += [*second, *second]
     assert drawn[:39] == epoch(0) + epoch(1) + epoch(2)
 
 
-def test_a_launcher_that_counts_from_zero_again_keeps_a_restored_place():
+def test_a_restored_whole_epoch_is_not_run_again_when_it_is_named():
+    first, second = (PKSampler(LABELS, 8, 2) for _ in range(2))
+    list(first)
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(second.epoch)
+    assert [list(second), list(second)] == [[], epoch(1)]
+
+
+def test_a_second_pass_within_an_epoch_does_not_count_towards_the_next():
+    sampler = PKSampler(LABELS, 8, 2)
+    list(sampler), list(sampler)
+    sampler.set_epoch(1)
+    assert sampler.state_dict()["batches_done"] == 0
+
+
+def test_a_state_without_a_world_size_is_restored():
+    sampler = PKSampler(LABELS, 8, 2, rank=1, world_size=2)
+    sampler.load_state_dict({"epoch": 2, "batches_done": 3, "fingerprint": 3200941463})
+    assert list(sampler) == epoch(2, rank=1, world_size=2)[3:]
+
+
+@pytest.mark.parametrize("done", [5, 13])
+def test_a_launcher_that_counts_from_zero_again_keeps_a_restored_place(done):
     first, second = (PKSampler(LABELS, 8, 2) for _ in range(2))
     first.set_epoch(3)
-    drawn = list(islice(first, 5))
+    drawn = list(islice(first, done))
     second.load_state_dict(first.state_dict())
     for number in range(2):
         second.sampler.set_epoch(number)
         drawn += second
-    assert drawn == epoch(3) + epoch(4)
+    assert drawn == epoch(3) + epoch(4) + epoch(5) * (done == 13)
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_repeated_epoch_is_warned_of_once(workers, caplog):
-    for options, warnings in (({"shuffle": False}, 0), ({}, 1)):
-        sampler = PKSampler(LABELS, 8, **options)
-        loader = DataLoader(ROWS, batch_sampler=sampler, num_workers=workers)
-        list(loader)
-        assert not caplog.text
-        list(loader), list(loader)
-        assert caplog.text.count("set_epoch") == warnings
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}]
+)
+def test_each_pass_of_a_loader_is_the_next_epoch(options, caplog):
+    loader = DataLoader(ROWS, batch_sampler=PKSampler(LABELS, 8, 2), **options)
+    for number, steps in enumerate((13, 2, 13)):
+        assert len(loader) == 13
+        assert [rows.tolist() for rows, _ in islice(loader, steps)] == epoch(number)[:steps]
+    assert not caplog.text
+
+
+def test_passes_go_on_after_a_launcher_has_left():
+    sampler = PKSampler(LABELS, 8, 2)
+    sampler.sampler.set_epoch(4)
+    assert [list(sampler), list(sampler)] == [epoch(4), epoch(5)]
+
+
+@pytest.mark.parametrize("options", [{"advance": False}, {"shuffle": False}])
+def test_one_epoch_is_repeated_when_asked(options):
+    sampler = PKSampler(LABELS, 8, 2, **options)
+    assert list(sampler) == list(sampler)
+
+
+@contextmanager
+def group(rank, world_size):
+    dist.init_process_group("fake", rank=rank, world_size=world_size, store=FakeStore())
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("given", [{}, {"rank": 1}, {"world_size": 3}])
+def test_a_sampler_made_before_the_process_group_finds_its_rank(given):
+    early, alone = PKSampler(LABELS, 8, 2, **given), PKSampler(LABELS, 8, 2, world_size=1)
+    with group(1, 3):
+        assert len(early) == 5
+        drawn = list(early), list(alone)
+    assert drawn == (epoch(0, rank=1, world_size=3), epoch(0))
+    assert early.state_dict()["world_size"] == 3
+
+
+def test_a_state_is_restored_before_the_process_group_but_only_for_as_many_ranks():
+    first = PKSampler(LABELS, 8, 2, rank=1, world_size=3)
+    head, state = list(islice(first, 2)), first.state_dict()
+    early, fewer = (PKSampler(LABELS, 8, 2) for _ in range(2))
+    early.load_state_dict(state)
+    fewer.load_state_dict(state)
+    assert early.state_dict() == state
+    with pytest.raises(ValueError, match="world_size 3, which is 1"):
+        list(fewer)
+    with group(0, 2), pytest.raises(ValueError, match="world_size 3, which is 2"):
+        fewer.load_state_dict(state)
+    with group(1, 3):
+        assert head + list(early) == epoch(0, rank=1, world_size=3)
+
+
+def test_too_few_rows_for_the_ranks_that_join_later_are_refused():
+    early = PKSampler(LABELS, 8, 2, drop_last=True)
+    with group(0, 13), pytest.raises(ValueError, match="do not fill a batch"):
+        list(early)
 
 
 def test_bools_in_the_places_of_shuffle_and_drop_last(caplog):
@@ -105,15 +182,10 @@ def test_bools_in_the_places_of_shuffle_and_drop_last(caplog):
     assert caplog.text.count("Write shuffle=") == 2
 
 
-def test_other_likely_mistakes_are_named(caplog, monkeypatch):
+def test_other_likely_mistakes_are_named(caplog):
     PKSampler(range(100), 8)
     next(iter(DataLoader(ROWS, sampler=PKSampler(LABELS, 8))))
-    early = PKSampler(LABELS, 8)
-    monkeypatch.setattr("textkiln.training.sampler.rank_and_world_size", lambda: (1, 2))
-    next(iter(early))
-    for message, part in zip(
-        caplog.messages, ("one row", "batch_sampler=", "world_size="), strict=True
-    ):
+    for message, part in zip(caplog.messages, ("one row", "batch_sampler="), strict=True):
         assert part in message
     with pytest.raises(ValueError, match="use a Subset"):
         PKSampler(SubsetRandomSampler(range(10)), 8)

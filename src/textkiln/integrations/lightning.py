@@ -183,18 +183,17 @@ class PKDataLoader(DataLoader):
         rows = PKRows(pk_sampler)
         super().__init__(dataset, batch_size=pk_sampler.batch_size, sampler=rows, **options)
         self._pk = pk_sampler
-        self._delivered = self._resume_at = 0
+        self._delivered = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # Counted here, because workers draw from the sampler ahead of the training step.
-        self._delivered, self._resume_at = self._resume_at, 0
+        self._delivered = 0
         for batch in super().__iter__():
             self._delivered += 1
             yield batch
 
     def state_dict(self) -> dict[str, int]:
-        return self._pk.state_dict(self._delivered % len(self))
+        return self._pk._state_after(self._delivered)
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         self._pk.load_state_dict(state)
-        self._resume_at = state["batches_done"]

@@ -26,6 +26,4 @@ class PKRows(DistributedSampler[int]):
 
     def _shares(self) -> int:
         """How many ranks' batches to yield."""
-        if self.pk._missed_the_ranks():
-            self.pk._share()  # Lightning starts its ranks only in fit().
         return self.pk.world_size if self._for_all_ranks or accelerate_deals() else 1

@@ -52,7 +52,6 @@ class Batches:
         )
         while True:
             yield from map(np.array, sampler)
-            sampler.set_epoch(sampler.epoch + 1)
 
     def _random(self) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(self.seed)

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
-from textkiln.devices import rank_and_world_size
 from textkiln.errors import require
 from textkiln.progress import log
 from textkiln.training import launchers
 from textkiln.training.labels import class_numbers, dataset_labels
 from textkiln.training.pk_plan import plan_classes, plan_rows
+from textkiln.training.ranks import Ranks
 
 _NAMED_POWERS: dict[Any, float] = {"uniform": 0.0, "size": 1.0}
 
@@ -22,9 +22,9 @@ _NAMED_POWERS: dict[Any, float] = {"uniform": 0.0, "size": 1.0}
 class PKSampler(Sampler[list[int]]):
     """A batch sampler whose every batch holds P distinct classes with K rows each.
 
-    Pass it as ``DataLoader(dataset, batch_sampler=sampler)``. Lightning, Fabric and accelerate
-    tell it the epoch. In a loop of your own, call `set_epoch` before each epoch or pass
-    ``advance=True``. Within an epoch a class goes through all its rows before it repeats one.
+    Pass it as ``DataLoader(dataset, batch_sampler=sampler)``. Each pass is the next epoch, unless
+    `set_epoch`, Lightning, Fabric or accelerate names one before it. Within an epoch a class goes
+    through all its rows before it repeats one.
 
     Args:
         labels: One hashable label a row (list, array, tensor or column), or a dataset with
@@ -32,14 +32,13 @@ class PKSampler(Sampler[list[int]]):
         batch_size: P x K, on each rank.
         samples_per_class: K.
         seed: The same on every rank. The global random state is never used.
-        rank: Taken from ``torch.distributed`` when left out.
-        world_size: Taken from ``torch.distributed`` when left out.
+        rank: When left out, it is read from ``torch.distributed`` at each use.
+        world_size: The same.
         shuffle: When off, every epoch is the same, and each class's rows come in data order.
         drop_last: Round the number of batches down rather than up. Batches are always full.
         class_weighting: How often a class is drawn: ``"uniform"``, by ``"size"``, or by its
             size to a power between 0 and 1.
-        advance: Go on to the next epoch with each pass. On by default if the labels come from a
-            torch sampler.
+        advance: Go on to the next epoch with each pass. With False, only `set_epoch` does.
         sampler: A ``RandomSampler`` or ``DistributedSampler``, whose data set gives the labels.
             The latter also gives the rank, the seed and the epoch.
         sample_per_id: Another name for `samples_per_class`.
@@ -53,9 +52,6 @@ class PKSampler(Sampler[list[int]]):
         >>> sorted(labels[row] for row in batch)
         ['a', 'a', 'b', 'b']
     """
-
-    rank: int
-    world_size: int
 
     def __init__(
         self,
@@ -88,7 +84,7 @@ class PKSampler(Sampler[list[int]]):
                 seed, shuffle = 0, bool(seed)
                 if type(rank).__name__ == "bool":
                     rank, drop_last = None, bool(rank)
-        self.advance = labels is None if advance is None else advance
+        self.advance = advance is None or advance
         self._source = sampler if isinstance(sampler, DistributedSampler) else None
         if labels is None:
             labels = dataset_labels(_dataset_of(sampler))
@@ -96,7 +92,7 @@ class PKSampler(Sampler[list[int]]):
         if self._source is not None:
             rank = self._source.rank if rank is None else rank
             world_size = world_size or self._source.num_replicas
-        self._share(rank, world_size)
+        self._ranks = Ranks(rank, world_size)
         require(isinstance(seed, Integral) and seed >= 0, "seed must be a whole number, 0 or more.")
         power = _NAMED_POWERS.get(class_weighting, class_weighting)
         require(
@@ -120,12 +116,10 @@ class PKSampler(Sampler[list[int]]):
         self.sampler = launchers.EpochReceiver(self._follow)
         self._power, self._drop_last = float(power), drop_last
         self._rows = len(sampler if isinstance(sampler, RandomSampler) else self._classes)
-        require(
-            self._batches > 0,
-            f"{self._rows} rows do not fill a batch of {batch_size} on each rank. "
-            "Lower batch_size or pass drop_last=False.",
-        )
-        self._done = self._resume_at = self._source_epoch = 0
+        if self._ranks.known or not rank:
+            self._check_ranks()
+        self._done = self._first = self._resume_at = self._source_epoch = 0
+        self._saved_ranks: int | None = None  # of a restored state, until it is iterated
         self._set_by: Literal["user", "launcher"] | None = None
         self._begun: int | None = None  # the epoch of the last pass, until it is set again
         self._lead: int | None = 0  # over a launcher's count; None until known, after a restore
@@ -134,6 +128,16 @@ class PKSampler(Sampler[list[int]]):
         launchers.let_lightning_rebuild(
             self, same | {"class_weighting": power, "advance": self.advance}
         )
+
+    @property
+    def rank(self) -> int:
+        """This process's place among those that share each epoch."""
+        return self._ranks.find()[0]
+
+    @property
+    def world_size(self) -> int:
+        """How many processes share each epoch."""
+        return self._ranks.find()[1]
 
     def __len__(self) -> int:
         """The batches this rank gets in a whole epoch."""
@@ -155,83 +159,89 @@ class PKSampler(Sampler[list[int]]):
         A DataLoader with workers draws ahead of the loop, so pass it `batches_done`.
         """
         done = self._done if batches_done is None else batches_done
-        return {"epoch": self.epoch, "batches_done": done, "fingerprint": self._fingerprint()}
+        ranks = self._saved_ranks or self.world_size
+        place = {"epoch": self.epoch, "batches_done": done}
+        return place | {"world_size": ranks, "fingerprint": self._fingerprint(ranks)}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Make the next iteration yield only the rest of the saved epoch."""
+        """Make the next pass yield the rest of the saved epoch, or the next if that was whole."""
+        ranks = state.get("world_size", self.world_size)
         require(
-            state["fingerprint"] == self._fingerprint(),
+            state["fingerprint"] == self._fingerprint(ranks),
             "This state is from a sampler with other labels or settings. Build it as before.",
         )
-        self.epoch = state["epoch"]
+        if self._ranks.known:
+            self._check_ranks(ranks)
+        self.epoch, self._saved_ranks = state["epoch"], ranks
         self._done = self._resume_at = state["batches_done"]
-        self._begun = self._lead = None
-        if self.advance and self._done >= self._batches:
-            self._go_to(self.epoch + 1)
-
-    def _share(self, rank: int | None = None, world_size: int | None = None) -> None:
-        own_rank, own_size = rank_and_world_size()
-        self._alone_by_default = world_size is None and own_size == 1
-        self.rank = own_rank * (world_size != 1) if rank is None else rank
-        self.world_size = own_size if world_size is None else world_size
-        require(
-            0 <= self.rank < self.world_size,
-            f"rank {self.rank} is outside world_size {self.world_size}.",
-        )
+        self._lead = None
+        self._begun = self.epoch if self._done >= self._batches_on(ranks) else None
 
     @property
     def _batches(self) -> int:
-        batches = self._rows / (self.batch_size * self.world_size)
+        return self._batches_on(self.world_size)
+
+    def _batches_on(self, ranks: int) -> int:
+        batches = self._rows / (self.batch_size * ranks)
         return math.floor(batches) if self._drop_last else math.ceil(batches)
 
-    def _missed_the_ranks(self) -> bool:
-        return self._alone_by_default and rank_and_world_size()[1] > 1
+    def _check_ranks(self, saved: int | None = None) -> None:
+        rank, ranks = self._ranks.find()
+        require(0 <= rank < ranks, f"rank {rank} is outside world_size {ranks}.")
+        require(
+            self._batches > 0,
+            f"{self._rows} rows do not fill a batch of {self.batch_size} on each rank. "
+            "Lower batch_size or pass drop_last=False.",
+        )
+        require(
+            saved in (None, ranks),
+            f"This state was saved with world_size {saved}, which is {ranks} here. Resume on as "
+            "many ranks, or leave the state out and call set_epoch.",
+        )
 
     def _follow(self, epoch: int) -> None:
         """A launcher's epoch. It yields to the user's, and may count from 0 again on resuming."""
         if self._set_by != "user":
             if self._lead is None:
-                self._lead = max(self.epoch - epoch, 0)
+                finished = self.advance and self._begun == self.epoch
+                self._lead = self.epoch + finished - epoch if epoch < self.epoch else 0
             self._set_by = "launcher"
             self._go_to(epoch + self._lead)
 
     def _go_to(self, epoch: int) -> None:
-        self._begun = None
         if epoch != self.epoch:
-            self.epoch, self._done, self._resume_at = epoch, 0, 0
+            self.epoch, self._resume_at = epoch, 0
+        self._begun, self._done = None, self._resume_at
 
     def _draw(self, for_all_ranks: bool) -> Iterator[list[int]]:
+        """A generator, so that an iterator which a DataLoader makes and drops is no pass."""
+        self._check_ranks(self._saved_ranks)
         if self._source is not None and self._source.epoch != self._source_epoch:
             self._source_epoch = self._source.epoch
             self.set_epoch(self._source_epoch)
-        if self._begun == self.epoch and self._set_by != "launcher":
-            if self.advance:
-                self._go_to(self.epoch + 1)
-            elif self.shuffle:
-                self._warn(
-                    "PKSampler is repeating an epoch's batches, so some rows may never be seen. "
-                    "Call sampler.set_epoch(epoch) before each epoch, or pass advance=True."
-                )
-        if self._missed_the_ranks() and not for_all_ranks:
-            self._warn(
-                "PKSampler was made before the process group, so every rank gets the same batches. "
-                "Make it afterwards, or pass rank= and world_size=."
-            )
-        self._done, self._resume_at, self._begun = self._resume_at, 0, self.epoch
+        if self.advance and self._begun == self.epoch:
+            self._go_to(self.epoch + 1)
+        self._done = self._first = self._resume_at
+        self._resume_at, self._begun, self._saved_ranks = 0, self.epoch, None
         plan = self._plan() if for_all_ranks else self._plan()[self.rank :: self.world_size]
         width = len(plan) // self._batches
         for number, batch in enumerate(plan[self._done * width :], self._done * width + 1):
             self._done = number // width
             yield batch.tolist()
 
+    def _state_after(self, delivered: int) -> dict[str, int]:
+        """The state once the loop has had so many batches of the pass that is under way."""
+        under_way = self._begun is not None and self._saved_ranks is None
+        return self.state_dict(self._first + delivered if under_way else None)
+
     def _warn(self, message: str) -> None:
         if message not in (said := vars(self).setdefault("_said", set())):
             said.add(message)
             log.warning(message)
 
-    def _fingerprint(self) -> int:
-        settings = (self.batch_size, self.samples_per_class, self.seed, self.world_size)
-        values = np.array([*settings, self.shuffle, self._power, self._batches], dtype="<f8")
+    def _fingerprint(self, ranks: int) -> int:
+        settings = (self.batch_size, self.samples_per_class, self.seed, ranks, self.shuffle)
+        values = np.array([*settings, self._power, self._batches_on(ranks)], dtype="<f8")
         return zlib.crc32(self._classes.tobytes(), zlib.crc32(values.tobytes()))
 
     def _plan(self) -> np.ndarray:
