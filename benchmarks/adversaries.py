@@ -15,14 +15,16 @@ ADVERSARIES = {"None": None, "FGM": FGM, "PGD": PGD, "FreeLB": FreeLB, "AWP": AW
 BATCH, LR = 16, 1e-4
 
 
-def loss(model, batch):
+def loss(model, batch, passes):
     with torch.autocast("cpu", torch.bfloat16, has_bf16()):
-        return model(**batch).loss
+        value = model(**batch).loss
+    passes.append(value.item())
+    return value
 
 
 @remembered
 def fine_tune(name, title, seed):
-    """Test accuracy, and the CPU seconds of training."""
+    """Test accuracy, the CPU seconds of training, and the last passes' loss over the first ones'."""
     (train, test), make, steps = split(name), ADVERSARIES[title], size(80, 2)
     (texts, labels), names = columns(train), sorted(set(columns(train)[1]))
     targets = torch.tensor([names.index(label) for label in labels])
@@ -35,13 +37,13 @@ def fine_tune(name, title, seed):
     optimizer = torch.optim.AdamW(model.parameters(), LR, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     batches = [rows for _ in range(steps) for rows in torch.randperm(len(texts)).split(BATCH)]
-    adversary, started = make and make(model), time.process_time()
+    adversary, passes, started = make and make(model), [], time.process_time()
     for rows in batches[:steps]:
         batch = {**encode([texts[row] for row in rows]), "labels": targets[rows]}
         if adversary:
-            adversary.backward(partial(loss, model, batch))
+            adversary.backward(partial(loss, model, batch, passes))
         else:
-            loss(model, batch).backward()
+            loss(model, batch, passes).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -52,19 +54,24 @@ def fine_tune(name, title, seed):
         for part in (test[start : start + 64] for start in range(0, len(test), 64)):
             guesses = model.eval()(**encode(columns(part)[0])).logits.argmax(1)
             right += [names[n] == label for n, (_, label) in zip(guesses, part, strict=True)]
-    return np.mean(right), seconds
+    losses = np.reshape(passes, (steps, -1)).mean(axis=0)
+    return np.mean(right), seconds, losses[-1] / losses[0]
 
 
 def plain_fine_tuning():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    yield "Data", "Adversary", "Accuracy", "CPU seconds", "Times the first row's"
+    yield "Data", "Adversary", "Accuracy", "Rise in loss", "CPU seconds", "Times the first row's"
     for name in chosen(["trec", "emotion"]):
         # In turns, so that a drift in the machine's speed falls on all alike.
         found = np.array([[fine_tune(name, t, seed) for t in ADVERSARIES] for seed in seeds()])
-        seconds = found[:, :, 1].mean(axis=0)
-        for title, scores, own in zip(ADVERSARIES, found[:, :, 0].T, seconds, strict=True):
-            yield TITLES[name], title, percent(*scores), f"{own:.0f}", f"{own / seconds[0]:.1f}"
+        plain = found[:, 0, 1].mean()
+        for title, (scores, seconds, ratios) in zip(
+            ADVERSARIES, found.transpose(1, 2, 0), strict=True
+        ):
+            rise = f"{ratios.mean() - 1:.1%}" if ADVERSARIES[title] else ""
+            cost = f"{seconds.mean():.0f}", f"{seconds.mean() / plain:.1f}"
+            yield TITLES[name], title, percent(*scores), rise, *cost
 
 
 if __name__ == "__main__":
