@@ -13,7 +13,7 @@ optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
 sampler = PKSampler([row["labels"] for row in rows], batch_size=16, samples_per_class=4)
 loader = DataLoader(rows, batch_sampler=sampler, collate_fn=collate)
-fgm = FGM(model, epsilon=0.3)
+fgm = FGM(model)
 
 
 def loss_of(batch):

@@ -55,7 +55,7 @@ def test_only_the_clean_pass_is_recorded():
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 def test_mixed_precision_with_accumulation_and_clipping(precision, kind):
     scaler = torch.amp.GradScaler("cpu", 256.0) if precision == "16-mixed" else None
-    module, make = Plain(Network()), FGM if kind == "fgm" else partial(AWP, epsilon=0.3)
+    module, make = Plain(Network()), partial(FGM if kind == "fgm" else AWP, epsilon=0.3)
     options = {"accumulate_grad_batches": 2, "gradient_clip_val": 1.0}
     fit(
         module,

@@ -100,8 +100,8 @@ def by_hand(steps, kind="fgm", accumulate=1, clip=None):
 
 
 MAKERS = {
-    "fgm": FGM,
-    "pgd": partial(PGD, steps=2, step_size=EPSILON),
+    "fgm": partial(FGM, epsilon=EPSILON),
+    "pgd": partial(PGD, epsilon=EPSILON, steps=2, step_size=EPSILON),
     "awp": partial(AWP, epsilon=EPSILON),
 }
 

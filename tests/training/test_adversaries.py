@@ -12,6 +12,7 @@ from textkiln import AWP, FGM, PGD, FreeLB, TextkilnError
 
 ALL = [FGM, PGD, FreeLB]
 WITH_AWP = [*ALL, AWP]
+SHARE = 0.05
 IDS = torch.tensor([[2, 9, 17, 9, 3], [2, 40, 3, 0, 0], [2, 7, 8, 3, 0]])
 BATCH = {"input_ids": IDS, "attention_mask": (IDS > 0).long()}
 CLASSES = torch.tensor([0, 1, 1])
@@ -153,6 +154,39 @@ def test_each_example_moves_by_epsilon_and_padding_stays(factor):
     )
     assert_close(moved.flatten(1).norm(dim=1), torch.full((3,), 0.5))
     assert not moved[IDS == 0].any()
+
+
+@pytest.mark.parametrize("scale", [0.01, 1.0, 100.0])
+@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("batch_dim", [0, 1])
+def test_the_default_size_is_a_share_of_each_examples_own_vectors(kind, scale, batch_dim):
+    table, mask = nn.Embedding(50, 4).double(), BATCH["attention_mask"]
+    table.weight.data *= scale
+    table.weight.data[0] *= 1000  # Padding, known only by its mask.
+    moved = outputs_seen(
+        lambda: table(IDS.movedim(0, batch_dim)).movedim(batch_dim, 0),
+        kind(table, module=table, batch_dim=batch_dim),
+        lambda x: (x * mask[..., None]).sum(),
+    )
+    means = torch.stack([table.weight[ids[ids > 0]].norm(dim=1).mean() for ids in IDS])
+    assert_close(moved.flatten(1).norm(dim=1), SHARE * means)
+
+
+def test_a_step_size_is_a_norm_also_with_the_default_size():
+    table = nn.Embedding(50, 4).double()
+    pgd = PGD(table, steps=2, step_size=1e-4, module=table)
+    moved = outputs_seen(lambda: table(IDS), pgd, torch.sum)
+    assert moved.flatten(1).norm(dim=1).tolist() == pytest.approx([2e-4] * 3)
+
+
+@pytest.mark.parametrize("scale", [0.01, 100.0])
+def test_the_classic_forms_default_size_follows_the_rows_in_use(scale):
+    table = nn.Embedding(50, 4).double()
+    table.weight.data *= scale
+    before = table.weight.detach().clone()
+    table(IDS).sum().backward()
+    FGM(table, module=table).attack()
+    assert_close((table.weight - before).norm(), SHARE * before[IDS.unique()].norm(dim=1).mean())
 
 
 @pytest.mark.parametrize("bad", [0.0, float("inf"), float("nan")])

@@ -113,7 +113,7 @@ def test_image_patches():
     config = transformers.ViTConfig(image_size=8, patch_size=4, **BERT)
     model, images = transformers.ViTForImageClassification(config), torch.randn(4, 3, 8, 8)
     layers, labels = [model.get_input_embeddings()], torch.arange(4) % 2
-    [moved] = moves(FGM(model), layers, lambda: model(images, labels=labels).loss)
+    [moved] = moves(FGM(model, 0.3), layers, lambda: model(images, labels=labels).loss)
     assert_close(moved.flatten(1).norm(dim=1), torch.full((4,), 0.3))
 
 
@@ -138,7 +138,7 @@ class Own(nn.Module):
 def test_hand_written_models_in_either_layout(before, after, recurrent, shape):
     model, ids = Own(before, after, recurrent), token_ids(*shape)
     given = ids.T if before == after else ids
-    adversary = FGM(model, module=model.words)
+    adversary = FGM(model, 0.3, module=model.words)
     [moved] = moves(adversary, [model.words], lambda: model(given).square().sum())
     norms = moved.movedim(1 - after, 0).flatten(1).norm(dim=1)
     assert_close(norms, torch.full(shape[:1], 0.3))
@@ -147,13 +147,13 @@ def test_hand_written_models_in_either_layout(before, after, recurrent, shape):
 def test_as_many_questions_as_tokens_is_no_sign_of_the_layout():
     model, ids = tiny.model(auto="AutoModelForMultipleChoice"), token_ids(8, 4).view(4, 2, 4)
     layers = [model.get_input_embeddings()]
-    [moved] = moves(FGM(model), layers, lambda: model(ids, labels=ids[:, 0, 0] % 2).loss)
+    [moved] = moves(FGM(model, 0.3), layers, lambda: model(ids, labels=ids[:, 0, 0] % 2).loss)
     assert_close(moved.flatten(1).norm(dim=1), torch.full((8,), 0.3))
 
 
 def test_a_given_axis_and_a_layer_without_one(caplog):
     table, ids = nn.Embedding(60, 4), token_ids(3, 6)
-    [moved] = moves(FGM(table, module=table, batch_dim=1), [table], lambda: table(ids.T).sum())
+    [moved] = moves(FGM(table, 0.3, module=table, batch_dim=1), [table], lambda: table(ids.T).sum())
     assert_close(moved.norm(dim=(0, 2)), torch.full((3,), 0.3))
     flat = nn.Sequential(nn.Flatten(0), table, nn.Unflatten(0, (3, 6)), nn.Flatten())
     FGM(flat, module=table).backward(lambda: flat(ids).sum())

@@ -22,7 +22,7 @@ Run = Generator[Tensor, None, None]
 class Adversary(ABC):
     """Runs several passes over a batch, and moves uphill between them."""
 
-    def __init__(self, model: nn.Module, epsilon: float) -> None:
+    def __init__(self, model: nn.Module, epsilon: float | None) -> None:
         _require_size("epsilon", epsilon)
         require(
             not any(isinstance(m, nn.DataParallel) and m.device_ids[1:] for m in model.modules()),
@@ -59,14 +59,11 @@ class _OnEmbeddings(Adversary):
     def __init__(
         self,
         model: nn.Module,
-        epsilon: float,
-        step_size: float,
+        epsilon: float | None,
         module: nn.Module | None,
         batch_dim: int | None,
     ) -> None:
         super().__init__(model, epsilon)
-        _require_size("step_size", step_size)
-        self._step_ratio = step_size / epsilon if epsilon else 0.0
         self._module, self._batch_dim = module, batch_dim
         # FGM's classic form can name its parameters later.
         if module is not None or not isinstance(self, FGM):
@@ -75,6 +72,10 @@ class _OnEmbeddings(Adversary):
     @cached_property
     def _layers(self) -> list[nn.Module]:
         return find_embeddings(self.model, self._module)
+
+    def _step_size(self, radius: Any) -> Any:
+        """For a radius, which is a number or a tensor with one for each example."""
+        return radius
 
     @abstractmethod
     def _pass_weights(self) -> list[float]:
@@ -98,7 +99,7 @@ class _OnEmbeddings(Adversary):
                     with passes.gradients_set_aside(model) if discarded else nullcontext():
                         backward(loss * (weight or 1.0))
                 if not last:
-                    perturbation.ascend(self._step_ratio * self.epsilon, self.epsilon)
+                    perturbation.ascend(self.epsilon, self._step_size)
 
 
 class FGM(_OnEmbeddings):
@@ -106,7 +107,8 @@ class FGM(_OnEmbeddings):
 
     Args:
         model: The model as it is trained; pass the DDP wrapper if there is one.
-        epsilon: The L2 norm of each example's perturbation.
+        epsilon: The L2 norm of each example's perturbation. By default it is 5% of the mean norm
+            of that example's embedding vectors.
         module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
         batch_dim: That output's axis of examples. By default it is found from the model.
 
@@ -117,7 +119,7 @@ class FGM(_OnEmbeddings):
         >>> import torch
         >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
         >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
-        >>> adversary = FGM(model, epsilon=0.3, module=model[0])
+        >>> adversary = FGM(model, module=model[0])
         >>> loss = adversary.backward(lambda: torch.nn.functional.cross_entropy(model(ids), labels))
         >>> model[1].weight.grad.shape
         torch.Size([2, 8])
@@ -126,12 +128,12 @@ class FGM(_OnEmbeddings):
     def __init__(
         self,
         model: nn.Module,
-        epsilon: float = 0.3,
+        epsilon: float | None = None,
         *,
         module: nn.Module | None = None,
         batch_dim: int | None = None,
     ) -> None:
-        super().__init__(model, epsilon, epsilon, module, batch_dim)
+        super().__init__(model, epsilon, module, batch_dim)
         self._shift = WeightShift()
         self._announced: set[str] = set()
 
@@ -142,7 +144,8 @@ class FGM(_OnEmbeddings):
         """The classic form: after a backward pass, move the embedding *weights* by one norm.
 
         Args:
-            epsilon: That norm; by default the constructor's.
+            epsilon: That norm; by default the constructor's, or else 5% of the mean norm of the
+                rows that have a gradient.
             emb_name: Move each trained parameter with this in its name, each by that norm.
         """
         if self._shift.saved:
@@ -188,7 +191,7 @@ class _MultiStep(_OnEmbeddings):
     def __init__(
         self,
         model: nn.Module,
-        epsilon: float = 0.3,
+        epsilon: float | None = None,
         *,
         steps: int = 3,
         step_size: float | None = None,
@@ -196,10 +199,17 @@ class _MultiStep(_OnEmbeddings):
         batch_dim: int | None = None,
     ) -> None:
         require(isinstance(steps, int) and steps > 0, "steps must be a positive integer.")
-        if step_size is None:
-            step_size = min(1.0, 1.5 / steps) * epsilon
-        super().__init__(model, epsilon, step_size, module, batch_dim)
+        super().__init__(model, epsilon, module, batch_dim)
+        _require_size("step_size", step_size)
         self.steps = steps
+        self._fixed_step = None if epsilon else step_size
+        if step_size is None:
+            self._step_ratio = min(1.0, 1.5 / steps)
+        else:  # The step keeps its share of an epsilon that is changed later.
+            self._step_ratio = step_size / epsilon if epsilon else 0.0
+
+    def _step_size(self, radius: Any) -> Any:
+        return self._step_ratio * radius if self._fixed_step is None else self._fixed_step
 
 
 class PGD(_MultiStep):
@@ -207,7 +217,7 @@ class PGD(_MultiStep):
 
     Args:
         model: The model as it is trained; pass the DDP wrapper if there is one.
-        epsilon: The largest L2 norm of each example's perturbation.
+        epsilon: The largest L2 norm of each example's perturbation; by default as for `FGM`.
         steps: Steps uphill, which take one pass more than this.
         step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
         module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
@@ -232,7 +242,7 @@ class FreeLB(_MultiStep):
 
     Args:
         model: The model as it is trained; pass the DDP wrapper if there is one.
-        epsilon: The largest L2 norm of each example's perturbation.
+        epsilon: The largest L2 norm of each example's perturbation; by default as for `FGM`.
         steps: Passes, of which the first is the clean one.
         step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
         module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
@@ -272,8 +282,10 @@ class AWP(Adversary):
         torch.Size([2, 8])
     """
 
-    def __init__(self, model: nn.Module, epsilon: float = 1e-4, *, start_step: int = 0) -> None:
-        super().__init__(model, epsilon)
+    def __init__(
+        self, model: nn.Module, epsilon: float | None = 1e-4, *, start_step: int = 0
+    ) -> None:
+        super().__init__(model, 1e-4 if epsilon is None else epsilon)
         require(start_step >= 0, f"start_step is {start_step}. Use 0 or more.")
         self.start_step, self.step = start_step, 0
 
@@ -298,8 +310,8 @@ class AWP(Adversary):
 ADVERSARIES: dict[str, type[Adversary]] = {"fgm": FGM, "pgd": PGD, "freelb": FreeLB, "awp": AWP}
 
 
-def _require_size(name: str, value: float) -> None:
-    fits = not isinstance(value, str) and 0 <= value < math.inf
+def _require_size(name: str, value: float | None) -> None:
+    fits = value is None or (not isinstance(value, str) and 0 <= value < math.inf)
     require(fits, f"{name} is {value!r}. Use a finite number, 0 or more.")
 
 

@@ -11,6 +11,9 @@ from textkiln.errors import InputError, require
 from textkiln.training.batch_axis import BatchAxis
 from textkiln.training.interception import Interception
 
+# The default size, as a share of an embedding vector's norm. See docs/benchmarks/loops.md.
+DEFAULT_SHARE = 0.05
+
 
 def find_embeddings(model: nn.Module, module: nn.Module | None) -> list[nn.Module]:
     """The module to perturb, and other lookups of its table (an encoder's and a decoder's)."""
@@ -49,6 +52,8 @@ class _Lookup:
     layer: nn.Module
     source: Tensor | None
     offset: Tensor
+    clean: Tensor
+    radii: Tensor | None = None  # each example's default size
 
     def repeats(self, layer: nn.Module, source: Tensor | None) -> bool:
         if source is None or self.source is None:
@@ -84,8 +89,11 @@ class Perturbation:
         return losses[0]
 
     @torch.no_grad()
-    def ascend(self, step_size: float, radius: float) -> None:
-        """Move each example along its own gradient, staying within `radius` of the start."""
+    def ascend(self, radius: float | None, step: Callable[[Any], Any]) -> None:
+        """Move each example along its own gradient, staying within `radius` of the start.
+
+        With no `radius`, each example has its default size. `step` gives a radius's step size.
+        """
         lookups = list({id(lookup): lookup for lookup in self._calls}.values())
         require(
             any(lookup.offset.grad is not None for lookup in lookups),
@@ -100,9 +108,13 @@ class Perturbation:
                     gradient[lookup.source == lookup.layer.padding_idx] = 0
             axis = self._batch.axis or 0
             examples = offset.movedim(axis, 0)
-            examples += step_size * unit_rows(gradient.movedim(axis, 0))
+            direction = unit_rows(gradient.movedim(axis, 0))
+            if radius is None and lookup.radii is None:
+                lookup.radii = default_sizes(lookup.clean.movedim(axis, 0), direction)
+            limit: Any = lookup.radii if radius is None else radius
+            examples += (direction.movedim(0, -1) * step(limit)).movedim(-1, 0)
             norms = examples.reshape(len(examples), -1).norm(dim=1)
-            factors = (radius / norms).nan_to_num(1.0).clamp(max=1.0)
+            factors = (limit / norms).nan_to_num(1.0).clamp(max=1.0)
             examples *= factors.view(-1, *[1] * (examples.ndim - 1))
             offset.grad = None
 
@@ -124,9 +136,20 @@ class Perturbation:
             known = next((c for c in self._calls if c.repeats(layer, source)), None)
             dtype = torch.promote_types(output.dtype, torch.float32)
             zeros = output.new_zeros(output.shape, dtype=dtype).requires_grad_()
-            self._calls.append(known or _Lookup(layer, source, zeros))
+            self._calls.append(known or _Lookup(layer, source, zeros, output.detach()))
         self._next_call += 1
         return self._calls[self._next_call - 1]
+
+
+def default_sizes(vectors: Tensor, gradient: Tensor) -> Tensor:
+    """For each example, a share of the mean norm of the vectors that its loss depends on.
+
+    That leaves out padding, and so the size does not depend on the rest of the batch.
+    """
+    shape = len(vectors), -1, vectors.shape[-1] if vectors.ndim > 1 else 1
+    used = gradient.reshape(shape).ne(0).any(dim=2)
+    norms = vectors.reshape(shape).norm(dim=2, dtype=gradient.dtype).where(used, 0)
+    return DEFAULT_SHARE * norms.sum(dim=1) / used.sum(dim=1).clamp(min=1)
 
 
 def unit_rows(gradient: Tensor) -> Tensor:
