@@ -24,7 +24,7 @@ def loss(model, batch, passes):
 
 @remembered
 def fine_tune(name, title, seed):
-    """Test accuracy, the CPU seconds of training, and the last passes' loss over the first ones'."""
+    """Test accuracy, CPU seconds of training, and the last pass's loss over the clean one's."""
     (train, test), make, steps = split(name), ADVERSARIES[title], size(80, 2)
     (texts, labels), names = columns(train), sorted(set(columns(train)[1]))
     targets = torch.tensor([names.index(label) for label in labels])
