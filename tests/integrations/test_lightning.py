@@ -134,7 +134,9 @@ def test_a_training_step_that_hides_ours_is_refused():
             Plain.__init__(self, Network())
             self.automatic_optimization, self._accumulate, self._make_adversary = False, 1, FGM
 
-    for module in (Hiding(), Behind(Network()), InFront()):
+    automatic = Hiding()
+    automatic.automatic_optimization = True
+    for module in (Hiding(), automatic, Behind(Network()), InFront()):
         with pytest.raises((TextkilnError, NotImplementedError), match="AdversarialCallback"):
             fit(module)
     with pytest.raises(ValueError, match="automatic optimisation"):

@@ -42,7 +42,8 @@ def test_lightning_resumes_from_an_end_of_epoch_checkpoint(tmp_path):
     assert_close(resumed, expected)
 
 
-def test_lightning_steps_epoch_and_plateau_schedulers(tmp_path):
+@pytest.mark.parametrize("hook", ["inherited", "replaced", "extended"])
+def test_lightning_steps_epoch_and_plateau_schedulers(hook, tmp_path):
     class Scheduled(loops.Module):
         def configure_optimizers(self):
             optimizer, by_epoch = loops.optimisation(self.model)
@@ -52,7 +53,12 @@ def test_lightning_steps_epoch_and_plateau_schedulers(tmp_path):
         def on_train_epoch_start(self):
             self.log("val_loss", 1.0)
 
-    module = Scheduled(1)
+    class Overriding(Scheduled):
+        def on_train_epoch_end(self):
+            if hook == "extended":
+                super().on_train_epoch_end()
+
+    module = (Scheduled if hook == "inherited" else Overriding)(1)
     loops.fit_lightning(module, tmp_path, every=None)
     assert module.optimizers().param_groups[0]["lr"] == pytest.approx(0.1 * (0.9 * 0.1) ** 2)
 

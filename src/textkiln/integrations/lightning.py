@@ -70,6 +70,8 @@ class AdversarialModule(LightningModule):
         super().__init_subclass__(**options)
         if cls.training_step is not AdversarialModule.training_step:
             cls.training_step = _watched(cls.training_step)  # type: ignore[method-assign]
+        if cls.on_train_epoch_end is not AdversarialModule.on_train_epoch_end:
+            cls.on_train_epoch_end = _then_ours(cls.on_train_epoch_end)  # type: ignore[method-assign]
 
     def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:
         """As Lightning's. The adversary is stored as plain data, which torch loads safely."""
@@ -115,7 +117,8 @@ class AdversarialModule(LightningModule):
         return loss
 
     def on_train_epoch_end(self) -> None:
-        """Steps plateau schedulers, which wait for validation. Call it if you override it."""
+        """Steps plateau schedulers, which wait for validation. It also runs if overridden."""
+        self._epoch_ended = True
         self._step_schedulers("epoch", self.current_epoch, plateau=True)
 
     def _clip(self, optimizer: Any, *_: Any) -> None:
@@ -155,15 +158,30 @@ def _watched(training_step: Callable[..., Any]) -> Callable[..., Any]:
         loss = output.get("loss") if isinstance(output, Mapping) else output
         hidden = f"{type(self).__name__}'s training_step hides AdversarialModule's"
         if self.automatic_optimization:
-            log.warning("%s, so there is no adversary. %s", hidden, _USE_THE_CALLBACK)
-        elif not getattr(loss, "requires_grad", False):
+            raise TrainingError(f"{hidden}, so there is no adversary. {_USE_THE_CALLBACK}")
+        if not getattr(loss, "requires_grad", False):
             return output
-        elif not self.global_step and all(p.grad is None for p in self.parameters()):
+        if not self.global_step and all(p.grad is None for p in self.parameters()):
             raise TrainingError(f"{hidden}, so nothing is learnt. {_USE_THE_CALLBACK}")
         self._stepped = True
         return output
 
     return step
+
+
+def _then_ours(on_train_epoch_end: Callable[..., None]) -> Callable[..., None]:
+    """A subclass's own hook need not call ours, which steps the plateau schedulers."""
+
+    @wraps(on_train_epoch_end)
+    def hook(self: AdversarialModule) -> None:
+        outermost = type(self).on_train_epoch_end is hook
+        if outermost:
+            self._epoch_ended = False
+        on_train_epoch_end(self)
+        if outermost and not self._epoch_ended:
+            AdversarialModule.on_train_epoch_end(self)
+
+    return hook
 
 
 class PKDataLoader(DataLoader):
