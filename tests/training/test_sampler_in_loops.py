@@ -8,6 +8,7 @@ import datasets
 import pytest
 import torch
 import torch.distributed as dist
+from accelerate.data_loader import prepare_data_loader
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.data import (
     ConcatDataset,
@@ -134,6 +135,34 @@ def test_one_epoch_is_repeated_when_asked(options):
     assert list(sampler) == list(sampler)
 
 
+def prepared(sampler, ranks):
+    loader = DataLoader(range(100), batch_sampler=sampler)
+    return prepare_data_loader(loader, num_processes=ranks, process_index=0)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_under_accelerate_a_pass_that_is_left_early_counts_and_a_named_epoch_holds(ranks):
+    share = {"rank": 0, "world_size": ranks}
+    loader = prepared(sampler := PKSampler(LABELS, 8, 2, **share), ranks)
+    for number, steps in enumerate((2, 2, None, 2)):
+        assert [b.tolist() for b in islice(loader, steps)] == epoch(number, **share)[:steps]
+    sampler.set_epoch(9)
+    for number in (9, 10):
+        assert [batch.tolist() for batch in loader] == epoch(number, **share)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("named", [False, True])
+def test_under_accelerate_a_restored_place_is_kept(ranks, named):
+    share = {"rank": 0, "world_size": ranks}
+    loader = prepared(sampler := PKSampler(LABELS, 8, 2, **share), ranks)
+    sampler.load_state_dict(sampler.state_dict(2) | {"epoch": 3})
+    if named:
+        loader.set_epoch(3)
+    drawn = [batch.tolist() for _ in range(2) for batch in loader]
+    assert drawn == epoch(3, **share)[2:] + epoch(4, **share)
+
+
 @contextmanager
 def group(rank, world_size):
     dist.init_process_group("fake", rank=rank, world_size=world_size, store=FakeStore())
@@ -178,7 +207,7 @@ def test_bools_in_the_places_of_shuffle_and_drop_last(caplog):
     assert list(PKSampler(RandomSampler(ROWS), 8, 2, False, True)) == epoch(
         0, shuffle=False, drop_last=True
     )
-    assert list(PKSampler(LABELS, 8, 2, True)) == epoch(0, seed=1)
+    assert list(PKSampler(LABELS, 8, 2, True, True)) == epoch(0, drop_last=True)
     assert caplog.text.count("Write shuffle=") == 2
 
 

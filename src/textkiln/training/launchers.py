@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any
 
 _DEALERS = ("BatchSamplerShard.", "DataLoaderDispatcher.")
+_COUNTERS = ("DataLoaderShard.__iter__", "DataLoaderDispatcher.__iter__")
 _DEPTH = 12
 
 
@@ -14,11 +15,20 @@ def accelerate_deals() -> bool:
 
     `prepare` wraps a batch sampler without telling it, so only the call stack shows this.
     """
-    frame: FrameType | None = sys._getframe()
+    return _called_from(_DEALERS)
+
+
+def accelerate_counts() -> bool:
+    """Whether the epoch is named by a prepared loader that begins a pass, and not by its user."""
+    return _called_from(_COUNTERS)
+
+
+def _called_from(names: tuple[str, ...]) -> bool:
+    frame: FrameType | None = sys._getframe(1)
     for _ in range(_DEPTH):
         if frame is None:
             break
-        if frame.f_code.co_qualname.startswith(_DEALERS):
+        if frame.f_code.co_qualname.startswith(names):
             return True
         frame = frame.f_back
     return False

@@ -76,14 +76,12 @@ class PKSampler(Sampler[list[int]]):
             samples_per_class = sample_per_id
         if type(seed).__name__ == "bool":  # numpy's too
             # Other P x K samplers have shuffle and drop_last in these two places.
-            taken = "shuffle" if labels is None else f"the seed {int(seed)}"
             self._warn(
-                f"PKSampler's seed is {seed}, which counts as {taken}. Write shuffle={seed}."
+                f"PKSampler's seed is {seed}, which counts as shuffle. Write shuffle={seed}."
             )
-            if labels is None:
-                seed, shuffle = 0, bool(seed)
-                if type(rank).__name__ == "bool":
-                    rank, drop_last = None, bool(rank)
+            seed, shuffle = 0, bool(seed)
+            if type(rank).__name__ == "bool":
+                rank, drop_last = None, bool(rank)
         self.advance = advance is None or advance
         self._source = sampler if isinstance(sampler, DistributedSampler) else None
         if labels is None:
@@ -120,7 +118,7 @@ class PKSampler(Sampler[list[int]]):
             self._check_ranks()
         self._done = self._first = self._resume_at = self._source_epoch = 0
         self._saved_ranks: int | None = None  # of a restored state, until it is iterated
-        self._set_by: Literal["user", "launcher"] | None = None
+        self._named_by_user = False
         self._begun: int | None = None  # the epoch of the last pass, until it is set again
         self._lead: int | None = 0  # over a launcher's count; None until known, after a restore
         same = {"labels": self._classes, "batch_size": batch_size, "seed": seed, "shuffle": shuffle}
@@ -150,8 +148,11 @@ class PKSampler(Sampler[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch to iterate. Naming a just-restored epoch keeps the place in it."""
-        self._set_by = "user"
-        self._go_to(epoch)
+        if launchers.accelerate_counts():
+            self._follow(epoch)
+        else:
+            self._named_by_user = True
+            self._go_to(epoch)
 
     def state_dict(self, batches_done: int | None = None) -> dict[str, int]:
         """The place in the epoch.
@@ -201,12 +202,14 @@ class PKSampler(Sampler[list[int]]):
 
     def _follow(self, epoch: int) -> None:
         """A launcher's epoch. It yields to the user's, and may count from 0 again on resuming."""
-        if self._set_by != "user":
-            if self._lead is None:
-                finished = self.advance and self._begun == self.epoch
-                self._lead = self.epoch + finished - epoch if epoch < self.epoch else 0
-            self._set_by = "launcher"
-            self._go_to(epoch + self._lead)
+        if self._named_by_user:
+            return
+        used = self.advance and self._begun == self.epoch
+        if self._lead is None:
+            self._lead = self.epoch + used - epoch if epoch < self.epoch else 0
+        if used and epoch + self._lead == self.epoch and launchers.accelerate_counts():
+            self._lead += 1  # It does not count a pass that was left early.
+        self._go_to(epoch + self._lead)
 
     def _go_to(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -218,7 +221,8 @@ class PKSampler(Sampler[list[int]]):
         self._check_ranks(self._saved_ranks)
         if self._source is not None and self._source.epoch != self._source_epoch:
             self._source_epoch = self._source.epoch
-            self.set_epoch(self._source_epoch)
+            self._named_by_user = True
+            self._go_to(self._source_epoch)
         if self.advance and self._begun == self.epoch:
             self._go_to(self.epoch + 1)
         self._done = self._first = self._resume_at
