@@ -1,15 +1,15 @@
 """What a release stored must open in every later one. Add fixtures; never regenerate them.
 
-write_fixtures.py makes a release's folder. `v1` is older, and `v2` and `v3` are newer.
-The keys guard nothing.
+write_fixtures.py makes a release's folder. `v1` is older than the first, and `v2` and `v3` are from
+between the first two. The keys guard nothing.
 """
 
 import hashlib
 import json
+import pickle
 import shutil
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,7 @@ from textkiln.labelling.project import open_project
 from textkiln.labelling.vectors import CachedEncoder
 from textkiln.tables.options import TableOptions
 
-RELEASES = ["ae5d9c6"]
+RELEASES = ["ae5d9c6", "8242f3c"]
 TEXTS = ["reset my pasword", "the invoice is wrong", "where is my parcel"]
 
 
@@ -43,6 +43,21 @@ def work_in_a_copy(name, tmp_path, monkeypatch):
 def release(request, tmp_path, monkeypatch):
     """Works in a copy of a release's fixtures, and gives the results recorded with them."""
     return work_in_a_copy(request.param, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def first(tmp_path, monkeypatch):
+    return work_in_a_copy(RELEASES[0], tmp_path, monkeypatch)
+
+
+@pytest.fixture(params=RELEASES[1:])
+def later(request, tmp_path, monkeypatch):
+    """As `release`, for what the first did not have."""
+    return work_in_a_copy(request.param, tmp_path, monkeypatch)
+
+
+def recorded_by(release, name):
+    return json.loads((FIXTURES / release / "expected.json").read_text())[name]
 
 
 @pytest.fixture
@@ -59,11 +74,22 @@ def text_results(folder):
     }
 
 
-def assert_gives(folder, recorded, parts=("embeddings", "probabilities")):
+def long_results(folder):
+    """A text at a time, since an int8 model's answers once depended on their batch."""
+    model, texts = TextClassifier.load(folder), json.loads(Path("long.json").read_text())
+    return [
+        [*model.predict_proba([text])[0].tolist(), *model.embed([text])[0].tolist()]
+        for text in TEXTS + texts
+    ]
+
+
+def assert_gives(folder, recorded, parts=("embeddings", "probabilities"), atol=5e-4):
     results = text_results(folder)
     assert results["labels"] == recorded["labels"]
     for part in parts:
-        np.testing.assert_allclose(results[part], recorded[part], atol=5e-4, err_msg=part)
+        np.testing.assert_allclose(results[part], recorded[part], atol=atol, err_msg=part)
+    if "long" in recorded:
+        np.testing.assert_allclose(long_results(folder), recorded["long"], atol=atol)
 
 
 def image_logits(folder):
@@ -121,6 +147,50 @@ def test_text_models(folder, release):
     assert_gives(folder, release[folder])
 
 
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *("several", "named", "private-model", "essays", "essays-exported"),
+        *("student", "essays-student", "int8-student"),
+    ],
+)
+def test_other_kinds_of_text_model(folder, later):
+    assert_gives(folder, later[folder])
+
+
+def test_an_int8_export(later):
+    # Its rounding differs with the processor, and with what else is in the batch.
+    assert_gives("int8", later["int8"], parts=(), atol=0.02)
+
+
+def test_a_pickled_model(later):
+    model = pickle.loads(Path("named.pickle").read_bytes())
+    np.testing.assert_allclose(
+        model.predict_proba(TEXTS), later["named"]["probabilities"], atol=5e-4
+    )
+
+
+@pytest.mark.parametrize("folder", ["model", "essays", "essays-exported", "essays-student"])
+def test_a_model_that_is_saved_again_keeps_its_answers(folder, later):
+    TextClassifier.load(folder).save("again")
+    assert_gives("again", later[folder])
+
+
+def test_a_first_release_model_reads_long_texts_as_it_did(first):
+    shutil.copy(FIXTURES / "8242f3c" / "long.json", ".")
+    assert_gives("model", recorded_by("8242f3c", "ae5d9c6/model"))
+
+
+def test_a_task_model(later):
+    assert_holds_task(later["task"])
+
+
+def assert_holds_task(weight):
+    assert TASK_FORMAT.read_json(Path("task/textkiln.json"))["task"] == "my_task:task"
+    (model := torch.nn.Linear(2, 2)).load_state_dict(load_file("task/model.safetensors"))
+    np.testing.assert_allclose(model.weight.detach(), weight)
+
+
 def test_an_image_model(release):
     np.testing.assert_allclose(image_logits("images"), release["images"], atol=1e-5)
 
@@ -129,11 +199,29 @@ def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release):
     assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
     for other in ("b.summary", "new"):
         result = cli("federate", "merge", "a.summary", other, "--out", "merged")
-        assert (result.status, "leaves out character n-grams" in result.err) == (0, True)
+        assert result.status == 0
         assert_gives("merged", release["federated"])
 
 
-def test_long_texts_merge_with_version_1_as_version_1_read_them(cli, release):
+def test_merging_says_what_version_1_summaries_lack(cli, first):
+    result = cli("federate", "merge", "a.summary", "b.summary", "--out", "merged")
+    assert "leaves out character n-grams" in result.err
+
+
+def test_a_summary_with_several_labels_a_row(cli, later):
+    assert cli("federate", "merge", "tags.summary", "--out", "merged").status == 0
+    assert_gives("merged", later["tags.summary"])
+
+
+def test_a_summary_of_long_texts_merges_alone_and_with_version_1(cli, first):
+    for name in ("essays.summary", "long.json"):
+        shutil.copy(FIXTURES / "8242f3c" / name, ".")
+    for name, others in (("essays.summary", ()), ("essays.summary with version 1", ["a.summary"])):
+        assert cli("federate", "merge", "essays.summary", *others, "--out", "merged").status == 0
+        assert_gives("merged", recorded_by("8242f3c", name))
+
+
+def test_long_texts_merge_with_version_1_as_version_1_read_them(cli, first):
     rows = [row.rsplit(",", 1) for row in Path("b.csv").read_text().splitlines()[1:]]
     write_table("long.csv", [("text", "label"), *((f"{t} " * 40 + "z " * 99, x) for t, x in rows)])
     for name, flags in (("whole", ()), ("first", ("--windows", 1))):
@@ -167,6 +255,10 @@ def test_a_federated_checkpoint_with_its_strategys_state(strategy, release):
     np.testing.assert_allclose(result.model.weight.detach(), release[strategy], atol=1e-5)
 
 
+def test_a_federated_checkpoint_with_a_users_state_and_local_tensors(later):
+    assert_resumes_slowing("own-strategy", later["own-strategy"])
+
+
 def test_a_federated_checkpoint_of_text(cli, release):
     result = cli(*release["simulated"]["command"].split(), "--resume")
     assert "Resuming after round 1" in result.err
@@ -188,15 +280,40 @@ def test_a_coordinator_goes_on_with_its_rounds(release, tmp_path):
         assert_gives(folder, release["mid-rounds"])
 
 
+@isolated
+def test_a_private_run_sends_its_stored_answers_and_knows_what_it_has_spent(later, tmp_path):
+    assert_resumes_privately(later["private"])
+    assert "epsilon 8 spent" in Path("a.err").read_text().splitlines()[1]
+
+
+def assert_resumes_privately(run):
+    assert "Resuming after round 3" in resume_with_sites(run)
+    *_, stored, again = [entry for entry in sent("a") if entry.get("round") == 4]
+    assert stored["answer_digest"] == again["answer_digest"]
+    assert_gives("private", run)
+
+
+@pytest.mark.parametrize("table", ["labels.csv", "tagged.csv"])
+def test_labelling_state_and_vectors(table, later):
+    assert_labelling_goes_on(table, later[table])
+
+
+def assert_labelling_goes_on(table, recorded):
+    with open_project(Path("a.csv"), Path(table), TableOptions(), {}, False) as project:
+        assert asdict(project.state).items() >= recorded["state"].items()
+        assert project.sizes == recorded["sizes"]
+        assert project.text(*project.state.skipped) == recorded["skipped"]
+        assert CachedEncoder(project, None, "cpu").waiting == []
+
+
 def finish_annotating(cli, *command, output="annotated/corpus.jsonl"):
     output = Path(output)
     manifest = json.loads((output.parent / ".textkiln" / output.name / "manifest.json").read_text())
-    result = cli(*command)
-    assert result.status == 0
-    # Another spaCy might annotate otherwise, so with it the run rightly starts again.
-    assert ("annotated already" in result.err) == (
-        manifest["versions"]["engine"] == version("spacy")
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        # Under another version of spaCy the run would start again, and read no stored shard.
+        patch.setattr("textkiln.annotation.runner.model_identity", lambda _: manifest["versions"])
+        result = cli(*command)
+    assert (result.status, "annotated already" in result.err) == (0, True)
     return output
 
 
@@ -234,10 +351,7 @@ def test_v2_federated_checkpoint(v2):
 
 @isolated
 def test_v2_coordinator_checkpoint_and_stored_answers(v2, tmp_path):
-    assert "Resuming after round 3" in resume_with_sites(v2["private"])
-    *_, stored, again = [entry for entry in sent("a") if entry.get("round") == 4]
-    assert stored["answer_digest"] == again["answer_digest"]
-    assert_gives("private", v2["private"])
+    assert_resumes_privately(v2["private"])
 
 
 @pytest.fixture
@@ -257,11 +371,15 @@ class Slowing(Strategy):
 
 
 def test_v3_federated_checkpoint_with_a_users_state_and_local_tensors(v3):
-    options = {"checkpoint": "rounds3", "resume": True, "evaluate": lambda _: {"new": 1}}
+    assert_resumes_slowing("rounds3", v3["rounds3"])
+
+
+def assert_resumes_slowing(folder, recorded):
+    options = {"checkpoint": folder, "resume": True, "evaluate": lambda _: {"new": 1}}
     result = linear_rounds(Slowing(), 4, local=["bias"], **options)
     assert ["new" in record for record in result.history] == [False, False, True, True]
     for name, tensor in result.site_model(1).state_dict().items():
-        np.testing.assert_allclose(tensor, v3["rounds3"][name], atol=1e-5)
+        np.testing.assert_allclose(tensor, recorded[name], atol=1e-5)
 
 
 def test_v3_annotation_run_with_kept_columns(cli, v3):
@@ -273,17 +391,11 @@ def test_v3_annotation_run_with_kept_columns(cli, v3):
 
 
 def test_v3_task_model(v3):
-    assert TASK_FORMAT.read_json(Path("task/textkiln.json"))["task"] == "my_task:task"
-    (model := torch.nn.Linear(2, 2)).load_state_dict(load_file("task/model.safetensors"))
-    np.testing.assert_allclose(model.weight.detach(), v3["task"])
+    assert_holds_task(v3["task"])
 
 
 def test_v3_labelling_state_and_vectors(v3):
-    with open_project(Path("a.csv"), Path("labels.csv"), TableOptions(), {}, False) as project:
-        assert asdict(project.state) == v3["state"]
-        assert project.sizes == v3["sizes"]
-        assert project.text(*project.state.skipped) == v3["skipped"]
-        assert CachedEncoder(project, None, "cpu").waiting == []
+    assert_labelling_goes_on("labels.csv", v3)
 
 
 def assert_predicts(folder, recorded):
@@ -308,11 +420,11 @@ def test_v1_federated_head(v1):
 
 
 def test_v1_training_checkpoint(cli, v1):
-    """Its recorded result is from another recipe, so only its place can be checked."""
+    """It is older than any release's recipe, so its result is the one that 8242f3c gave."""
     flags = ("--model", "model", "--epochs", 6, "--out", "half", "--resume")
     result = cli("train", "rows.csv", *flags)
     assert "Resuming after step 3" in result.err
-    assert result.status == 0
+    assert_gives("half", recorded_by("8242f3c", "v1/half"), ["embeddings"], atol=1e-4)
 
 
 def test_v1_federated_checkpoint(v1):
