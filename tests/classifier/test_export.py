@@ -2,12 +2,15 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from sentence_transformers import SentenceTransformer
 from support import tiny
 from support.processes import finish, start
 
 from textkiln import TextClassifier
 from textkiln.encoders import export
+from textkiln.encoders.exported import OnnxEncoder
+from textkiln.encoders.transformer import TransformerEncoder
 
 TEST = tiny.TICKETS / "test.csv"
 TEXTS = [*tiny.tickets("test")[0], "", "word " * 500]
@@ -42,11 +45,39 @@ def test_int8_evaluates_without_torch(cli, model, tmp_path):
     assert "exported already" in cli("export", tmp_path, "--out", tmp_path / "again").err
 
 
-def test_an_export_that_disagrees_is_not_written(cli, model, tmp_path, monkeypatch):
-    def without_the_mask(self, input_ids, attention_mask, real=export._Pooled.forward):
-        return real(self, input_ids, attention_mask.clamp(min=1))
+def one_by_one(encoder):
+    return np.vstack([encoder.embed([text]) for text in TEXTS])
 
-    monkeypatch.setattr(export._Pooled, "forward", without_the_mask)
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bert", "albert"])  # ALBERT's layers share their weights.
+def test_an_int8_vector_does_not_depend_on_its_neighbours(kind, tmp_path):
+    folder = tiny.save_encoder(tmp_path, kind, initializer_range=0.2)
+    source = TransformerEncoder.load(folder, 64, torch.device("cpu"))
+    for name, parameter in source.named_parameters():
+        if name.endswith("bias"):  # They start at 0, which would hide any that went astray.
+            parameter.detach().normal_(0, 0.2)
+    exported = export.export_encoder(source, int8=True)
+    vectors = exported.embed(TEXTS)
+    np.testing.assert_allclose(vectors, one_by_one(exported), atol=1e-6)
+    assert 0.995 < (vectors * source.embed(TEXTS)).sum(axis=1).min() < 0.999999
+
+
+def test_an_int8_export_with_one_range_a_batch_answers_as_for_each_text_alone(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    stored, file = tiny.FIXTURES / "ae5d9c6" / "exported", tmp_path / "model.onnx"
+    quantize_dynamic(stored / file.name, file, ["MatMul"], per_channel=True, reduce_range=True)
+    tokens = OnnxEncoder.load(stored, 128, 1, "cpu").tokens
+    encoder = OnnxEncoder(file.read_bytes(), tokens, 1)
+    np.testing.assert_allclose(encoder.embed(TEXTS), one_by_one(encoder), atol=1e-6)
+
+
+def test_an_export_that_disagrees_is_not_written(cli, model, tmp_path, monkeypatch):
+    def with_other_words(self, input_ids, attention_mask, real=export._Pooled.forward):
+        return real(self, input_ids // 2, attention_mask)
+
+    monkeypatch.setattr(export._Pooled, "forward", with_other_words)
     assert "disagrees with its source" in cli("export", model, "--out", tmp_path / "onnx").err
     assert not list(tmp_path.iterdir())
 

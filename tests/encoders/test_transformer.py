@@ -47,6 +47,25 @@ def test_packed_and_padded_outputs_agree_with_the_stock_model(kind, tmp_path):
     np.testing.assert_allclose(reloaded.embed(TEXTS), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(("kind", "pads"), [("convbert", False), ("mpnet", True)])
+def test_an_encoder_that_reads_its_padding_gets_none(kind, pads, tmp_path):
+    folder = tiny.save_encoder(tmp_path, kind, initializer_range=0.2, embedding_size=32)
+    encoder = TransformerEncoder.load(folder, 128, CPU)
+    np.testing.assert_allclose(encoder.embed(TEXTS), one_at_a_time(folder, encoder), atol=1e-5)
+    assert encoder.pads == pads
+
+
+def test_a_device_that_trains_in_bf16_embeds_in_full_precision(encoder, monkeypatch):
+    model = TransformerEncoder.load(encoder, 64, CPU)
+    expected = model.embed(TEXTS)
+    monkeypatch.setattr(
+        "textkiln.encoders.transformer.mixed_precision", lambda *_: torch.autocast("cpu")
+    )
+    np.testing.assert_array_equal(model.embed(TEXTS), expected)
+    model.approximate = True
+    assert (model.embed(TEXTS) != expected).any()
+
+
 def test_packing_leaves_adversarial_gradients_as_they_are(encoder):
     def gradients(packs):
         model = TransformerEncoder.load(encoder, 64, CPU)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from textkiln.reach import START
 
 _PER_SORT = (1_000_000, 4096)  # characters, texts
 _PADDING_SHARE = 0.05
+_ROUNDING = 1e-5
 
 Batch = list[Window]
 
@@ -53,6 +55,13 @@ class WindowEncoder(Encoder):
     def tokens_per_batch(self) -> int:
         """A CPU is fastest while a batch's activations fit its cache."""
         return 512
+
+    @cached_property
+    def pads(self) -> bool:
+        """Whether padding leaves a vector as it is. Convolutions, for one, read past the mask."""
+        short, long = self.tokens(["a", "a " * min(self.tokens.max_length, 128)])
+        [alone], [padded, _] = self.run([[short], [short, long]])
+        return bool(np.abs(alone - padded).max() < _ROUNDING)
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
         return self.embed_with(self.run, (self.width,), texts, title)
@@ -97,7 +106,9 @@ class WindowEncoder(Encoder):
         for text in sorted(range(len(lengths)), key=lengths.__getitem__):
             padding = 0 if self.packs else len(batch) * lengths[text] - tokens
             too_long = tokens + padding + lengths[text] > budget
-            if batch and (too_long or padding > _PADDING_SHARE * budget):
+            if batch and (
+                too_long or padding > _PADDING_SHARE * budget or (padding and not self.pads)
+            ):
                 yield batch
                 batch, tokens = [], 0
             batch.append(text)

@@ -59,22 +59,20 @@ def _write_graph(encoder: TransformerEncoder, path: Path, int8: bool) -> None:
 
 def _strip_and_quantise(path: Path, int8: bool) -> None:
     import onnx
-    from onnxruntime.quantization import quantize_dynamic
+
+    from textkiln.encoders.quantise import quantise
 
     graph = onnx.load(path)
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    if not int8:
-        onnx.save(graph, path)
-        return
-    del graph.graph.value_info[:]
-    # Seven-bit weights keep sums from saturating on processors without VNNI.
-    quantize_dynamic(graph, path, ["MatMul"], per_channel=True, reduce_range=True)
+    if int8:
+        quantise(graph.graph)
+    onnx.save(graph, path)
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser give advice meant for their own developers."""
+    """The exporter gives advice meant for its own developers."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -22,6 +22,10 @@ class OnnxEncoder(WindowEncoder):
         self._graph, self.tokens, self.windows = graph, tokens, windows
         self._session = self._open(threads=0)
         self.width = self._session.get_outputs()[0].shape[1]
+        if b"MatMulInteger" in graph:
+            # Padding moves a sum's last digit, and rounding to 8 bits makes a whole step of that.
+            self.pads = False
+        self._one_range_a_batch = b"DynamicQuantizeLinear" in graph  # up to format version 2
 
     @classmethod
     def load(cls, folder: Path, max_length: int, windows: int, device: str) -> Self:
@@ -40,6 +44,10 @@ class OnnxEncoder(WindowEncoder):
             return cls((folder / ONNX_FILE).read_bytes(), tokens, windows)
         except Exception as error:  # Neither library raises anything narrower.
             raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error
+
+    @property
+    def tokens_per_batch(self) -> int:
+        return 1 if self._one_range_a_batch else super().tokens_per_batch
 
     def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
         return map(self._run, batches)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
@@ -41,7 +41,7 @@ class TokenBatch:
 
 
 class TransformerEncoder(nn.Module, WindowEncoder):
-    approximate = False  # Allow bf16 on a CPU, for work whose vectors are not kept.
+    approximate = False  # Allow bf16 on a CPU and in `embed`, where vectors are not kept.
     frozen: FrozenLayers | None = None
 
     def __init__(self, model: Any, tokenizer: Any, max_length: int, usage: Usage) -> None:
@@ -203,7 +203,9 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         return self.pool(padded, (batch.place >= 0).float())
 
     def _run_model(self, batch: TokenBatch, **options: bool) -> Any:
-        with mixed_precision(self.device, self.approximate):
+        # In bf16 a vector would change visibly with the batch that it is in.
+        exact = torch.is_inference_mode_enabled() and not self.approximate
+        with nullcontext() if exact else mixed_precision(self.device, self.approximate):
             if self.frozen and batch.states is not None:
                 return [self.frozen.upper(*_packed(self.handover(batch.states), batch))]
             if self.packs:
