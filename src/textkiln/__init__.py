@@ -3,6 +3,7 @@
 Start at `TextClassifier`; `FGM`, `PKSampler`, `federated` and `annotate` also work alone.
 """
 
+import os
 from typing import TYPE_CHECKING
 
 from textkiln.errors import TextkilnError as TextkilnError
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
     from textkiln.training.sampler import PKSampler as PKSampler
 
 __version__ = "0.2.0"
+
+# These libraries report on their use unless told before their import, which torch or transformers
+# may be the first to make.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that importing the package does not load torch.
 _MODULES = {
