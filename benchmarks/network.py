@@ -91,10 +91,9 @@ def three_sites():
 
 
 def fetch_encoder():
-    from transformers import AutoModel, AutoTokenizer
+    from textkiln.encoders.transformer import TransformerEncoder
 
-    AutoModel.from_pretrained(ENGLISH)
-    AutoTokenizer.from_pretrained(ENGLISH)
+    TransformerEncoder.load(ENGLISH, 128, "cpu")
 
 
 if __name__ == "__main__":

@@ -33,15 +33,17 @@ def knowing(folder, classes, layers=1):
     return save(model, folder)
 
 
-def test_the_better_encoder_wins_and_a_missing_one_is_named(cli, encoder, tmp_path):
+def test_the_better_encoder_wins(cli, encoder, tmp_path):
     good = knowing(tmp_path / "good", list(range(7)), layers=3)
-    models = [flag for name in (encoder, tmp_path / "gone", good) for flag in ("--model", name)]
+    models = [flag for name in (encoder, good) for flag in ("--model", name)]
     result = cli("train", DATA, "--out", tmp_path / "m", "--preset", "fast", "--json", *models)
     assert json.loads(result.out)["encoder"] == str(good)
-    assert f"Going on without {tmp_path / 'gone'}" in result.err
     assert f"{good} (chosen)" in result.err
-    with pytest.raises(TextkilnError, match="Cannot load"):
-        TextClassifier(model=[tmp_path / "a", tmp_path / "b"]).fit(TEXTS, LABELS)
+
+
+def test_a_candidate_that_cannot_be_loaded_stops_the_run(encoder, tmp_path):
+    with pytest.raises(TextkilnError, match=r"Cannot load the encoder '.*gone'.* name the others"):
+        TextClassifier("fast", model=[encoder, tmp_path / "gone"]).fit(TEXTS, LABELS)
 
 
 def test_a_tie_goes_to_the_cheaper_encoder(tmp_path):

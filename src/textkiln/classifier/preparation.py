@@ -1,6 +1,6 @@
 """Load an encoder for training, and say how well it fits the texts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,17 +25,14 @@ def load_encoder(
 
 def load_each(
     sources: Sequence[str], recipe: Recipe, device: torch.device
-) -> Iterator[tuple[str, Any]]:
-    """Those that load, with their names. One must."""
-    failures = []
-    for source in sources:
-        try:
-            yield source, load_encoder(source, recipe, device)
-        except InputError as error:
-            failures.append(error)
-            if len(failures) == len(sources):
-                raise
-            log.warning("Going on without %s. %s", source, error)
+) -> list[tuple[str, Any]]:
+    """With their names. Going on without one would make another model than the command does."""
+    try:
+        return [(source, load_encoder(source, recipe, device)) for source in sources]
+    except InputError as error:
+        if len(sources) == 1:
+            raise
+        raise InputError(f"{error} To go on without it, name the others with --model.") from error
 
 
 def load_frozen(

@@ -7,6 +7,16 @@ MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12
 # Twice as slow, and far better where tone or form matters more than topic.
 OTHER_ENGLISH_ENCODERS = ("intfloat/e5-small-v2",)
 
+# The revision of each, so that results do not change with the Hub; and the files that it lacks.
+PINS: dict[str, tuple[str, tuple[str, ...]]] = {
+    ENGLISH_ENCODER: ("1110a243fdf4706b3f48f1d95db1a4f5529b4d41", ("added_tokens.json",)),
+    MULTILINGUAL_ENCODER: ("e8f8c211226b894fcb81acc59f3b34ba3efd5f42", ("added_tokens.json",)),
+    "intfloat/e5-small-v2": (
+        "ffb93f3bd4047442299a41ebb6fa998a38507c52",
+        ("added_tokens.json", "config_sentence_transformers.json"),
+    ),
+}
+
 
 def default_candidates(language: str) -> list[str]:
     if language == "en":

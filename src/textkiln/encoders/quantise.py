@@ -14,7 +14,7 @@ from onnx.numpy_helper import from_array, to_array
 # Seven-bit weights keep sums from saturating on processors without VNNI.
 _WEIGHT_STEPS, _INPUT_STEPS = 64, 127
 _TINY = np.float32(1e-12)
-_CONSTANTS = {
+_CONSTANTS: dict[str, np.ndarray] = {
     "int8.last_axis": np.array([-1], np.int64),
     "int8.tiny": np.array(_TINY),
     "int8.steps": np.array(_INPUT_STEPS, np.float32),

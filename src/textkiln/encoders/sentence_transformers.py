@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from textkiln.encoders.hub import Find
 from textkiln.encoders.pooling import MODES, Dense, Normalize, Pooling
 from textkiln.errors import require
 from textkiln.progress import log
@@ -34,17 +35,17 @@ class Usage:
         return self.pooling.modes == ["mean"] and not (dense or self.prompt or self.lower_case)
 
 
-def read_usage(source: str | Path) -> Usage:
+def read_usage(source: str | Path, find: Find) -> Usage:
     """An encoder without these files is mean-pooled."""
     pooling: dict[str, Any] = {}
     layers: list[nn.Module] = []
-    for module in _read_json(source, "modules.json") or []:
+    for module in _read_json(find, "modules.json") or []:
         kind, path = module["type"].rpartition(".")[2], module["path"]
         if kind == "Pooling":
-            pooling = _read_json(source, f"{path}/config.json")
+            pooling = _read_json(find, f"{path}/config.json")
             require(pooling, f"it lacks {path}/config.json")
         elif kind in ("Dense", "Normalize"):
-            layers.append(_read_dense(source, path) if kind == "Dense" else Normalize())
+            layers.append(_read_dense(find, path) if kind == "Dense" else Normalize())
         elif kind not in ("Transformer", "Dropout"):
             log.warning("The encoder's %s module, beside its pooling, is not used.", kind)
     while layers and isinstance(layers[-1], Normalize):
@@ -52,11 +53,11 @@ def read_usage(source: str | Path) -> Usage:
     modes = pooling.get("pooling_mode") or [m for f, m in _MODE_OF_FLAG.items() if pooling.get(f)]
     modes = [modes] if isinstance(modes, str) else modes or ["mean"]
     require(set(modes) <= MODES.keys(), f"its pooling, {modes}, is unknown")
-    prompts = _read_json(source, _PROMPTS) or {}
+    prompts = _read_json(find, _PROMPTS) or {}
     prompt = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
     if not prompt and _E5.fullmatch(str(source)) and not Path(source).is_dir():
         prompt = _E5_PROMPT
-    lower_case = (_read_json(source, _SETTINGS) or {}).get("do_lower_case", False)
+    lower_case = (_read_json(find, _SETTINGS) or {}).get("do_lower_case", False)
     return Usage(Pooling(modes, layers, pooling.get("include_prompt", True)), prompt, lower_case)
 
 
@@ -88,8 +89,9 @@ def write_usage(folder: Path, usage: Usage, hidden_size: int, max_length: int) -
         )
 
 
-def _read_dense(source: str | Path, path: str) -> Dense:
-    settings = _read_json(source, f"{path}/config.json")
+def _read_dense(find: Find, path: str) -> Dense:
+    settings = _read_json(find, f"{path}/config.json")
+    require(settings, f"it lacks {path}/config.json")
     name = settings.get("activation_function", "torch.nn.Tanh")
     # Only torch's own classes, since an encoder's code is never run.
     activation = (
@@ -98,12 +100,11 @@ def _read_dense(source: str | Path, path: str) -> Dense:
     require(
         activation and not settings.get("use_residual"), f"its layer {path} is of an unknown kind"
     )
-    if file := _find(source, f"{path}/model.safetensors"):
+    if file := find(f"{path}/model.safetensors"):
         weights = load_file(file)
     else:
-        weights = torch.load(
-            str(_find(source, f"{path}/pytorch_model.bin")), "cpu", weights_only=True
-        )
+        require(file := find(f"{path}/pytorch_model.bin"), f"it lacks {path}/model.safetensors")
+        weights = torch.load(str(file), "cpu", weights_only=True)
     sizes = (settings["in_features"], settings["out_features"], settings.get("bias", True))
     assert activation
     layer = Dense(nn.utils.skip_init(nn.Linear, *sizes), activation())
@@ -122,14 +123,5 @@ def _write_dense(folder: Path, layer: Dense) -> None:
     save_file(layer.state_dict(), folder / "model.safetensors")
 
 
-def _read_json(source: str | Path, name: str) -> Any:
-    return json.loads(Path(file).read_bytes()) if (file := _find(source, name)) else None
-
-
-def _find(source: str | Path, name: str) -> str | None:
-    from transformers.utils import cached_file
-
-    try:
-        return cached_file(source, name)
-    except OSError:
-        return None
+def _read_json(find: Find, name: str) -> Any:
+    return json.loads(file.read_bytes()) if (file := find(name)) else None

@@ -21,6 +21,7 @@ from textkiln.devices import mixed_precision, side_by_side
 from textkiln.encoders import packing
 from textkiln.encoders.base import Batch, WindowEncoder
 from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
+from textkiln.encoders.hub import locate
 from textkiln.encoders.linear import use_onednn
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
 from textkiln.encoders.tokens import Tokens, pad
@@ -74,14 +75,15 @@ class TransformerEncoder(nn.Module, WindowEncoder):
 
         try:
             with _quiet_transformers():
-                config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+                folder, find = locate(source)
+                usage = read_usage(source, find)
+                config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
                 has_decoder = config.is_encoder_decoder or config.model_type in ("t5", "mt5")
                 loader: Any = AutoModelForTextEncoding if has_decoder else AutoModel
                 model, report = loader.from_pretrained(
-                    source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                    folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
                 )
-                tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            usage = read_usage(source)
+                tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(
                 f"Cannot load the encoder {str(source)!r}: {first_line(error)} "
