@@ -21,6 +21,7 @@ from textkiln.tables.opener import open_text, uncompressed_name
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
 from textkiln.tables.table import Table, is_blank
+from textkiln.tables.values import value_text
 
 MAX_RECORD_CHARACTERS = 20_000_000
 
@@ -128,7 +129,7 @@ def _plain(cell: str) -> Any:
     value = getattr(cell, "value", cell)
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return json.loads(json.dumps(value, default=str))
+    return json.loads(json.dumps(value, default=value_text))
 
 
 def _lines(path: Path, encoding: str) -> Generator[Numbered, None, None]:

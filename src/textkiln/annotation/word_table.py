@@ -11,7 +11,7 @@ from textkiln.annotation.fields import entity_tags, further_fields, with_failed_
 from textkiln.annotation.records import Record, Source
 from textkiln.annotation.settings import Settings
 from textkiln.annotation.treebank import Given
-from textkiln.tables.binary_writers import parquet_writer
+from textkiln.tables.parquet import parquet_writer
 from textkiln.tables.writer import with_added
 
 _COLUMNS = {

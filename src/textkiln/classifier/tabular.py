@@ -14,11 +14,11 @@ from textkiln.classifier.recipe import check_threshold
 from textkiln.errors import require
 from textkiln.phrases import count, some
 from textkiln.progress import log, progress
-from textkiln.tables.binary_writers import require_fits_sheet
 from textkiln.tables.columns import describe, joined, text_columns
 from textkiln.tables.labelled import Labelled, read_labelled
 from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
+from textkiln.tables.sheet_writer import require_fits_sheet
 from textkiln.tables.table import Table
 from textkiln.tables.writer import table_writer, with_added
 
@@ -37,6 +37,7 @@ def score_rows(model: Model, rows: Labelled, repair: bool = True) -> dict[str, A
     """``textkiln evaluate``. A table's labels are text, so the model's are compared as text."""
     model = replace(model, labels=list(map(str, model.labels)))
     warn_of_unknown_labels(rows.labels, model.labels)
+    _say_too_long(model.count_too_long(rows.texts))
     return model.score(model.probabilities(rows.texts, repair, "Predicting"), rows.labels)
 
 
@@ -71,17 +72,19 @@ def predict_table(
     if out and out.suffix.lower() == ".xlsx":
         require_fits_sheet(table.rows(), f"{table.name}, {table.unit}")
     tally: Counter[str] = Counter()
+    too_long = 0
     why, reasons = _reasons(model, explain, examples, repair)
     header = with_added(table.columns, _added_columns(top_k, several) + why)
     size = (_CHUNK[0], 64) if explain else _CHUNK  # so that the slow work shows progress
     with (
-        table_writer(out, header, model.separator) as write,
+        table_writer(out, header, model.separator, table.schema) as write,
         progress("Predicting", total) as advance,
     ):
         rows = (cells for _, cells in table.rows())
         for chunk in chunks(rows, lambda cells: sum(map(len, cells)), *size):
             texts = [joined(cells, columns) for cells in chunk]
             probabilities = model.probabilities(texts, repair)
+            too_long += model.count_too_long(texts)
             labels = model.decide(probabilities, threshold, texts)
             found = (
                 texts,
@@ -105,6 +108,15 @@ def predict_table(
             advance(len(chunk))
     for cause, number in tally.items():
         log.info("No prediction for %s %s.", count(number, "row"), cause)
+    _say_too_long(too_long)
+
+
+def _say_too_long(number: int) -> None:
+    if number:
+        log.warning(
+            "Too long to read in full: %s. The model read stretches from the start to the end.",
+            count(number, "text"),
+        )
 
 
 def _added_columns(top_k: int, several: bool) -> list[str]:

@@ -19,7 +19,7 @@ from textkiln.labelling.quick_model import QuickModel, Taught
 from textkiln.phrases import count
 from textkiln.progress import log
 from textkiln.storage import Format, write_json
-from textkiln.tables.binary_writers import require_fits_sheet
+from textkiln.tables.sheet_writer import require_fits_sheet
 from textkiln.tables.columns import describe, joined, text_columns
 from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain

@@ -21,6 +21,23 @@ class Dialect:
     header: Header
 
 
+@dataclass(frozen=True)
+class Delimited:
+    """How a table is laid out in its file."""
+
+    file: TextFile
+    separator: str
+    header: int  # its line
+    spaced: bool
+    literal: bool  # whether quotes are text
+
+    def first_row(self, lines: Iterator[str]) -> list[str]:
+        """As it is typed. Takes only that row's lines."""
+        if self.literal:
+            return next(lines).rstrip("\r\n").split("\t")
+        return next(_parse(lines, self.separator, spaced=self.spaced))[1]
+
+
 def sniff(file: TextFile, expected: Collection[str]) -> Dialect | None:
     """The separator under which the first lines look most like a table; None for no lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
@@ -57,7 +74,8 @@ def read_delimited(file: TextFile, dialect: Dialect) -> Table:
 
     fenced = any(cells[0].startswith(_FENCE) for _, cells in header.titles)
     source = (lambda: _without_fence(rows())) if fenced else rows
-    return Table(file.name, header.columns(), source, titled=bool(header.titles))
+    layout, titled = Delimited(file, separator, header.number, spaced, literal), bool(header.titles)
+    return Table(file.name, header.columns(), source, titled=titled, format="CSV", layout=layout)
 
 
 def _unguarded(rows: Iterable[Row]) -> Iterator[Row]:

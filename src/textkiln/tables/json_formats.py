@@ -9,6 +9,7 @@ from textkiln.errors import InputError, require
 from textkiln.tables.names import TEXT_NAMES, plain
 from textkiln.tables.table import Row, Table, Typed
 from textkiln.tables.text_file import MAX_LINE_CHARACTERS, TextFile
+from textkiln.tables.values import TypedNumber, json_text
 
 MAX_DOCUMENT_CHARACTERS = 100_000_000
 STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"[^\n]*",\s*"')
@@ -19,16 +20,16 @@ _WRAPPERS = ("data", "rows", "records", "items", "examples", "results")
 Record = dict[str, Any]
 
 
-class _Decimal(float):
-    """A number that remembers how it was typed, since 1.10 and 1.1 are different labels."""
-
-    def __init__(self, typed: str) -> None:
-        self.typed = typed
+def _integer(typed: str) -> int | float:
+    """Python refuses to convert thousands of digits."""
+    return int(typed) if len(typed) < 600 else TypedNumber(typed)
 
 
 # pandas writes a missing value as NaN.
 _decode = json.JSONDecoder(
-    parse_float=_Decimal, parse_constant=lambda c: None if c == "NaN" else float(c)
+    parse_int=_integer,
+    parse_float=TypedNumber,
+    parse_constant=lambda c: None if c == "NaN" else float(c),
 ).decode
 
 
@@ -40,22 +41,26 @@ def read_json(file: TextFile) -> Table:
         and first.rstrip().endswith("}")
         and rest.lstrip()[:1] not in ",}"
     ):
-        return _table(file.name, lambda: _lines(file), "line")
+        return _table(file.name, lambda: _lines(file), "line", "JSON Lines")
     content = file.start(MAX_DOCUMENT_CHARACTERS + 2)
     limit = f"the limit of {MAX_DOCUMENT_CHARACTERS:,} characters for one JSON document"
     require(len(content) <= MAX_DOCUMENT_CHARACTERS, f"{file.name} is over {limit}. {_LAYOUT}")
     try:
-        records = _records(_decode(content), file.name)
+        records = _records(document := _decode(content), file.name)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{file.name}, line {error.lineno} is not JSON ({error.msg}). {_LAYOUT}"
         ) from error
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"Cannot tell the rows of {file.name} for certain. {_LAYOUT}") from error
-    return _table(file.name, lambda: enumerate(records, start=1), "record")
+    one_line = len(records) == 1 and records[0] is document
+    kind = "JSON Lines" if one_line else "JSON"
+    return _table(file.name, lambda: enumerate(records, start=1), "record", kind)
 
 
-def _table(name: str, records: Callable[[], Iterable[tuple[int, Record]]], unit: str) -> Table:
+def _table(
+    name: str, records: Callable[[], Iterable[tuple[int, Record]]], unit: str, kind: str
+) -> Table:
     columns = list(dict.fromkeys(key for _, record in records() for key in record))
     require(columns, f"{name} is empty.")
 
@@ -63,7 +68,7 @@ def _table(name: str, records: Callable[[], Iterable[tuple[int, Record]]], unit:
         for number, record in records():
             yield number, [_cell(record.get(column)) for column in columns]
 
-    return Table(name, list(map(_cell, columns)), rows, unit, has_records=True)
+    return Table(name, list(map(_cell, columns)), rows, unit, has_records=True, format=kind)
 
 
 def _lines(file: TextFile) -> Iterator[tuple[int, Record]]:
@@ -85,8 +90,14 @@ def _records(document: Any, name: str) -> list[Record]:
     if isinstance(document, list):
         if all(isinstance(item, str) for item in document):
             return [{"text": text} for text in document]
+        controls = dict.fromkeys(
+            r["from_name"]
+            for task in filter(_is_task, document)
+            for results in _results(task)
+            for r in results
+        )
         return [
-            _from_label_studio(item, name) if _is_task(item) else dict(item.items())
+            _from_label_studio(item, name, controls) if _is_task(item) else dict(item.items())
             for item in document
         ]
     values = list(document.values())
@@ -138,16 +149,18 @@ def _is_task(item: Any) -> bool:
     return isinstance(item.get("data"), dict) and isinstance(item.get("annotations"), list)
 
 
-def _from_label_studio(task: Record, name: str) -> Record:
-    """The task's data, and a column for each set of choices."""
+def _results(task: Record) -> list[list[Record]]:
+    """The choices of each annotation that was submitted."""
+    submitted = (done for done in task["annotations"] if not done.get("was_cancelled"))
+    return [[r for r in done["result"] if r["type"] == "choices"] for done in submitted]
+
+
+def _from_label_studio(task: Record, name: str, controls: Iterable[str]) -> Record:
+    """The task's data, and a column for each set of choices. To tick nothing is an answer too."""
+    nothing: Record = {control: [] for control in controls if control not in task["data"]}
     answers = [
-        {
-            r["from_name"]: sorted(r["value"]["choices"])
-            for r in done["result"]
-            if r["type"] == "choices"
-        }
-        for done in task["annotations"]
-        if not done.get("was_cancelled")
+        nothing | {r["from_name"]: sorted(r["value"]["choices"]) for r in results}
+        for results in _results(task)
     ]
     require(
         all(answer == answers[0] for answer in answers),
@@ -160,7 +173,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, str):
         # Half an emoji, escaped by a program that cut a text short, cannot be encoded again.
         return _LONE_SURROGATE.sub("\ufffd", value)
-    if isinstance(value, _Decimal):
-        return Typed(value.typed, float(value))
-    text = "" if value is None else _cell(json.dumps(value, ensure_ascii=False))
+    if type(value) is float:  # Infinity
+        return Typed(json.dumps(value), value)
+    text = "" if value is None else _cell(json_text(value))
     return Typed(text, _decode(text) if "\ufffd" in text else value)

@@ -32,4 +32,4 @@ def read_fasttext(file: TextFile) -> Table:
             cell = json.dumps(labels, ensure_ascii=False) if labels[1:] else "".join(labels)
             yield number, [FASTTEXT_LABEL.sub("", line).strip(), cell]
 
-    return Table(file.name, ["text", "label"], rows)
+    return Table(file.name, ["text", "label"], rows, format="fastText")

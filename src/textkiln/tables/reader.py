@@ -3,18 +3,19 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from textkiln.errors import InputError, require
 from textkiln.tables import line_formats
-from textkiln.tables.binary_formats import read_parquet, read_workbook
 from textkiln.tables.delimited import Dialect, read_delimited, sniff
 from textkiln.tables.json_formats import STARTS_AS_JSON, read_json
 from textkiln.tables.names import Names, listed, plain
 from textkiln.tables.opener import open_bytes, uncompressed_name
 from textkiln.tables.options import TableOptions
+from textkiln.tables.parquet import read_parquet
+from textkiln.tables.sheet_reader import read_workbook
 from textkiln.tables.table import Table
 from textkiln.tables.text_file import TextFile
 
@@ -24,12 +25,17 @@ _START = 20_000  # characters
 
 @contextmanager
 def open_table(
-    path: Path, options: TableOptions, expected: Iterable[Names] = (), lines_ok: bool = False
+    path: Path,
+    options: TableOptions,
+    expected: Iterable[Names] = (),
+    lines_ok: bool = False,
+    needed: Collection[str] = (),
 ) -> Iterator[Table]:
     """Open a file, or standard input for "-".
 
     `expected` are column names that mark the header. With `lines_ok`, a file that is not
-    evidently a table is read as one text a line.
+    evidently a table is read as one text a line. In a workbook, the sheet with all the `needed`
+    columns is read.
     """
     name = "standard input" if str(path) == "-" else str(path)
     with ExitStack() as stack:
@@ -42,14 +48,21 @@ def open_table(
             with path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
         names = [column for group in (options.text, *expected) for column in listed(group)]
-        yield _read(path, name, options, names, lines_ok)
+        yield _read(path, name, options, names, lines_ok, needed)
 
 
-def _read(path: Path, name: str, options: TableOptions, names: list[str], lines_ok: bool) -> Table:
+def _read(
+    path: Path,
+    name: str,
+    options: TableOptions,
+    names: list[str],
+    lines_ok: bool,
+    needed: Collection[str],
+) -> Table:
     with open_bytes(path, name) as stream:
         signature = stream.read(4)
         if signature in _WORKBOOK_SIGNATURES:
-            return read_workbook(signature + stream.read(), name, names, options.sheet)
+            return read_workbook(signature + stream.read(), name, names, options.sheet, needed)
     if signature == b"PAR1":
         return read_parquet(path, name)
 

@@ -2,7 +2,7 @@
 
 calamine allocates the whole rectangle from a sheet's first cell to its last, and aborts when it
 cannot. This process reads the workbook on standard input, and pickles to standard output its
-sheets' names, and then each wanted sheet's rows.
+sheets' names, and then each wanted sheet's first column and rows.
 """
 
 import io
@@ -29,9 +29,8 @@ def main() -> None:
         sheet = book.get_sheet_by_name(title)
         rows = enumerate(sheet.iter_rows() if sheet.start else (), start=1)
         # In one piece, so that a death cannot leave half a sheet.
-        sys.stdout.buffer.write(
-            pickle.dumps([(n, row) for n, row in rows if row.count("") < len(row)])
-        )
+        filled = [(n, row) for n, row in rows if row.count("") < len(row)]
+        sys.stdout.buffer.write(pickle.dumps((sheet.start[1] if sheet.start else 0, filled)))
 
 
 if __name__ == "__main__":

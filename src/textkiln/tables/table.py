@@ -23,6 +23,9 @@ class Typed(str):
         return cell
 
 
+BLANK = Typed("", None)
+
+
 @dataclass
 class Table:
     name: str
@@ -31,6 +34,9 @@ class Table:
     unit: str = "line"
     has_records: bool = False  # whether a row with nothing in it is a record all the same
     titled: bool = False  # whether rows above the header were skipped
+    format: str = "plain text"
+    layout: Any = None  # where it lies in its file, if that can hold more than the table
+    schema: Any = None  # Arrow's, if the file declares its columns' types
     _warned: bool = False
 
     def rows(self) -> Iterator[Row]:

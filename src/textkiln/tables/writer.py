@@ -1,8 +1,6 @@
 """Write rows as CSV, TSV, JSON Lines, XLSX or Parquet."""
 
 import csv
-import json
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,10 +10,11 @@ from typing import IO, Any
 from textkiln.atomic import atomic_path, require_file_destination
 from textkiln.errors import require
 from textkiln.progress import log
-from textkiln.tables.binary_writers import parquet_writer, workbook_writer
 from textkiln.tables.guard import guarded
 from textkiln.tables.opener import COMPRESSED_SUFFIXES
-from textkiln.tables.table import Typed
+from textkiln.tables.parquet import parquet_writer
+from textkiln.tables.sheet_writer import require_replaceable, workbook_writer
+from textkiln.tables.values import json_text, value_of
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", *COMPRESSED_SUFFIXES)
@@ -25,11 +24,12 @@ Write = Callable[[Sequence[Any]], object]
 
 @contextmanager
 def table_writer(
-    path: Path | None, columns: Sequence[str], between: str | None = None
+    path: Path | None, columns: Sequence[str], between: str | None = None, schema: Any = None
 ) -> Iterator[Write]:
     """Yield a function that writes one row, to standard output if there is no path.
 
-    Where a format has no lists, `between` joins their items.
+    Where a format has no lists, `between` joins their items. `schema` is that of the table whose
+    columns come first.
     """
     suffix = writable_suffix(path)
     if suffix in (*_JSON_LINES, ".parquet"):
@@ -41,10 +41,10 @@ def table_writer(
             require_file_destination(path)
             draft = stack.enter_context(atomic_path(path))
             if suffix == ".parquet":
-                add = stack.enter_context(parquet_writer(draft, columns))
-                yield lambda row: add(_typed(row))
+                yield stack.enter_context(parquet_writer(draft, columns, schema=schema))
                 return
             if suffix == ".xlsx":
+                require_replaceable(path)
                 add = stack.enter_context(workbook_writer(draft, columns))
                 yield lambda row: add(_flat(row, between))
                 return
@@ -64,12 +64,20 @@ def writable_suffix(path: Path | None) -> str:
     return suffix
 
 
+def written_format(path: Path) -> str:
+    """As `Table.format` names it."""
+    formats = {".xlsx": "workbook", ".parquet": "Parquet"} | dict.fromkeys(
+        _JSON_LINES, "JSON Lines"
+    )
+    return formats.get(writable_suffix(path), "CSV")
+
+
 def line_writer(
     stream: IO[str], suffix: str, columns: Sequence[str], between: str | None = None
 ) -> Write:
     """For the formats in which a row can be added at the end."""
     if suffix in _JSON_LINES:
-        return lambda row: print(_json_line(columns, _typed(row)), file=stream)
+        return lambda row: print(_json_line(columns, row), file=stream)
     separator = "\t" if suffix == ".tsv" else ","
     plain = csv.writer(stream, delimiter=separator, lineterminator="\n")
     # Before Python 3.13, csv leaves a carriage return unquoted unless lines end in one.
@@ -98,11 +106,5 @@ def _flat(row: Sequence[Any], between: str | None) -> list[Any]:
     return [str(between).join(map(str, c)) if isinstance(c, list) else c for c in row]
 
 
-def _typed(row: Sequence[Any]) -> list[Any]:
-    return [cell.value if isinstance(cell, Typed) else cell for cell in row]
-
-
-def _json_line(columns: Sequence[str], row: list[Any]) -> str:
-    """JSON has neither dates nor infinity, so those become text."""
-    row = [str(c) if isinstance(c, float) and not math.isfinite(c) else c for c in row]
-    return json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False, default=str)
+def _json_line(columns: Sequence[str], row: Sequence[Any]) -> str:
+    return json_text(dict(zip(columns, map(value_of, row), strict=True)))

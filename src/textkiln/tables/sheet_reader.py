@@ -1,4 +1,4 @@
-"""Workbooks and Parquet."""
+"""Read the table in a workbook."""
 
 import io
 import os
@@ -7,18 +7,31 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-from textkiln.errors import InputError, first_line, import_extra, require
+from textkiln.errors import require
 from textkiln.progress import log
 from textkiln.tables.header import SAMPLE_ROWS, find_header
-from textkiln.tables.opener import open_bytes
-from textkiln.tables.table import Row, Table, Typed
+from textkiln.tables.names import plain
+from textkiln.tables.sheet_writer import FIRST_SHEET
+from textkiln.tables.table import BLANK, Row, Table, Typed
+from textkiln.tables.values import value_text
 
 
-def read_workbook(content: bytes, name: str, expected: Collection[str], sheet: str | None) -> Table:
-    sheets, too_large = _read_sheets(content, name, sheet)
+@dataclass(frozen=True)
+class Sheet:
+    content: bytes  # of the whole workbook
+    title: str
+    header: int  # its row, counted from 1
+    left: int  # the empty columns before the table
+    alone: bool  # whether the other sheets are empty
+
+
+def read_workbook(
+    content: bytes, name: str, expected: Collection[str], sheet: str | None, needed: Collection[str]
+) -> Table:
+    sheets, lefts, too_large = _read_sheets(content, name, sheet)
     headers = {
         title: header
         for title, rows in sheets.items()
@@ -33,7 +46,13 @@ def read_workbook(content: bytes, name: str, expected: Collection[str], sheet: s
         log.warning("%s It is not read.", problem)
     require(headers, f"{name} is empty.")
     likely = [title for title, header in headers.items() if header.known_names] or list(headers)
-    require(len(likely) == 1, f"{name} has several sheets: {likely}. Choose one with --sheet.")
+    advice = "Choose one with --sheet."
+    if needed:
+        names = set(map(plain, needed))
+        fitting = [t for t, header in headers.items() if names <= set(map(plain, header.cells))]
+        likely = [FIRST_SHEET] if FIRST_SHEET in fitting else fitting or likely[:1]
+        advice = f"Rename the one that is meant to {FIRST_SHEET}."
+    require(len(likely) == 1, f"{name} has several sheets: {likely}. {advice}")
     if len(headers) > 1:
         log.info("Reading sheet %r.", likely[0])
     header, rows = headers[likely[0]], sheets[likely[0]]
@@ -47,14 +66,16 @@ def read_workbook(content: bytes, name: str, expected: Collection[str], sheet: s
                 )
                 yield (last := number), cells
 
-    return Table(name, header.columns(), body, "row", titled=bool(header.titles))
+    layout = Sheet(content, likely[0], header.number, lefts[likely[0]], len(headers) == 1)
+    titled = bool(header.titles)
+    return Table(name, header.columns(), body, "row", False, titled, "workbook", layout)
 
 
 def _read_sheets(
     content: bytes, name: str, sheet: str | None
-) -> tuple[dict[str, list[Row]], list[str]]:
-    """The sheets' filled rows, and the titles of those that do not fit in memory."""
-    sheets, too_large, wanted = {}, [], [sheet] if sheet else None
+) -> tuple[dict[str, list[Row]], dict[str, int], list[str]]:
+    """The sheets' filled rows and first columns, and the titles of those too large for memory."""
+    sheets, lefts, too_large, wanted = {}, {}, [], [sheet] if sheet else None
     command = [sys.executable, "-P", "-m", "textkiln.tables.sheet_process"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     while wanted != []:
@@ -70,43 +91,18 @@ def _read_sheets(
         )
         wanted = wanted or titles
         while answers.tell() < len(done.stdout):
-            sheets[wanted.pop(0)] = [(n, list(map(_cell, row))) for n, row in pickle.load(answers)]
+            lefts[wanted[0]], rows = pickle.load(answers)
+            sheets[wanted.pop(0)] = [(n, list(map(_cell, row))) for n, row in rows]
         if wanted:
             require(done.returncode < 0 or re.search("(?i)memory|cell limit", said), unreadable)
             too_large.append(wanted.pop(0))
-    return sheets, too_large
-
-
-def read_parquet(path: Path, name: str) -> Table:
-    arrow = import_extra("pyarrow", "parquet")
-    parquet = import_extra("pyarrow.parquet", "parquet")
-
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{name} is not a readable Parquet file ({first_line(error)}).")
-
-    def rows() -> Iterator[Row]:
-        try:
-            with open_bytes(path, name) as raw, parquet.ParquetFile(raw) as file:
-                batches = ([c.to_pylist() for c in b.columns] for b in file.iter_batches(4096))
-                records = (record for batch in batches for record in zip(*batch, strict=True))
-                for number, record in enumerate(records, start=1):
-                    yield number, [_cell(value) for value in record]
-        except (arrow.ArrowException, OSError) as error:
-            raise damaged(error) from error
-
-    try:
-        with open_bytes(path, name) as raw:
-            return Table(name, parquet.read_schema(raw).names, rows, "row", has_records=True)
-    except (arrow.ArrowException, OSError) as error:
-        raise damaged(error) from error
+    return sheets, lefts, too_large
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, str | bytes):
-        return value if isinstance(value, str) else value.decode(errors="backslashreplace")
-    if value is None or value != value:
-        return Typed("", None)
+    if isinstance(value, str):
+        return value or BLANK
     # A workbook stores every number as a float, and shows 7.0 as 7.
-    return Typed(
-        str(int(value) if isinstance(value, float) and value.is_integer() else value), value
-    )
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        value = int(value)
+    return Typed(value_text(value), value)
