@@ -30,9 +30,9 @@ def opened(pool, out, classes=(), several=False):
     return open_project(pool, out, TableOptions(), dict.fromkeys(classes, ""), several)
 
 
-def table(path):
+def table(path, **dialect):
     with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.reader(file))
+        return list(csv.reader(file, **dialect))
 
 
 def with_token(request):
@@ -111,7 +111,8 @@ def test_turns_in_a_spreadsheet(cli, encoder, tmp_path, monkeypatch):
     assert "Added 96 texts" in result.out
     assert "has 120 labelled texts" in result.out
     assert not embedded & set(TRUTH)
-    header, *after = table(out)
+    title, _, header, *after = table(out, delimiter=";")
+    assert title == ["\ufeffMy labels"]
     assert header == ["text", "input_label", "site", "label", "note"]
     assert [row[3:] for row in after[1:120]] == [[row[1], str(n)] for n, row in enumerate(rows)][1:]
     assert sorted(row[0] for row in after) == sorted([*TRUTH, "Written by me"])

@@ -1,6 +1,5 @@
 """The table of labels: the pool's columns and one more. A change is on disk when its call ends."""
 
-import io
 import json
 import os
 import shutil
@@ -14,13 +13,16 @@ from textkiln.labelling.pool import text_id
 from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.tables.columns import joined, named_column
+from textkiln.tables.editing import Editor, editor_for
 from textkiln.tables.guard import unguarded
 from textkiln.tables.label_lists import only_label, split_labels
 from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
-from textkiln.tables.writer import line_writer, table_writer
+from textkiln.tables.sheet_reader import Sheet
+from textkiln.tables.table import BLANK
+from textkiln.tables.unanswered import NOTE
 
 LABEL = "label"
 SEPARATOR = ";"
@@ -30,12 +32,20 @@ Labels = tuple[str, ...]  # one, unless a row may have several
 
 class LabelFile:
     def __init__(
-        self, path: Path, columns: list[str], text_at: list[int], multi_label: bool, backups: Path
+        self,
+        path: Path,
+        columns: list[str],
+        text_at: list[int],
+        multi_label: bool,
+        backups: Path,
+        schema: Any,
     ) -> None:
-        """`columns` are the pool's, and then the label's."""
+        """`columns` are the pool's, and then the label's. `schema` is the pool's."""
         self.path, self._multi_label = path, multi_label
         self._given, self._text_names = columns, [columns[at] for at in text_at]
         self._backup = backups / f"previous{path.suffix}"
+        self._editor = Editor(path, schema)
+        self.sheet: str | None = None  # in a workbook with several
         self._stamp: Any = "unread"
         self._ours = False  # whether the file is as this object wrote it
         self.texts: dict[str, str] = {}
@@ -47,6 +57,8 @@ class LabelFile:
             return False
         require(stamp or not self.texts, f"{self.path} is gone. Put it back, or start again.")
         columns, rows, labels = self._read() if stamp and stamp[0] else (self._given, [], [])
+        if self._multi_label and NOTE not in columns:
+            columns, rows = [*columns, NOTE], [[*row, BLANK] for row in rows]
         self._columns, self._rows, self._stamp, self._ours = columns, rows, stamp, False
         self._from_pool = [_numbered(columns).index(name) for name in _numbered(self._given)]
         spelling = _spellings(classes, (name for own in labels for name in own or ()))
@@ -66,8 +78,8 @@ class LabelFile:
     def add(self, rows: Mapping[str, tuple[str, list[Any], Labels | None]]) -> None:
         """By id: the text, the pool's cells, and the labels if there are any yet."""
         new = {key: self._row(cells, labels) for key, (_, cells, labels) in rows.items()}
-        if self._ours and self.path.suffix.lower() not in (".xlsx", ".parquet"):
-            self._append(new.values())
+        if self._ours and (lines := self._editor.lines(self._columns, new.values())):
+            self._append(lines)
         else:
             self._write([*self._rows, *new.values()])
         self._rows += new.values()
@@ -100,9 +112,10 @@ class LabelFile:
         self.labels.pop(key, None)
 
     def _read(self) -> tuple[list[str], list[list[Any]], list[Labels | None]]:
-        with open_table(self.path, TableOptions(), (LABEL, *self._text_names)) as table:
+        needed = (LABEL, *self._text_names)
+        with open_table(self.path, TableOptions(), needed, needed=needed) as table:
             found = _numbered(table.columns)
-            for name in (LABEL, *self._text_names):
+            for name in needed:
                 require(
                     (plain(name), 0) in found,
                     f"{self.path} has no column {name!r}, so it holds no labels of this pool. "
@@ -112,10 +125,11 @@ class LabelFile:
             lacking = [
                 name for name, key in zip(self._given, given, strict=True) if key not in found
             ]
-            rows, labels = [], []
-            for number, cells in table.rows():
-                rows.append(cells + [""] * len(lacking))
-                labels.append(self._parse(cells[at], table.place(number)))
+            read = list(table.rows())
+            labels = [self._parse(cells[at], table.place(number)) for number, cells in read]
+            rows = [cells + [BLANK] * len(lacking) for _, cells in read]
+            self._editor, layout = editor_for(self.path, table, read), table.layout
+            self.sheet = layout.title if isinstance(layout, Sheet) and not layout.alone else None
             return table.columns + lacking, rows, labels
 
     def _parse(self, cell: str, place: str) -> Labels | None:
@@ -137,27 +151,21 @@ class LabelFile:
         return simple if fits else json.dumps(labels, ensure_ascii=False)
 
     def _row(self, cells: list[Any], labels: Labels | None) -> list[Any]:
-        row: list[Any] = [""] * len(self._columns)
+        row: list[Any] = [BLANK] * len(self._columns)
         for at, cell in zip(self._from_pool, [*cells, self._cell(labels)], strict=True):
             row[at] = cell
         return row
 
     def _write(self, rows: Iterable[list[Any]]) -> None:
         if not self._ours and self._stamp:
-            # Only the table is written again, and a spreadsheet may have held more.
             shutil.copy(self.path, self._backup)
-        with table_writer(self.path, self._columns) as write:
-            for row in rows:
-                write(row)
+        self._editor.write(self._columns, rows)
         self._stamp, self._ours = self._look(), True
 
-    def _append(self, rows: Iterable[list[Any]]) -> None:
+    def _append(self, lines: str) -> None:
         """Writing it all again would slow every answer as the file grows."""
-        write = line_writer(lines := io.StringIO(), self.path.suffix.lower(), self._columns)
-        for row in rows:
-            write(row)
         with self.path.open("ab", buffering=0) as file:
-            size, left = file.tell(), lines.getvalue().encode()
+            size, left = file.tell(), lines.encode()
             try:
                 while left:
                     left = left[file.write(left) :]

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from textkiln.atomic import beside, require_file_destination
+from textkiln.atomic import require_file_destination
 from textkiln.encoders.remembering import Remembering
 from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
@@ -19,13 +19,15 @@ from textkiln.labelling.quick_model import QuickModel, Taught
 from textkiln.phrases import count
 from textkiln.progress import log
 from textkiln.storage import Format, write_json
-from textkiln.tables.sheet_writer import require_fits_sheet
 from textkiln.tables.columns import describe, joined, text_columns
 from textkiln.tables.labelled import as_seen
 from textkiln.tables.names import plain
 from textkiln.tables.options import TableOptions
 from textkiln.tables.pools import limited
 from textkiln.tables.reader import open_table
+from textkiln.tables.sheet_writer import require_fits_sheet
+from textkiln.tables.table import BLANK
+from textkiln.tables.unanswered import labelling_folder
 from textkiln.tables.writer import with_added, writable_suffix
 from textkiln.training.labels import MAX_CLASSES
 
@@ -68,7 +70,7 @@ def open_project(
     if extra := len(cells) - len(pool.texts):
         log.info("Passing over %s with an empty or repeated text.", count(extra, "row"))
     columns = with_added([LABEL if plain(c) == LABEL else c for c in table.columns], [LABEL])
-    (folder := beside(out, "textkiln-labelling")).mkdir(parents=True, exist_ok=True)
+    (folder := labelling_folder(out)).mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / "lock").acquire(timeout=0)
     except Timeout as error:
@@ -85,7 +87,7 @@ def open_project(
             classes=state.classes | new,
             listed=list(dict.fromkeys([*state.listed, *classes])),
         )
-        file = LabelFile(out, columns, text_at, state.multi_label, folder)
+        file = LabelFile(out, columns, text_at, state.multi_label, folder, table.schema)
         yield Project(pool, cells, file, folder, state, [columns[at] for at in text_at])
 
 
@@ -230,6 +232,7 @@ class Project:
         """For `textkiln train` to read the labels as they are meant."""
         named = [] if self.text_columns == ["text"] else self.text_columns
         flags = [f"--text={name}" for name in named] + ["--multi-label"] * self.state.multi_label
+        flags += [f"--sheet={self.file.sheet}"] if self.file.sheet else []
         return [str(self.file.path), *flags]
 
     def _lesson(self, key: str) -> tuple[str, Any]:
@@ -238,7 +241,7 @@ class Project:
 
     def _cells(self, key: str) -> list[Any]:
         row = self.pool.rows.get(key)
-        return [None] * len(self.cells[0]) if row is None else self.cells[row]
+        return [BLANK] * len(self.cells[0]) if row is None else self.cells[row]
 
     def _spelt(self, name: str, known: Mapping[str, int]) -> str:
         """A name that looks like a class's is that class."""

@@ -41,6 +41,10 @@ def only_label(cell: str, place: str) -> str:
     return "".join(labels[:1])
 
 
+def is_empty_list(cell: str) -> bool:
+    return "".join(cell.split()) == "[]"
+
+
 def likely_separator(labels: Collection[str]) -> str | None:
     """What joins these distinct labels' parts, if they look like lists."""
     for separator in _SEPARATORS:

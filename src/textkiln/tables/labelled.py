@@ -17,6 +17,7 @@ from textkiln.tables.label_lists import likely_separator, only_label, split_labe
 from textkiln.tables.names import Names, listed
 from textkiln.tables.options import TableOptions
 from textkiln.tables.reader import open_table
+from textkiln.tables.unanswered import unanswered_rows
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def read_labelled(
         )
         log.info("Texts are in %s, labels in %r.", describe(table, text_at), data.label_column)
         left_out, alone = defaultdict(list), text_at[0] if len(text_at) == 1 else None
+        unanswered = () if separator is None else unanswered_rows(path, table, label_at)
         # Prodigy keeps the label of an example that its annotator rejected.
         answer_at = (
             table.columns.index("answer")
@@ -78,6 +80,8 @@ def read_labelled(
                 left_out["with an empty text"].append(number)
             elif not value.strip() and separator is None:
                 left_out["with no label"].append(number)
+            elif number in unanswered:
+                left_out["with no answer (for no label, type [])"].append(number)
             elif cells == table.columns:
                 left_out["repeating the header"].append(number)
             elif answer_at is not None and cells[answer_at] != "accept":
