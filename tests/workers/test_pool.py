@@ -1,7 +1,9 @@
+import json
 import os
 import signal
 
 import pytest
+from support.processes import in_own_network
 
 from textkiln.errors import InputError
 from textkiln.workers.pool import Lost, Pool
@@ -42,3 +44,11 @@ def test_workers_are_recycled(tmp_path):
 def test_an_error_in_a_job_reaches_the_caller(tmp_path):
     with Pool(make_setup(tmp_path), 2) as pool, pytest.raises(InputError, match="its own message"):
         list(pool.map([1, "raises", 2]))
+
+
+@pytest.mark.slow
+def test_on_ray_only_workers_that_may_use_a_gpu_reserve_one(blank_spacy, tmp_path):
+    in_own_network("-m", "support.on_ray_with_a_gpu", blank_spacy, tmp_path)
+    core, both = [1, 0], [1, 1]
+    # Federating with cpu and auto, and then spaCy, for which auto means the CPU.
+    assert json.loads((tmp_path / "held.json").read_text()) == [core, both, core, core]

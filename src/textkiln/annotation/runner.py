@@ -136,7 +136,7 @@ class Run:
         title = "Annotating" if rank.number == 0 else None
         words, started = 0, time.monotonic()
         with (
-            Pool(setup, workers, self.ray, _SHARDS_PER_WORKER) as pool,
+            Pool(setup, workers, self.ray, _SHARDS_PER_WORKER, self._device) as pool,
             progress(title, total, total - left) as advance,
         ):
             for claim in rank.claims():
@@ -180,8 +180,13 @@ class Run:
         tally.add(more)
         return first + self.layout().separator.encode() + second, tally
 
+    @property
+    def _device(self) -> str:
+        """spaCy takes a GPU only when asked."""
+        return "cpu" if (self.settings.engine, self.device) == ("spacy", "auto") else self.device
+
     def _local_workers(self) -> int:
-        if self.device == "cpu" or (self.settings.engine == "spacy" and self.device == "auto"):
+        if self._device == "cpu":
             return cpu_count()
         from textkiln.devices import gpu_count
 

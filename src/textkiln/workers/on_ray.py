@@ -14,9 +14,9 @@ _SECONDS_AFTER_A_LOSS = 10
 
 
 class Cluster:
-    """A connection to Ray, with a place for a worker on each GPU, or else on each core."""
+    """A connection to Ray, with a worker's place on each GPU if they use one, else each core."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, use_gpus: bool) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self.ray = import_extra("ray", "ray")
         self._ours = not self.ray.is_initialized()
@@ -29,17 +29,17 @@ class Cluster:
                     f"Cannot reach Ray at {address!r} ({first_line(error)}). "
                     "Start a cluster with `ray start --head`, and give its address."
                 ) from error
+        self._gpus = bool(use_gpus and self.ray.cluster_resources().get("GPU"))
         self.places = self.places_now()
         self.actor = self.ray.remote(
             num_cpus=1,
-            num_gpus=1 if self.ray.cluster_resources().get("GPU") else 0,
+            num_gpus=int(self._gpus),
             scheduling_strategy="SPREAD",
             runtime_env={"env_vars": ONE_THREAD},
         )(Servant)
 
     def places_now(self) -> int:
-        resources = self.ray.cluster_resources()
-        return max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
+        return max(1, int(self.ray.cluster_resources().get("GPU" if self._gpus else "CPU", 1)))
 
     def close(self) -> None:
         if self._ours:

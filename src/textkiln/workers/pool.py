@@ -37,7 +37,10 @@ class _Slot:
 
 
 class Pool:
-    """Workers start when first needed. With `ray`, their number defaults to the cluster's size."""
+    """Workers start when first needed. With `ray`, their number defaults to the cluster's size.
+
+    There each reserves a GPU, if the cluster has any and the `device` that they will use is one.
+    """
 
     def __init__(
         self,
@@ -45,10 +48,11 @@ class Pool:
         workers: int | None,
         ray: str | None = None,
         jobs_per_worker: int | None = None,
+        device: str = "cpu",
     ) -> None:
         require(workers is None or workers > 0, "The number of workers must be 1 or more.")
         self._setup, self._jobs_per_worker = setup, jobs_per_worker
-        self._cluster = Cluster(ray) if ray else None
+        self._cluster = Cluster(ray, device.startswith(("auto", "cuda"))) if ray else None
         size = workers or (self._cluster.places if self._cluster else cpu_count())
         self._size = min(size, self._cluster.places) if self._cluster else size
         self._slots = [_Slot(number) for number in range(self._size)]

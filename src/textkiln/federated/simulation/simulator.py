@@ -94,7 +94,7 @@ def _transport(
         if workers == 1:
             return partial(map, SiteTrainer(task, settings, device))
     setup = partial(_site_trainer, task, settings, execution.device)
-    pool = stack.enter_context(Pool(setup, workers, execution.ray))
+    pool = stack.enter_context(Pool(setup, workers, execution.ray, device=execution.device))
 
     def through_pool(orders: Iterable[Order]) -> Iterator[Update | Failure]:
         asked: list[str] = []
