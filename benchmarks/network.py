@@ -66,7 +66,7 @@ def networked(strategy, secure):
     expected = predictions(strategy)
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write_shares()
-        flags = ("--test", "test.csv", "--json", *["--secure-aggregation"] * secure)
+        flags = ("--test", "test.csv", "--json", *["--no-secure-aggregation"] * (not secure))
         history = across_sites("--strategy", strategy, *flags)
         same = np.mean(np.array(predictions("a-model")) == expected)
     totals = {key: sum(r[key] for r in history) for key in ("seconds", "bytes_up", "bytes_down")}

@@ -1,12 +1,13 @@
 import os
 from collections import namedtuple
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from support import tiny
+from support import processes, tiny
 
 from textkiln.cli.app import run
 
@@ -40,6 +41,15 @@ def model(encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "model"
     data = str(tiny.TICKETS / "train.csv")
     assert run(["train", data, "--out", str(folder), "--model", encoder, "--epochs", "1"]) == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def user_folder(tmp_path_factory, monkeypatch):
+    """Each test is another user, with an empty privacy ledger that is not the real one."""
+    folder = tmp_path_factory.getbasetemp() / "users" / uuid4().hex
+    monkeypatch.setenv("XDG_DATA_HOME", str(folder))
+    monkeypatch.setitem(processes.ENVIRONMENT, "XDG_DATA_HOME", str(folder))
     return folder
 
 

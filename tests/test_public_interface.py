@@ -20,6 +20,7 @@ from support.tiny import FIXTURES
 
 import textkiln
 from textkiln.cli.app import app
+from textkiln.cli.guide import is_switch
 
 MODULES = [
     "",
@@ -30,7 +31,11 @@ MODULES = [
     ".integrations.trainer",
 ]
 # Facts that were given up on purpose, such as "textkiln train: --epsilon = 0.3".
-GIVEN_UP = set()
+GIVEN_UP = {
+    "textkiln federate coordinate: --secure-aggregation = false",
+    "textkiln federate join: --min-class-rows = 1",
+    "textkiln federate simulate: --secure-aggregation = false",
+}
 REQUIRES = "requires "
 
 
@@ -131,7 +136,7 @@ def commands(command=app, name="textkiln"):
         facts = [f"takes {flag}" for flag in flags]
         facts += [f"takes argument {argument.index}"] * (argument.index is not None)
         facts += [f"{own} repeats"] * (field.kind is field.VAR_POSITIONAL)
-        facts += [f"{own} is a switch" if argument.is_flag() else f"{own} has a value"]
+        facts += [f"{own} is a switch" if is_switch(argument) else f"{own} has a value"]
         facts += [f"{own} can be {choice}" for choice in argument.get_choices() or ()]
         facts += [f"{own} reads {variable}" for variable in argument.parameter.env_var or ()]
         if argument.required:

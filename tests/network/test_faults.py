@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support.network import Command, Federation, isolated
+from support.network import PLAIN, Command, Federation, isolated
 
 from textkiln.federated.checkpoint import RunState
 from textkiln.network.coordinator.run import Coordinator
@@ -43,7 +43,7 @@ def changed(kind, change):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(), ("--secure-aggregation",)], ids=["plain", "secure"])
+@pytest.mark.parametrize("flags", [(PLAIN,), ()], ids=["plain", "secure"])
 @isolated
 def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags):
     federation = Federation(encoder)
@@ -99,11 +99,11 @@ def weights(folder):
 @isolated
 def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
     federation = Federation(encoder)
-    federation.run(*ROUNDS, 2)
+    federation.run(*ROUNDS, 2, PLAIN)  # A secure sum rounds at random.
     Path("model").rename("unbroken")
 
     sites = [federation.join(site) for site in federation.sites]
-    federation.coordinate(*ROUNDS, 2, prepare=die_after_round_one).ends(-signal.SIGKILL)
+    federation.coordinate(*ROUNDS, 2, PLAIN, prepare=die_after_round_one).ends(-signal.SIGKILL)
     assert (
         "other data or settings"
         in federation.coordinate(*ROUNDS, 2, "--resume", "--lr", 1).ends(2).err
@@ -148,7 +148,7 @@ def test_a_slow_site_misses_the_quorum_and_everyone_hears_why(tmp_path, encoder)
     federation = Federation(encoder)
     sites = [federation.join("lisbon"), federation.join("toronto")]
     federation.join("oslo", prepare=changed("summarize", lambda _: time.sleep(60)))
-    coordinator = federation.coordinate("--quorum", 3, "--timeout", 10).ends(2)
+    coordinator = federation.coordinate("--quorum", 3, "--timeout", 10, PLAIN).ends(2)
     assert "2 sites sent a summary and 3 must" in coordinator.err
     assert "oslo (it did not answer within --timeout)" in coordinator.err
     assert all("failed at the coordinator" in site.ends(2).err for site in sites)
@@ -198,7 +198,7 @@ def test_a_sum_survives_a_site_that_leaves_before_sharing_its_keys(tmp_path, enc
     federation.join("oslo", prepare=leave)
     federation.join("lisbon")
     federation.join("toronto")
-    record = federation.coordinate("--secure-aggregation").result()["history"][0]
+    record = federation.coordinate().result()["history"][0]
     assert record["sites"] == ["lisbon", "toronto"]
 
 

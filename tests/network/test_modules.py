@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.federation import write_idx
-from support.network import Command, Federation, isolated, sent
+from support.network import PLAIN, Command, Federation, isolated, sent
 from support.tiny import ROOT, TICKETS
 from torch.testing import assert_close
 
@@ -62,7 +62,7 @@ def test_three_sites_give_the_simulators_weights_across_a_restart(name, strategy
         for n, site in enumerate(SITES)
     }
     sites = [join(site, site, "--model", name) for site in SITES]
-    flags = ("--model", name, "--test", "a", "--rounds", 3, "--strategy", strategy)
+    flags = ("--model", name, "--test", "a", "--rounds", 3, "--strategy", strategy, PLAIN)
 
     def dies_after_a_round():
         from textkiln.federated.checkpoint import RunState
@@ -91,7 +91,7 @@ def test_the_example_task(tmp_path):
     federation = Federation(None)
     sites = [join(site, f"{site}.csv", "--task", TASK) for site in federation.sites]
     result = coordinate(
-        "--task", TASK, "--test", TICKETS / "test.csv", "--validation", 0.1
+        "--task", TASK, "--test", TICKETS / "test.csv", "--validation", 0.1, PLAIN
     ).result()
     assert result["accuracy"] > 0.35
     assert list(result["history"][-1]["site_accuracy"]) == federation.sites
@@ -123,7 +123,7 @@ def test_a_secure_regression_with_buffers_and_sites_that_have_another_task(tmp_p
     texts = join("texts", TICKETS / "train.csv")
     wider = join("wider", "wider", "--task", "own:task", prepare=with_a_wider_model)
     flags = ("--task", "own:task", "--lr", 0.01, "--rounds", 2)
-    plain = coordinate(*flags, "--wait", 20).result()
+    plain = coordinate(*flags, PLAIN, "--wait", 20).result()
     assert "The run's task is 'own:task', and this site's is 'second:task'" in other.ends(2).err
     assert [path.name for path in Path("apart").glob("imported-*")] == ["imported-second"]
     assert "this site's is text" in texts.ends(2).err
@@ -136,7 +136,7 @@ def test_a_secure_regression_with_buffers_and_sites_that_have_another_task(tmp_p
     good = [
         join(site, site, "--task", "own:task", "--require-secure-aggregation") for site in names[:2]
     ]
-    secure = coordinate(*flags, "--secure-aggregation").result()
+    secure = coordinate(*flags).result()
     assert_close(weights("model"), expected, atol=2e-3, rtol=1e-3)
     assert expected["0.running_var"].min() > 500
     assert expected["mask"][1] == -torch.inf
@@ -152,7 +152,7 @@ def test_text_rounds_with_lora_equal_the_simulators_and_send_less(encoder, tmp_p
     flags = ("--test", TICKETS / "test.csv", "--strategy", "fedavg", "--rounds", 1)
     whole = federation.simulate(*flags)["history"][-1]["bytes_up"]
     assert federation.simulate(*flags, "--lora", 1)["history"][-1]["bytes_up"] < whole / 20
-    federation.run(*flags, "--lora", 1)
+    federation.run(*flags, "--lora", 1, PLAIN)
     assert_close(weights("model"), weights("simulated"), atol=1e-6, rtol=0)
     start, name = weights(encoder), "encoder.layer.0.output.dense.weight"
     assert torch.linalg.matrix_rank(weights("model")[name] - start[name], rtol=1e-2) == 1

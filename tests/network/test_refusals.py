@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 from support import tiny
-from support.network import Command, Federation, isolated, sent
+from support.network import PLAIN, Command, Federation, isolated, sent
 
 from textkiln.errors import InputError
 from textkiln.federated.plan import MASKS, Plan
@@ -104,7 +104,7 @@ def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
 
         superlink._POLL_SECONDS = 2
 
-    coordinator = federation.coordinate(prepare=look_only_after_they_have_left).ends(2)
+    coordinator = federation.coordinate(PLAIN, prepare=look_only_after_they_have_left).ends(2)
     for site, cause in (
         (careful, "requires secure aggregation"),
         (unlike, "encoder is not the coordinator's"),
@@ -192,7 +192,8 @@ def test_a_site_spends_its_privacy_budget_once(tmp_path, encoder):
 
         Coordinator.hand_out = lambda *_: os._exit(9)
 
-    federation, flags = Federation(encoder), ("--labels", "labels.txt", "--epsilon")
+    federation = Federation(encoder)
+    flags = ("--strategy", "one-round", "--labels", "labels.txt", "--epsilon")
     sites = [federation.join(site) for site in federation.sites]
     federation.coordinate(*flags, 4, prepare=die_before_handing_out).ends(9)
     federation.coordinate(*flags, 5).ends(2)

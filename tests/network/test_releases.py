@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.network import Federation, isolated
+from support.network import PLAIN, Federation, isolated
 from support.tiny import ROOT, tickets
 
 from textkiln import TextClassifier
@@ -47,9 +47,9 @@ def with_one_old(federation, old, first_release, *flags):
 @pytest.mark.parametrize(
     ("old", "flags"),
     [
-        ("oslo", ""),
-        ("oslo", "--epsilon 100 --labels labels.txt"),
-        ("oslo", "--strategy fedavg --rounds 1"),
+        ("oslo", PLAIN),
+        ("oslo", f"{PLAIN} --strategy one-round --epsilon 100 --labels labels.txt"),
+        ("oslo", f"{PLAIN} --strategy fedavg --rounds 1"),
         ("coordinator", ""),
         ("coordinator", "--epsilon 100 --labels labels.txt"),
     ],
@@ -71,7 +71,7 @@ def test_runs_without_secure_aggregation_work(tmp_path, encoder, first_release, 
 @pytest.mark.parametrize(
     ("old", "flags", "told"),
     [
-        ("oslo", "--secure-aggregation", "an upgrade of textkiln at oslo"),
+        ("oslo", "", f"an upgrade of textkiln at oslo. Or add {PLAIN}"),
         ("oslo", "--strategy head-rounds", "an upgrade of textkiln at oslo"),
         ("coordinator", "--secure-aggregation", "Upgrade textkiln at the coordinator"),
     ],

@@ -23,6 +23,7 @@ import pytest
 from support.tiny import TICKETS
 from textkiln.cli.app import run
 
+PLAIN = "--no-secure-aggregation"
 FORK = multiprocessing.get_context("fork")
 _NEW_USER_NETWORK_AND_MOUNTS = 0x10000000 | 0x40000000 | 0x00020000
 
@@ -57,6 +58,7 @@ def isolated(test):
 def _run_inside(test, fixtures, folder):
     os.setpgid(0, 0)
     os.chdir(folder)
+    os.environ["XDG_DATA_HOME"] = str(folder / "user")  # for the privacy ledger
     try:
         user, group = os.getuid(), os.getgid()
         assert ctypes.CDLL(None).unshare(_NEW_USER_NETWORK_AND_MOUNTS) == 0

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support.network import Federation, isolated, sent, write_table
+from support.network import PLAIN, Federation, isolated, sent, write_table
 from support.tiny import TICKETS, tickets
 
 from textkiln import TextClassifier
@@ -42,12 +42,12 @@ def test_three_sites_on_banking77(tmp_path, encoder, public_data):
     federation, texts = Federation(encoder, "banking.csv"), [text for text, _ in rows]
     test = ("--test", public_data / "banking77/test.csv")
 
-    simulated = federation.simulate(*test)
-    assert federation.run(*test)["accuracy"] == simulated["accuracy"] > 0.1
+    simulated = federation.simulate(*test, "--min-class-rows", 3)
+    assert federation.run(*test, PLAIN)["accuracy"] == simulated["accuracy"] > 0.1
     expected = probabilities("simulated", texts)
     for folder in ("model", "site0-model"):
         np.testing.assert_allclose(probabilities(folder, texts), expected, atol=1e-6)
-    secure = federation.run(*test, "--secure-aggregation")
+    secure = federation.run(*test)
     assert secure["accuracy"] == pytest.approx(simulated["accuracy"], abs=0.003)
 
 
@@ -55,7 +55,7 @@ def test_three_sites_on_banking77(tmp_path, encoder, public_data):
 @pytest.mark.parametrize(
     "settings",
     [
-        "--strategy fedavg --rounds 2",
+        f"--strategy fedavg --rounds 2 {PLAIN}",
         "--strategy scaffold --rounds 3 --fraction 0.67 --random-head --seed 4",
     ],
 )
@@ -76,7 +76,7 @@ def test_rounds(tmp_path, encoder, settings):
 def test_head_rounds(tmp_path, encoder):
     federation, flags = Federation(encoder), (*TEST, "--strategy", "head-rounds", "--rounds", 2)
     simulated = federation.simulate(*flags)
-    for more in ((), ("--secure-aggregation",)):
+    for more in ((PLAIN,), ()):
         real = federation.run(*flags, *more)
         assert real["rounds"] == simulated["rounds"] == 5
         np.testing.assert_allclose(probabilities("model"), probabilities("simulated"), atol=0.01)
@@ -101,7 +101,7 @@ def test_long_texts_in_several_columns_with_several_labels(tmp_path, encoder):
     cut_short = federation.simulate(*flags, *both, "--test", "all.csv", "--windows", 1)
     assert simulated["micro_f1"] > cut_short["micro_f1"] + 0.05
 
-    for more in ((), ("--secure-aggregation",)):
+    for more in ((PLAIN,), ()):
         sites = [federation.join(site, *flags, "--multi-label") for site in federation.sites]
         assert 0.2 < federation.coordinate(*both, *more).result()["micro_f1"] < 1
         for site in sites:
@@ -151,11 +151,11 @@ def test_a_site_loads_its_encoder_once_and_keeps_its_words(tmp_path, encoder):
 @isolated
 def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, encoder):
     federation, settings = Federation(encoder), ("--strategy", "fedavg", "--rounds", 1)
-    plain = federation.run(*settings)
+    plain = federation.run(*settings, PLAIN)
     Path("model").rename("plain")
     for site in federation.sites:
         Path(f"{site}-model.sent.jsonl").unlink()
-    secure = federation.run(*settings, "--secure-aggregation", "--labels", "labels.txt")
+    secure = federation.run(*settings, "--labels", "labels.txt")
 
     assert secure["history"][0]["accuracy"] == plain["history"][0]["accuracy"]
     assert secure["history"][1]["loss"] == pytest.approx(plain["history"][1]["loss"], rel=1e-3)
@@ -171,9 +171,9 @@ def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, enco
 @pytest.mark.parametrize(
     ("settings", "unit"),
     [
-        ("--epsilon 200", "row"),
-        ("--epsilon 200 --secure-aggregation", "row"),
-        ("--epsilon 200 --strategy head-rounds --rounds 2", "row"),
+        (f"--epsilon 200 --strategy one-round {PLAIN}", "row"),
+        ("--epsilon 200 --strategy one-round", "row"),
+        (f"--epsilon 200 --strategy head-rounds --rounds 2 {PLAIN}", "row"),
         ("--epsilon 8 --strategy fedavg --rounds 1 --secure-aggregation", "site"),
     ],
 )
@@ -202,7 +202,7 @@ def test_the_coordinators_model_can_be_audited_with_or_without_scores(tmp_path, 
     Federation(encoder).run(*flags)
     assert run(["audit", "model", "oslo.csv", "--out", "report.html"]) == 0
     page = Path("report.html").read_text("utf-8")
-    assert "3 sites, one-round" in page
+    assert f"3 sites, {'head-rounds' if flags else 'one-round'}" in page
     assert ("at epsilon 8" in page, ">Federated<" in page) == (bool(flags), not flags)
 
 
@@ -224,7 +224,7 @@ def test_no_text_leaves_a_site(tmp_path, encoder):
 
     sites = [federation.join("oslo", prepare=tap_the_wire)]
     sites += [federation.join(site) for site in federation.sites if site != "oslo"]
-    federation.coordinate("--strategy", "fedavg", "--rounds", 1).ends()
+    federation.coordinate("--strategy", "fedavg", "--rounds", 1, PLAIN).ends()
     for site in sites:
         site.ends()
     wire, logged = Path("wire").read_bytes(), sum(entry["bytes"] for entry in sent("oslo"))

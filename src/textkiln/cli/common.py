@@ -29,7 +29,9 @@ Label = Annotated[
         group="Reading the table",
     ),
 ]
-Protection = Annotated[Privacy, Parameter(name="*", group="Privacy")]
+Protection = Annotated[
+    Privacy, Parameter(name="*", group="Privacy", negative_bool="no-", negative=None)
+]
 TrainingOptions = Annotated[Training, Parameter(name="*", group="Training")]
 LabelSeparator = Annotated[
     str | None,

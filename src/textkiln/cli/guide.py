@@ -30,7 +30,7 @@ _FIRST = {
     "federate summarize": ("tickets.csv --out north.summary", "--out --model --min-class-rows"),
     "federate merge": ("north.summary south.summary --out model", "--out --words"),
     "federate init": ("keys north south --address coordinator.example", "--address"),
-    "federate coordinate": ("keys --out model", "--out --test --strategy --secure-aggregation"),
+    "federate coordinate": ("keys --out model", "--out --test --strategy --epsilon"),
     "federate join": (
         "north.invitation tickets.csv",
         "--out --require-secure-aggregation --max-epsilon",
@@ -101,13 +101,18 @@ def _description(command: App) -> str:
     return "\n\n".join(" ".join(paragraph.split()) for paragraph in text.strip().split("\n\n"))
 
 
+def is_switch(argument: Any) -> bool:
+    """cyclopts parses one that may be left undecided as a switch, but does not call it one."""
+    return argument.is_flag() or argument.hint == bool | None
+
+
 def _entry(argument: Any) -> Entry:
     field, name = argument.field_info, argument.name
     meaning, value = " ".join((argument.parameter.help or "").split()), ""
     repeats = field.kind is field.VAR_POSITIONAL
     if choices := argument.get_choices():
         meaning += f" One of {', '.join(choices)}."
-    if argument.is_flag():
+    if is_switch(argument):
         name = argument.names[-1] if field.default else name
     elif argument.index is None:
         kinds = (shown for kind, shown in _VALUES.items() if kind in str(argument.hint))

@@ -51,7 +51,7 @@ def join(
     invited, separator = Invitation.read(invitation), label_separator if multi_label else None
     out = out or Path(f"{Path(invited.site).name}-model")
     require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
-    if name := task_name(task, model, multi_label or label or policy.min_class_rows > 1):
+    if name := task_name(task, model, multi_label or label or (policy.min_class_rows or 1) > 1):
         from textkiln.network.modules.site import join_module
 
         join_module(invited, name, data, out, policy, device, threads, wait)

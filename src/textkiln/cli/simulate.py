@@ -70,7 +70,7 @@ def simulate(
     random_head
         For text: skip the closed-form start, as plain FedAvg does.
     min_class_rows
-        For text: a site leaves out its classes with fewer rows.
+        For text: a site leaves out its classes with fewer rows. Real sites use 3.
     max_length
         Tokens that the encoder reads at once.
     """

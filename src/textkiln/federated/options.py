@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from textkiln.errors import require
-from textkiln.federated.plan import HEAD_ROUNDS, MASKS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan
+from textkiln.federated.plan import HEAD_ROUNDS, MASKS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan, Plan
 from textkiln.federated.settings import STRATEGIES, Rounds, require_site_limit
 from textkiln.progress import log
 from textkiln.training.names import AdversaryName, SamplerName
@@ -58,8 +58,7 @@ class Training:
     Parameters
     ----------
     strategy
-        By default one-round for text and fedavg for images. With --epsilon, head-rounds is the
-        most accurate for text.
+        By default one-round for text, head-rounds for text with --epsilon, and fedavg otherwise.
     rounds
         By default 3 for text and 10 for images. In head-rounds, the steps of logistic regression
         after its three opening rounds; 20 by default.
@@ -143,12 +142,29 @@ class Training:
         if rounds and privacy.secure_aggregation:
             rounds.require_sums("Secure aggregation")
             require(
-                not privacy.epsilon or rounds.fraction == 1,
+                not rounds.samples_in_secret,
                 "With --epsilon and --fraction too few sites might be drawn for secure "
                 "aggregation. Leave out one of the three.",
             )
         asking = rounds or Rounds(quorum=self.quorum or 1)
         asking.require_quorum(sites)
+        plan = replace(draft, seed=self.seed, rounds=rounds, head_steps=steps, lora=self.lora or 0)
+        if privacy.secure_aggregation is None:
+            privacy = replace(privacy, secure_aggregation=not why_not_secure(plan, sites))
         sharers = privacy.sharers(asking.sites_per_round(sites), asking.quorum)
-        draft = replace(draft, masks=MASKS if privacy.secure_aggregation else "", head_steps=steps)
-        return replace(draft, seed=self.seed, rounds=rounds, sharers=sharers, lora=self.lora or 0)
+        masks = MASKS if privacy.secure_aggregation else ""
+        return replace(plan, privacy=privacy, sharers=sharers, masks=masks)
+
+
+def why_not_secure(plan: Plan, sites: int) -> str | None:
+    """What keeps a run from having secure aggregation by default, if anything does."""
+    rounds = plan.rounds or Rounds()
+    if not rounds.new_strategy().works_from_sums:
+        return f"{rounds.strategy} needs each site's own update"
+    if rounds.sites_per_round(sites) < 2:
+        return "a sum needs two or more sites in each round"
+    if rounds.samples_in_secret:
+        return "with --epsilon and --fraction too few sites might be drawn for a sum"
+    if plan.max_site_rows:
+        return "--max-site-rows can be enforced only on a site's own numbers"
+    return None

@@ -32,6 +32,7 @@ class Plan:
     multi_label: bool = added(False)
     lora: int = added(0)  # the rank of the adapters that are trained in place of the weights
     task: str = added("")  # as --task or --model names it; empty for text
+    wide_sums: bool = added(False)  # whether a secure sum gives small arrays several digits
 
     # Added settings that a site may ignore, as they change nothing that it sends.
     OPTIONAL: ClassVar[tuple[str, ...]] = ()

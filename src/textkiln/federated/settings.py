@@ -48,12 +48,13 @@ class Privacy:
         With --epsilon and rounds: the largest norm of a site's update.
     secure_aggregation
         The coordinator sees only sums over sites. The sites also share the noise for each row.
+        It is on wherever the run allows it, and --no-secure-aggregation turns it off.
     """
 
     epsilon: float | None = None
     delta: float = 1e-5
     clip: float = 1.0
-    secure_aggregation: bool = False
+    secure_aggregation: bool | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -118,6 +119,11 @@ class Rounds:
                 self.fraction == 1 or self.quorum == 1,
                 "With epsilon and a fraction, any number of sites may be drawn. Leave out quorum.",
             )
+
+    @property
+    def samples_in_secret(self) -> bool:
+        """Whether the noise is lowered on the grounds that nobody learns which sites were drawn."""
+        return bool(self.epsilon and self.fraction < 1)
 
     def new_strategy(self) -> Any:
         """A `strategies.base.Strategy` with these settings."""

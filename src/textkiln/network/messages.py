@@ -8,9 +8,8 @@ from textkiln.federated.settings import SERVER_ONLY, Rounds
 from textkiln.federated.weights import Weights
 
 # Rises when plans gain settings. The first release sends none, and counts as 1.
-RELEASE = 2
-# In a secure sum. Counters and variances change by far more than weights do.
-BUFFER_SCALE = 2.0**-12
+RELEASE = 3
+WIDE_SUMS = 3  # the first to know that setting
 
 
 @dataclass(frozen=True)

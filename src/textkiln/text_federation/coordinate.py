@@ -21,6 +21,7 @@ from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, read_weights, travelling
 from textkiln.folders import check_destination
 from textkiln.language import main_language
+from textkiln.network.coordinator.checkpoint import as_begun
 from textkiln.network.coordinator.run import Coordinator, count_sites, site_sizes
 from textkiln.network.credentials import Federation
 from textkiln.network.messages import request
@@ -50,6 +51,8 @@ def coordinate(
     check_destination(out)
     count = count_sites(federation)
     choose_device(device)
+    if resume:
+        draft, training = as_begun(out, draft, training)
     load = cache(lambda name: replace(draft, model=name).load_encoder(device)[1])
     draft = draft.with_training(training, count, width=1)
     draft = replace(draft, random_head=draft.starts_at_random)

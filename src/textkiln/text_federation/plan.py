@@ -14,7 +14,7 @@ from textkiln.encoders.defaults import default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.options import Training
-from textkiln.federated.plan import ONE_ROUND, Plan, added
+from textkiln.federated.plan import HEAD_ROUNDS, ONE_ROUND, Plan, added
 from textkiln.federated.settings import STRATEGIES, Rounds
 from textkiln.heads.head import Head
 from textkiln.language import main_language
@@ -50,7 +50,8 @@ class TextPlan(Plan):
             strategy = Rounds(training.strategy).new_strategy()
             defaults |= {"lr": 0.01} if strategy.needs_plain_sgd else {}
             defaults |= {"server_lr": 0.001} if strategy.adaptive else {}
-        defaults |= {"strategy": ONE_ROUND, "rounds": 3, "batch_size": 32}
+        defaults["strategy"] = HEAD_ROUNDS if self.privacy.epsilon else ONE_ROUND
+        defaults |= {"rounds": 3, "batch_size": 32}
         plan = training.plan(self, sites, defaults)
         plan._refuse_what_cannot_be_federated()
         return replace(plan, sampler=training.sampler, adversary=training.adversary)
@@ -61,13 +62,13 @@ class TextPlan(Plan):
             "--random-head needs a multi-round --strategy that fine-tunes, such as fedavg.",
         )
         require(
-            self.strategy == ONE_ROUND or not self.multi_label,
-            f"--multi-label cannot be federated with {self.strategy}. Use --strategy one-round.",
-        )
-        require(
             not (self.privacy.epsilon and self.multi_label),
             "--multi-label cannot be federated with --epsilon, whose noise allows for one label a "
-            "row. Leave out one of them; --secure-aggregation works with either.",
+            "row. Leave out one of them; secure aggregation works with either.",
+        )
+        require(
+            self.strategy == ONE_ROUND or not self.multi_label,
+            f"--multi-label cannot be federated with {self.strategy}. Use --strategy one-round.",
         )
         require(
             not self.rounds or self.recipe.windows == 1,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from textkiln.network.flower.connection import Connection
 from textkiln.network.messages import Message
 from textkiln.network.site.client import Client
 from textkiln.network.site.handlers import Handlers
+from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import Policy, Refusal
 from textkiln.phrases import count, some
 from textkiln.progress import log
@@ -37,8 +39,6 @@ from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share
 from textkiln.text_federation.task import TextTask
 from textkiln.training.labels import MAX_CLASSES
-
-_REVEALING_ROWS = 3
 
 
 def join(
@@ -56,8 +56,9 @@ def join(
     classes = len({name for own in data.labels for name in listed(own)})
     limit = f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}."
     require(classes <= MAX_CLASSES, f"{limit} Is the right column used for the labels?")
-    site = partial(TextSite, data, out, model, policy.min_class_rows, device, threads, {})
-    Client(Connection(invitation, wait), policy, TextPlan, site, out).run()
+    site = partial(TextSite, data, out, model, policy, device, threads, {})
+    ledger = Ledger(invitation.key, data.texts)
+    Client(Connection(invitation, wait), policy, TextPlan, site, out, ledger).run()
 
 
 @dataclass
@@ -65,7 +66,7 @@ class TextSite(Handlers):
     data: Labelled
     out: Path
     own_model: str | None
-    min_class_rows: int
+    policy: Policy
     device: str
     threads: int
     encoders: dict[tuple[str, int], TransformerEncoder]  # These outlive a plan.
@@ -83,13 +84,20 @@ class TextSite(Handlers):
             raise Refusal(f"The {has} has --multi-label and the {lacks} has not. Give it to both.")
         self._local = replace(plan, model=self.own_model or plan.model)
         training, held = hold_out({"": np.arange(len(self.data.texts))}, plan.validation, plan.seed)
-        rows, self._held = training[""], self.data.take(held.get("", []))
-        texts, labels = self._with_the_runs_labels(*self.data.take(rows))
+        smallest = self.policy.smallest_class(plan)
+        self._held = self.data.take(self._in_large_classes(held.get("", []), smallest))
+        texts, labels = self._with_the_runs_labels(*self.data.take(training[""]))
         # Having no row of the run's labels must not show, or the labels could be probed for one.
         require(labels or plan.protects_rows, "None of this site's labels is among the run's.")
-        rows = rows_to_share(labels, self.min_class_rows, "This site") if labels else rows[:0]
+        rows = rows_to_share(labels, smallest, "This site") if labels else np.arange(0)
         self._texts, self._labels = [texts[r] for r in rows], [labels[r] for r in rows]
         self.rows = len(rows)
+
+    def _in_large_classes(self, rows: Iterable[int], smallest: int) -> list[int]:
+        """The counts of held-out rows must not show a class that the summary leaves out."""
+        labels = self.data.labels
+        sizes = Counter(name for own in labels for name in listed(own))
+        return [r for r in rows if all(sizes[name] >= smallest for name in listed(labels[r]))]
 
     def _with_the_runs_labels(self, texts: list[str], labels: list[Any]) -> tuple[Any, Any]:
         known = set(self.plan.labels)
@@ -122,15 +130,7 @@ class TextSite(Handlers):
         return hashlib.sha256(json.dumps([self._texts, self._labels]).encode()).hexdigest()
 
     def make_summary(self) -> Summary:
-        privacy = self.plan.privacy
         made = frozen.summarize(self.plan, self._texts, self._vectors, self._labels, self.sharers)
-        small = int((made.counts < _REVEALING_ROWS).sum())
-        if small and not (privacy.secure_aggregation or privacy.epsilon):
-            log.warning(
-                "Classes here with fewer than %d rows: %d. Their mean embeddings say much about "
-                "those rows; --min-class-rows leaves them out.",
-                *(_REVEALING_ROWS, small),
-            )
         return made.over(self.plan.labels)
 
     def step(self, request: Message) -> Weights:

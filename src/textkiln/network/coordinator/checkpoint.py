@@ -1,13 +1,15 @@
 """A run's `Setup` on disk, so that a restarted coordinator need not ask for it again."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from textkiln.federated.plan import AnyPlan, Setup
+from textkiln.federated.checkpoint import run_folder
+from textkiln.federated.options import Training
+from textkiln.federated.plan import ONE_ROUND, AnyPlan, Setup
 from textkiln.storage import Format, require_same_run
 
-FORMAT = Format("textkiln coordinator checkpoint", 2)
+FORMAT = Format("textkiln coordinator checkpoint", 3)
 FILE = "opening.safetensors"
 
 
@@ -30,3 +32,15 @@ class Checkpoint:
         require_same_run(stored.pop("asked_for"), self.fingerprint, self.folder)
         self.served = stored.pop("served")
         return Setup(kind.from_json(stored.pop("plan")), **stored)
+
+
+def as_begun(out: Path, draft: AnyPlan, training: Training) -> tuple[AnyPlan, Training]:
+    """For resuming: what the command leaves to the defaults stays as the stopped run had it."""
+    if not (path := run_folder(out) / FILE).exists():
+        return draft, training
+    stored = FORMAT.load_header(path)["opening"]["plan"]
+    if draft.privacy.secure_aggregation is None and not stored["privacy"]["secure_aggregation"]:
+        draft = replace(draft, privacy=replace(draft.privacy, secure_aggregation=False))
+    if not (training.strategy or stored["rounds"] or stored.get("head_steps")):
+        training = replace(training, strategy=ONE_ROUND)
+    return draft, training

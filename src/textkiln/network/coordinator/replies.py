@@ -14,7 +14,8 @@ from textkiln.federated.weights import Weights, fault, in_type_of, size_in_bytes
 from textkiln.network.coordinator.sites import Causes, Sites
 from textkiln.network.flower.secure_sum import WHOLE_NUMBERS
 from textkiln.network.flower.superlink import ABSENT, LOST, SAYS
-from textkiln.network.messages import BUFFER_SCALE, Message, request
+from textkiln.network.messages import Message, request
+from textkiln.network.ranges import buffer_scale
 from textkiln.progress import log
 from textkiln.scores import score_sites, score_tally
 from textkiln.training.labels import MAX_CLASSES
@@ -23,6 +24,10 @@ _MAX_ROWS = 10**9
 _LARGEST_CHANGE = 32.0  # of one weight in a round, and of the loss
 _PRIVATE_BOUND = 2.0**21  # It must not depend on the rows; noise dwarfs its grid.
 _ATTEMPTS = 3
+_MAJORITY = (
+    " Secure aggregation needs more than half of the sites. Revoke those that will not come, or "
+    "add --no-secure-aggregation."
+)
 
 
 @dataclass(frozen=True)
@@ -114,10 +119,11 @@ class Replies:
         start = next(iter(by_name.values())).weights
         like = start | {"": np.empty(3)}
         if self.plan.privacy.secure_aggregation:
-            total, causes = self.sites.add_up(requests, like, _LARGEST_CHANGE, self.plan.sharers)
+            total, causes = self.sites.add_up(requests, like, _LARGEST_CHANGE, self.plan)
             if total:
                 senders = [name for name in by_name if name not in causes]
-                total |= {n: total[n] / BUFFER_SCALE for n in start if n not in trained}
+                buffers = start.keys() - trained
+                total |= {n: total[n] / buffer_scale(self.plan, start[n]) for n in buffers}
                 yield _mean(senders, start, total, rows)
         else:
             answers, causes = self.sites.ask(requests, size_in_bytes(like))
@@ -152,7 +158,7 @@ class Replies:
     def _add_up(
         self, message: Message, like: Weights, bound: float
     ) -> tuple[Weights | None, Causes]:
-        return self.sites.add_up(self._to_all(message), like, bound, self.plan.sharers)
+        return self.sites.add_up(self._to_all(message), like, bound, self.plan)
 
     def _each(self, message: Message, like: Weights) -> tuple[dict[str, Weights], Causes]:
         answers, causes = self.sites.ask(self._to_all(message), size_in_bytes(like))
@@ -165,9 +171,10 @@ class Replies:
         present = [site for site in self.names if site not in causes]
         reasons = [f"{site} ({cause.rstrip('.')})" for site, cause in causes.items()]
         if len(present) < self._needed:
+            advice = _MAJORITY if self.plan.sharers > self.quorum else ""
             raise TrainingError(
                 f"Only {len(present)} sites {did} and {self._needed} must, so no model was made. "
-                f"Missing: {'; '.join(reasons[:10])}."
+                f"Missing: {'; '.join(reasons[:10])}.{advice}"
             )
         for reason in reasons:
             if reason not in self._told:
@@ -185,7 +192,8 @@ class Replies:
 
 def _mean(senders: list[str], start: Weights, total: Weights, rows: int) -> Mean:
     """Each site multiplied its change, a 1 and its loss by its share of `rows`."""
-    share, _, loss = total.pop("").tolist()
+    share, without_loss, loss = total.pop("").tolist()
+    loss = np.nan if without_loss > 0.5 else loss
     share = max(share, 0.5 / rows)
     weights = {name: in_type_of(old, old + total[name] / share) for name, old in start.items()}
     return Mean(senders, weights, max(1, round(share * rows)), loss / share)

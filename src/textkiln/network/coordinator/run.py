@@ -16,7 +16,7 @@ from torch import nn
 from textkiln.errors import TrainingError, require
 from textkiln.federated.checkpoint import run_folder
 from textkiln.federated.engine import History, Record
-from textkiln.federated.options import Training
+from textkiln.federated.options import Training, why_not_secure
 from textkiln.federated.plan import AnyPlan, Plan, Setup
 from textkiln.federated.rounds import Keeping, train_in_rounds
 from textkiln.federated.weights import Weights, trainable
@@ -31,6 +31,7 @@ from textkiln.progress import log
 from textkiln.training.labels import MAX_CLASSES
 
 _SECONDS_TO_SAY_GOODBYE = 5
+_WITHOUT_SUMS = "Or add --no-secure-aggregation, which shows you each site's own numbers."
 
 
 class Coordinator:
@@ -47,11 +48,19 @@ class Coordinator:
     ) -> None:
         require(0 < timeout < 1e7 and wait >= 0, "--timeout must be above 0, and --wait 0 or more.")
         _check(draft)
+        if not draft.privacy.secure_aggregation:
+            cause = why_not_secure(draft, count_sites(federation)) or "this run began with it off"
+            log.warning(
+                "There is no secure aggregation, as %s. The coordinator sees each site's own "
+                "statistics or updates.",
+                cause,
+            )
         self._address, self._link = federation.address, SuperLink(federation)
         self.sites, self._quorum = Sites(self._link, timeout, wait), training.quorum or 1
         self.checkpoint = Checkpoint(run_folder(out), _fingerprint(draft, training))
         self._meter = self._reading()
         self.older: list[str] = []  # the sites that run the first release
+        self.oldest_release = RELEASE  # of the sites that have introduced themselves
         self._stale = True  # whether any checkpoint on disk is of an earlier run
 
     @contextmanager
@@ -90,14 +99,16 @@ class Coordinator:
             self.note_releases(plan, self.sites.ask(hello)[0])
 
     def note_releases(self, plan: Plan, answers: dict[str, Message]) -> None:
-        self.older = [site for site, answer in answers.items() if answer.release < RELEASE]
+        self.older = [site for site, answer in answers.items() if answer.release == 1]
+        self.oldest_release = min((a.release for a in answers.values()), default=RELEASE)
         if self.older and (flags := plan.needs_this_release()):
             cause = f"{' and '.join(flags)} needs a newer release of textkiln than"
             own = Message("abandon", {"cause": f"{cause} this site's. Upgrade textkiln here."})
             self.sites.ask(dict.fromkeys(self.older, own), timeout=_SECONDS_TO_SAY_GOODBYE)
+            advice = f" {_WITHOUT_SUMS}" if flags == ["--secure-aggregation"] else ""
             raise TrainingError(
                 f"{cause} some sites run, so no model was made. Missing: an upgrade of textkiln "
-                f"at {some(self.older, limit=50)}."
+                f"at {some(self.older, limit=50)}.{advice}"
             )
 
     def set_up(self, plan: AnyPlan, about: dict[str, dict[str, Any]]) -> Setup[AnyPlan]:

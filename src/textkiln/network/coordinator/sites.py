@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from textkiln.errors import InputError
+from textkiln.federated.plan import Plan
 from textkiln.federated.weights import Weights
 from textkiln.network.flower import records
 from textkiln.network.flower.secure_sum import SecureSum
 from textkiln.network.flower.superlink import SuperLink
 from textkiln.network.messages import Message
+from textkiln.network.ranges import narrowed, widened
 from textkiln.phrases import some
 from textkiln.progress import log
 
@@ -57,15 +59,17 @@ class Sites:
         return answers, causes
 
     def add_up(
-        self, requests: Mapping[str, Message], like: Weights, bound: float, threshold: int
+        self, requests: Mapping[str, Message], like: Weights, bound: float, plan: Plan
     ) -> tuple[Weights | None, Causes]:
         """The sum of the sites' arrays, which are shaped `like` these and within `bound`."""
         names = sorted(like)
-        ends = np.cumsum([like[name].size for name in names])
+        sent = widened(plan, {name: np.zeros(like[name].shape, bool) for name in names}, bound)
+        ends = np.cumsum([sent[name].size for name in names])
         job = SecureSum(
-            self.link, records.pack(requests), int(ends[-1]), bound, threshold, self.timeout
+            self.link, records.pack(requests), int(ends[-1]), bound, plan.sharers, self.timeout
         )
         if (total := job.run()) is None:
             return None, job.missing
         pieces = zip(names, np.split(total, ends[:-1]), strict=True)
-        return {name: piece.reshape(like[name].shape) for name, piece in pieces}, job.missing
+        sums = {name: piece.reshape(sent[name].shape) for name, piece in pieces}
+        return narrowed(plan, sums, like, bound), job.missing

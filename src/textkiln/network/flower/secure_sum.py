@@ -142,8 +142,8 @@ class Masker:
         secure = RECORD_KEY_CONFIGS in message.content
         return str(_settings(message.content)[Key.STAGE]) if secure else None
 
-    def answer(self, message: Message, values: Callable[[int], np.ndarray]) -> Message:
-        """`values` is told the fewest sites whose sum can be opened."""
+    def answer(self, message: Message, values: Callable[[int, float], np.ndarray]) -> Message:
+        """`values` is told the fewest sites whose sum can be opened, and the bound."""
         settings = _settings(message.content)
         present, absent = (
             set(settings.get(key, ())) for key in (Key.ACTIVE_NODE_ID_LIST, Key.DEAD_NODE_ID_LIST)
@@ -153,9 +153,13 @@ class Masker:
 
         def contribute(request: Message, context: Context) -> Message:
             agreed: Any = context.state.config_records[RECORD_KEY_STATE]
-            vector, bound = values(agreed["threshold"]), agreed["clipping_range"]
+            bound = agreed["clipping_range"]
+            vector = values(agreed["threshold"], bound)
             if not np.abs(vector).max() <= bound:
-                raise OutOfBounds("The values to add up are too large or not finite.")
+                raise OutOfBounds(
+                    "The values to add up are too large or not finite. Lower the learning rate, "
+                    "or run with --no-secure-aggregation."
+                )
             result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([vector]), 1, {})
             return Message(fitres_to_recorddict(result, keep_input=False), reply_to=request)
 

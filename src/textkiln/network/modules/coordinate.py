@@ -18,9 +18,10 @@ from textkiln.federated.results import result_files, results
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights, read_weights, travelling
 from textkiln.folders import check_destination
+from textkiln.network.coordinator.checkpoint import as_begun
 from textkiln.network.coordinator.run import Coordinator, count_sites, site_sizes
 from textkiln.network.credentials import Federation
-from textkiln.network.messages import request
+from textkiln.network.messages import WIDE_SUMS, request
 from textkiln.network.modules.plan import (
     LOSS_UNIT,
     ModulePlan,
@@ -49,6 +50,8 @@ def coordinate_module(
     check_destination(out)
     place, own = choose_device(device), own_task(draft.task)
     source = read_rows(own, test, "test") if test else None
+    if resume:
+        draft, training = as_begun(out, draft, training)
     draft = _with_rounds(draft, training, count_sites(federation), own)
     require(
         own or test or not draft.privacy.epsilon,
@@ -67,7 +70,9 @@ def coordinate_module(
             about, resume = run.meet(draft), False
             plan = draft if own else replace(draft, images=_agreed_images(about, source))
             task = plan.build(own)
-            setup = run.set_up(replace(plan, digest=model_digest(task.template)), about)
+            wide = bool(plan.privacy.secure_aggregation and run.oldest_release >= WIDE_SUMS)
+            plan = replace(plan, digest=model_digest(task.template), wide_sums=wide)
+            setup = run.set_up(plan, about)
         run.keep(setup)
         plan, model, rows = (
             setup.plan,

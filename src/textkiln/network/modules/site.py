@@ -33,6 +33,7 @@ from textkiln.network.modules.plan import (
 )
 from textkiln.network.site.client import Client
 from textkiln.network.site.handlers import Handlers
+from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import Policy, Refusal
 
 
@@ -54,7 +55,8 @@ def join_module(
     count = len(Rows(source, own.collate_fn if own else None))
     require(count, f"{data} has no rows.")
     site = partial(ModuleSite, own, source, count, out, device, threads)
-    Client(Connection(invitation, wait), policy, ModulePlan, site, out, name).run()
+    ledger = Ledger(invitation.key)
+    Client(Connection(invitation, wait), policy, ModulePlan, site, out, ledger, name).run()
 
 
 @dataclass
@@ -107,7 +109,8 @@ class ModuleSite(Handlers):
             if found.guesses:
                 counts[:2] = found.rows, sum(map(eq, *found.guesses))
             elif abs(total := found.rows * (found.loss or 0) / LOSS_UNIT) < WHOLE_NUMBERS or (
-                np.isfinite(total) and not self.plan.privacy.secure_aggregation
+                np.isfinite(total)
+                and (self.plan.wide_sums or not self.plan.privacy.secure_aggregation)
             ):
                 counts[2:] = found.rows, np.clip(round(total), -(2**62), 2**62)
         return {"scores": counts}

@@ -1,4 +1,4 @@
-"""A site's privacy budget: what its log shows as spent, and its answers kept for asking again.
+"""A site's privacy budget: what its ledger shows as spent, and its answers kept for asking again.
 
 Fresh noise on a repeated answer would average out, so each private answer is stored before it
 leaves, and a site that is asked again, even after a restart, sends that same one.
@@ -7,6 +7,7 @@ leaves, and a site that is asked again, even after a restart, sends that same on
 import hashlib
 import json
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from textkiln.federated.privacy.noise import epsilon_for, noise_multiplier
 from textkiln.federated.weights import Weights
 from textkiln.network.messages import Message
 from textkiln.network.site.handlers import Handlers
+from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import LARGEST_DELTA, Policy, Refusal
 from textkiln.network.site.sent_log import SentLog
 from textkiln.phrases import count, some
@@ -28,6 +30,7 @@ from textkiln.storage import Format
 
 FORMAT = Format("textkiln site answer", 1)
 _ROUNDING = 1 + 1e-6
+_FACTS = ("epsilon", "delta", "share", "sharers")
 
 
 @dataclass
@@ -35,18 +38,18 @@ class Budget:
     policy: Policy
     sent: SentLog
     folder: Path
-    _costs: dict[str, float] = field(default_factory=dict)  # by answer; they add up
+    ledger: Ledger
     _plan: Plan | None = None  # the one that this join has answered privately under
     _asked: dict[int, str] = field(default_factory=dict)  # that plan's requests, by round
 
     def report(self) -> None:
-        """Read the log, and say what it shows."""
+        """Enter what the log has and the ledger may lack, and say what has been spent."""
         entries, damaged = self.sent.entries()
-        limit, uncovered = self.policy.max_epsilon, 0
+        limit, uncovered, logged = self.policy.max_epsilon, 0, {}
         for number, entry in enumerate(entries):
             if "epsilon" in entry:
                 # The first release noted no digest, so each of its sendings counts.
-                self._costs[entry.get("answer_digest", str(number))] = self._cost(entry)
+                logged[entry.get("answer_digest") or _digest([number, entry], {})] = _facts(entry)
             weakly_masked = "secure_aggregation" in entry and "answer_digest" not in entry
             uncovered += "arrays" in entry and ("epsilon" not in entry or weakly_masked)
         require(
@@ -54,9 +57,10 @@ class Budget:
             f"{self.sent.path} is damaged (line {some(damaged)}), so what this site has spent is "
             "unknown. Mend or remove that line.",
         )
-        if limit is not None or self._costs:
-            advice = "A join with another --out has its own log, and is not counted."
-            log.info("So far %s. %s", self._spent(), advice)
+        if logged:
+            self.ledger.add(logged)
+        if limit is not None or logged:
+            log.info("So far %s. The ledger is in %s.", self._spent(), self.ledger.folder)
         if limit is not None and uncovered:
             answers = count(uncovered, "earlier answer")
             log.warning("Epsilon does not cover %s, sent without this site's full noise.", answers)
@@ -80,14 +84,19 @@ class Budget:
         facts: dict[str, Any] = {"epsilon": plan.privacy.epsilon, "delta": plan.privacy.delta}
         facts |= {"round": number + 1, "share": shares[number], "sharers": site.sharers}
         path = self.folder / f"{_digest([asked, site.sharers, site.digest], {})}.safetensors"
-        arrays = FORMAT.load_arrays(path)[0] if path.exists() else None
-        if arrays is None or _digest([], arrays) not in self._costs:
-            # A run that could not be finished is not worth any of the budget.
-            self._afford(self._cost(facts | {"share": sum(shares[number:])}))
-        if arrays is None:
+        # A run that could not be finished is not worth any of the budget.
+        rest = self._cost(facts | {"share": sum(shares[number:])})
+        if path.exists():
+            arrays = FORMAT.load_arrays(path)[0]
+        else:
+            self._afford(rest)
             FORMAT.save_arrays(path, arrays := getattr(site, request.kind)(request), {})
-        entry |= facts | {"request_digest": asked, "answer_digest": _digest([], arrays)}
-        self._costs[entry["answer_digest"]] = self._cost(facts)
+        digest = _digest([], arrays)
+        with self.ledger.locked():  # Another join may have spent some meanwhile.
+            if digest not in self.ledger.answers():
+                self._afford(rest)
+                self.ledger.add({digest: _facts(facts)})
+        entry |= facts | {"request_digest": asked, "answer_digest": digest}
         return arrays | ({"noise": np.array([1 / site.sharers])} if plan.shares_noise else {})
 
     def close(self) -> None:
@@ -96,23 +105,33 @@ class Budget:
         if self._plan:
             log.info("With this run, %s.", self._spent())
 
-    def _cost(self, entry: dict[str, Any]) -> float:
+    def _cost(self, entry: Mapping[str, Any]) -> float:
         """A site that trusts no other counts only the noise that it added itself."""
         trusting = self.policy.max_epsilon is None or self.policy.share_noise
         share = entry.get("share", 1) * (1 if trusting else entry.get("sharers", 1))
         return share / noise_multiplier(entry["epsilon"], entry["delta"]) ** 2
 
     def _afford(self, cost: float) -> None:
-        total = epsilon_for(sum(self._costs.values()) + cost, LARGEST_DELTA)
-        if (limit := self.policy.max_epsilon) is not None and total > limit * _ROUNDING:
-            advice = "Raise it, or use another --out if these are other rows than before."
+        if (limit := self.policy.max_epsilon) is None:
+            return
+        if (total := self._epsilon(cost)) > limit * _ROUNDING:
+            advice = "Raise it; or if none of these rows was used before, ask for a new invitation."
             message = "So far %s. This run would make it %.3g, past --max-epsilon. %s"
             log.warning(message, self._spent(), total, advice)
             raise Refusal(f"This run would take the site past its --max-epsilon of {limit:g}.")
 
     def _spent(self) -> str:
-        epsilon = epsilon_for(sum(self._costs.values()), LARGEST_DELTA)
-        return f"this site's log shows epsilon {epsilon:.3g} spent, at delta {LARGEST_DELTA:g}"
+        spent = f"epsilon {self._epsilon():.3g} spent"
+        return f"this site's ledger shows {spent}, at delta {LARGEST_DELTA:g}"
+
+    def _epsilon(self, more: float = 0) -> float:
+        return epsilon_for(
+            sum(map(self._cost, self.ledger.answers().values())) + more, LARGEST_DELTA
+        )
+
+
+def _facts(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name: entry[name] for name in _FACTS if name in entry}
 
 
 def _digest(facts: Any, arrays: Weights) -> str:

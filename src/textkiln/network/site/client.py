@@ -17,8 +17,10 @@ from textkiln.network.flower.connection import Connection
 from textkiln.network.flower.records import Envelope
 from textkiln.network.flower.secure_sum import Masker, OutOfBounds
 from textkiln.network.messages import Message
+from textkiln.network.ranges import widened
 from textkiln.network.site.budget import Budget
 from textkiln.network.site.handlers import Handlers
+from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import Policy, Refusal, describe
 from textkiln.network.site.sent_log import SentLog
 from textkiln.progress import log
@@ -31,6 +33,7 @@ class Client:
     plan_type: type[Plan]
     handlers_for: Callable[[Any], Handlers]  # a plan
     out: Path  # The log and the stored answers go beside it.
+    ledger: Ledger
     task: str = ""  # as this site's own flags name it; empty for text
     _handlers: Handlers | None = None
     _masker: Masker = field(default_factory=Masker)
@@ -38,7 +41,8 @@ class Client:
 
     def __post_init__(self) -> None:
         self._log = SentLog(beside(self.out, "sent.jsonl"))
-        self._budget = Budget(self.policy, self._log, beside(self.out, "textkiln-answers"))
+        answers = beside(self.out, "textkiln-answers")
+        self._budget = Budget(self.policy, self._log, answers, self.ledger)
 
     def run(self) -> None:
         """Return once the model is saved."""
@@ -72,8 +76,9 @@ class Client:
         if stage := self._masker.stage(envelope):
             entry["secure_aggregation"] = stage
 
-            def values(threshold: int) -> np.ndarray:
-                arrays = self._work(_request(envelope), threshold, entry)
+            def values(threshold: int, bound: float) -> np.ndarray:
+                arrays = self._work(request := _request(envelope), threshold, entry)
+                arrays = widened(self._under(request).plan, arrays, bound)
                 return np.concatenate([arrays[n].ravel() for n in sorted(arrays)], dtype=np.float64)
 
             return self._masker.answer(envelope, values)

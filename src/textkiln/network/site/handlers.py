@@ -12,7 +12,8 @@ from textkiln.federated.privacy.updates import clipped_change
 from textkiln.federated.site import SiteTrainer
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, difference
-from textkiln.network.messages import BUFFER_SCALE, Message
+from textkiln.network.messages import Message
+from textkiln.network.ranges import buffer_scale
 from textkiln.phrases import count
 from textkiln.progress import log
 
@@ -78,12 +79,12 @@ class Handlers(ABC):
             return update.weights | {"": np.array([rows, steps, loss], np.float64)}
         limit = privacy.clip if privacy.epsilon else np.inf
         changes = clipped_change(update.weights, start, trainer.parameters, limit)
-        scale = 0 if privacy.epsilon else BUFFER_SCALE  # A private run leaves buffers as they are.
-        changes |= {
-            n: scale * difference(update.weights[n], start[n]) for n in start.keys() - changes
-        }
+        for name in start.keys() - changes:
+            # A private run leaves buffers as they are.
+            scale = 0 if privacy.epsilon else buffer_scale(self.plan, start[name])
+            changes[name] = scale * difference(update.weights[name], start[name])
         share = rows / request.fields["rows"]
-        return {
-            name: np.asarray(share * a)
-            for name, a in (changes | {"": np.array([1, 0, loss])}).items()
-        }
+        # A user's own step need not return a loss.
+        without_loss = self.plan.wide_sums and not np.isfinite(loss)
+        sent = {name: np.asarray(share * change) for name, change in changes.items()}
+        return sent | {"": np.array([share, without_loss, 0 if without_loss else share * loss])}

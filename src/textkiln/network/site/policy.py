@@ -7,6 +7,7 @@ from textkiln.errors import InputError, require
 from textkiln.federated.plan import MASKS, MAX_HEAD_STEPS, Plan
 
 LARGEST_DELTA = 1e-5
+MIN_CLASS_ROWS = 3
 
 
 class Refusal(InputError):
@@ -22,10 +23,12 @@ class Policy:
     require_secure_aggregation
         Refuse a run in which the coordinator would see this site's own numbers.
     max_epsilon
-        Protect each row at least this well, over all the joins in this site's log, and add all
-        of the noise here. Only one-round and head-rounds can.
+        Protect each row at least this well, over all of this user's joins with this invitation
+        or these rows, and add all of the noise here.
+        Only one-round and head-rounds can.
     min_class_rows
-        Leave out classes with fewer rows, since their mean says much about each row.
+        Leave out classes with fewer rows, since their mean says much about each row. By default
+        3; and 1 where --epsilon protects each row.
     share_noise
         With --max-epsilon and secure aggregation, add only a share of the noise. The promise then
         rests on the other sites that the coordinator says there are.
@@ -33,7 +36,7 @@ class Policy:
 
     require_secure_aggregation: bool = False
     max_epsilon: float | None = None
-    min_class_rows: int = 1
+    min_class_rows: int | None = None
     share_noise: bool = False
 
     def __post_init__(self) -> None:
@@ -45,6 +48,12 @@ class Policy:
     def sharers(self, plan: Plan) -> int:
         """Among how many sites this one takes the noise to be shared."""
         return plan.sharers if self.max_epsilon is None or self.share_noise else 1
+
+    def smallest_class(self, plan: Plan) -> int:
+        """Even a secure sum shows a class that only one site has. Noise hides it better."""
+        if self.min_class_rows is None:
+            return 1 if plan.protects_rows else MIN_CLASS_ROWS
+        return self.min_class_rows
 
     def check(self, plan: Plan) -> None:
         from textkiln.training.labels import MAX_CLASSES  # --help imports this file, but no numpy.
@@ -82,7 +91,7 @@ class Policy:
             raise Refusal("The run lists a label twice, which would send that class's sums twice.")
         if privacy.epsilon and plan.multi_label:
             raise Refusal("--epsilon does not cover several labels a row.")
-        if plan.protects_rows and self.min_class_rows > 1:
+        if plan.protects_rows and self.smallest_class(plan) > 1:
             raise Refusal(
                 "With --min-class-rows one row could change the summary by several, which "
                 "--epsilon does not allow for. Leave it out."
