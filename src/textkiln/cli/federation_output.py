@@ -19,7 +19,7 @@ def print_label_mix(sites: list[dict[str, Any]]) -> None:
         ([s["name"], s["rows"], len(s["labels"]), commonest(s)] for s in sites[:_SITES_SHOWN]),
     )
     if len(sites) > _SITES_SHOWN:
-        print(f"and {len(sites) - _SITES_SHOWN:,} more, listed in the model's federation.json")
+        print(f"and {len(sites) - _SITES_SHOWN:,} more, which --json lists")
     print(flush=True)
 
 
@@ -36,7 +36,8 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
 
     rounds = "" if result["strategy"] == "one-round" else f", round {result['rounds']}"
     name = f"Federated ({result['strategy']}{rounds})"
-    rows = [row(name, result, megabytes(result["bytes_sent"]))]
+    sent = result["bytes_sent"]
+    rows = [row(name, result, "-" if sent is None else megabytes(sent))]
     if comparison := result.get("comparison"):
         alone = islice(comparison["alone"]["sites"].items(), _SITES_SHOWN)
         rows = [
@@ -51,6 +52,6 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
     if "epsilon" in (promise := result["privacy"]):
         bound = "{unit}, at epsilon {epsilon:g} and delta {delta:g}".format(**promise)
         print(f"\nThe model is differentially private for each {bound}.")
-        print("That does not cover history.jsonl and federation.json.")
+        print("That does not cover the rows that it was scored on.")
     plot = f", and the plot in {folder / 'accuracy.svg'}" if comparison else ""
     print(f"\nThe model is in {folder}{plot}.")

@@ -14,7 +14,7 @@ import numpy as np
 from textkiln.atomic import atomic_path, beside
 from textkiln.errors import require
 from textkiln.federated import attributes
-from textkiln.federated.results import json_lines
+from textkiln.federated.results import json_lines, without_draw
 from textkiln.federated.settings import Rounds
 from textkiln.federated.site_files import SiteFiles
 from textkiln.federated.strategies.base import own_attributes
@@ -36,6 +36,7 @@ class RunState:
     strategy: Any
     custom: bool = False  # whether the strategy is a user's
     checkpoints: bool = True
+    secret_draws: bool = False  # whether no record may show which sites a round drew
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -64,11 +65,14 @@ class RunState:
 
     def end(self, record: dict[str, Any], evaluate: Callable[[Weights], dict[str, Any]]) -> None:
         outdated = self.controls.commit() + self.local.commit()
-        self.history.append(record | evaluate(self.weights))
+        self.history.append(self._kept(record | evaluate(self.weights)))
         if self.checkpoints:
             self._save()
         for path in outdated:
             path.unlink(missing_ok=True)
+
+    def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
+        return without_draw(record) if self.secret_draws else record
 
     def _save(self) -> None:
         # The line goes first: resuming drops any that the checkpoint does not count.
@@ -87,7 +91,7 @@ class RunState:
         path = self.folder / _HISTORY
         lines = path.read_bytes().splitlines() if path.exists() else []
         require(len(lines) >= header["round"], f"{path} is damaged. Start again.")
-        self.history = [json.loads(line) for line in lines[: header["round"]]]
+        self.history = [self._kept(json.loads(line)) for line in lines[: header["round"]]]
         self.controls.rounds = header["control_rounds"]
         self.local.rounds = header.get("local_rounds", {})
         parts: dict[str, Weights] = defaultdict(dict)

@@ -42,13 +42,15 @@ class Engine:
         state.start(resume)
         done = len(state.history)
         require(done <= settings.rounds, f"The checkpoint is past round {settings.rounds} already.")
+        missed = [past["skipped"] for past in state.history]
         with progress(title, settings.rounds, done) as advance:
             for number in range(done + 1, settings.rounds + 1):
-                record = self._round(number)
+                missed.append(not self._round(number))
+                record = state.history[-1]
                 advance(note=f"accuracy {record['accuracy']:.1%}" if "accuracy" in record else "")
-                recent = state.history[-_MISSED_ROUNDS_TO_GIVE_UP:]
+                recent = missed[-_MISSED_ROUNDS_TO_GIVE_UP:]
                 enough = min(_MISSED_ROUNDS_TO_GIVE_UP, settings.rounds)
-                if len(recent) == enough and all(past["skipped"] for past in recent):
+                if len(recent) == enough and all(recent):
                     raise TrainingError(
                         f"None of the last {enough} rounds had {settings.quorum} usable updates, "
                         "so no model was made. If updates were not finite, lower the learning rate."
@@ -58,7 +60,8 @@ class Engine:
                 if isinstance(stop, bool | np.bool_ | Tensor) and stop:
                     return
 
-    def _round(self, number: int) -> Record:
+    def _round(self, number: int) -> bool:
+        """Returns whether it had its quorum."""
         settings, state, strategy = self.settings, self.state, self.state.strategy
         record: Record = {"round": number, "sites": [], "dropped": [], "rejected": {}}
         record |= {"bytes_down": 0, "bytes_up": 0}
@@ -76,7 +79,9 @@ class Engine:
         first: list[Any] = []
         while answered() < needed and (reply := next(replies, None)):
             first.append(reply)
-        record["skipped"] = answered() < needed
+        quorate = answered() >= needed
+        # A round without noise would show that sites were drawn for it, and failed.
+        record["skipped"] = not (quorate or settings.samples_in_secret)
         if record["skipped"]:
             log.warning("Round %d missed its quorum, and changed nothing.", number)
         else:
@@ -91,7 +96,7 @@ class Engine:
         known = totals[1] and math.isfinite(totals[0]) and not settings.epsilon
         record["loss"] = float(totals[0] / totals[1]) if known else None
         state.end(record, self.evaluate)
-        return state.history[-1]
+        return quorate
 
     def _orders(self, asked: list[str], record: Record) -> Iterator[Order]:
         state, strategy, number, sent = self.state, self.state.strategy, record["round"], None
@@ -131,14 +136,16 @@ class Engine:
         settings, names = self.settings, np.array(list(self.state.site_rows), object)
         rng = np.random.default_rng([settings.seed, number])
         if settings.epsilon:
-            chosen = names[secret_uniform((len(names),)) < settings.fraction]
+            drawn = secret_uniform((len(names),)) < settings.fraction
+            # The seed is published, so whom it drops must not depend on who else was drawn.
+            chosen, drops = names[drawn], (rng.random(len(names)) < settings.dropout)[drawn]
         else:
             wanted = set(map(str, self.state.strategy.choose_sites(rng)))
             unknown = sorted(wanted - set(names))[:3]
             require(not unknown, f"choose_sites() gave {unknown}, which are not in self.sites.")
             require(wanted, f"choose_sites() gave no site in round {number}.")
             chosen = names[[name in wanted for name in names]]
-        drops = rng.random(len(chosen)) < settings.dropout
+            drops = rng.random(len(chosen)) < settings.dropout
         return chosen[~drops].tolist(), chosen[drops].tolist()
 
     def _usable(

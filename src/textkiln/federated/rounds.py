@@ -59,6 +59,7 @@ def train_in_rounds(
         strategy,
         custom,
         keeping.checkpoints,
+        settings.samples_in_secret,
     )
 
     def evaluate_weights(weights: Weights) -> Record:

@@ -58,7 +58,7 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
 
 
 def _rounds(federation: Mapping[str, Any] | None) -> str:
-    if not federation or federation["accuracy"] is None:
+    if not federation or federation["accuracy"] is None or not federation["history"]:
         return ""
     return charts.accuracy_by_round(federation["history"], federation.get("comparison", {}))
 

@@ -123,7 +123,8 @@ def simulate(
         trim: The share that trimmed-mean cuts from each end, and that krum takes for liars.
         dropout: The chance that a site misses a round.
         quorum: The updates that a round needs in order to count.
-        epsilon: Differential privacy for each site, over the whole run.
+        epsilon: Differential privacy for each site, over the whole run. With a `fraction`, the
+            draw is secret, and a round's record has neither its sites nor its bytes.
         delta: The chance that this bound fails.
         clip: With `epsilon`, the largest norm of a site's update.
 

@@ -28,7 +28,8 @@ class Simulation:
 
     Attributes:
         model: The trained model, in evaluation mode. Its `local` tensors are the sites' mean.
-        history: Each round's record: its sites, loss, bytes sent and scores.
+        history: Each round's record: its loss and scores, and unless they were drawn in secret,
+            its sites and the bytes sent.
         strategy: The run's own copy of the strategy, with the state that it ended in.
     """
 
