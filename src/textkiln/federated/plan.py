@@ -63,7 +63,7 @@ class Plan:
     @property
     def shares_noise(self) -> bool:
         """Whether a site may add less than all of the noise, and so must say how much."""
-        return self.protects_rows and self.privacy.secure_aggregation
+        return bool(self.protects_rows and self.privacy.secure_aggregation)
 
     def needs_this_release(self) -> list[str]:
         """The flags in use that a site of the first release cannot follow."""
