@@ -1,5 +1,6 @@
 """The versioned JSON and array files that stored formats share."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Any
 
 from textkiln.atomic import atomic_path
 from textkiln.errors import InputError, first_line, require
+
+_CHECKSUM = "checksum"
 
 
 def require_same_run(stored: str, fingerprint: str, path: Path) -> None:
@@ -37,6 +40,14 @@ def write_json(path: Path, value: Any, indent: int | None = 2, mode: int = 0o666
     with atomic_path(path, tidy=False) as draft:
         draft.touch(mode)
         draft.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", "utf-8")
+
+
+def _checksum(arrays: Mapping[str, Any], header: Mapping[str, Any]) -> str:
+    shapes = {name: [array.shape, array.dtype.name] for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([header, shapes], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].reshape(-1).view("u1"))
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -73,17 +84,25 @@ class Format:
     def save_arrays(
         self, path: Path, arrays: Mapping[str, Any], header: Mapping[str, Any], tidy: bool = True
     ) -> None:
-        """Write numpy arrays and a JSON header as one safetensors file."""
+        """Write numpy arrays and a JSON header as one safetensors file, with their checksum."""
         from safetensors.numpy import save
 
         whole = {name: a if a.flags.c_contiguous else a.copy() for name, a in arrays.items()}
+        stamped = json.loads(json.dumps(self.stamp(header)))  # as it will be read
+        stamped[_CHECKSUM] = _checksum(whole, stamped)
         with atomic_path(path, tidy) as draft:
             draft.touch(0o600)
-            draft.write_bytes(save(whole, {"textkiln": json.dumps(self.stamp(header))}))
+            draft.write_bytes(save(whole, {"textkiln": json.dumps(stamped)}))
 
     def load_arrays(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         with self._opened(path) as (file, header):
-            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        recorded = header.pop(_CHECKSUM, None)  # The first two releases wrote none.
+        require(
+            recorded is None or recorded == _checksum(arrays, header),
+            f"{path} is damaged: it changed after it was saved. Copy or make it again.",
+        )
+        return arrays, header
 
     def load_header(self, path: Path) -> dict[str, Any]:
         with self._opened(path) as (_, header):

@@ -22,7 +22,7 @@ from textkiln.annotation.store import STATE_FOLDER, Store
 from textkiln.annotation.summary import Summary, Tally
 from textkiln.atomic import require_writable
 from textkiln.errors import require
-from textkiln.folders import require_not_input
+from textkiln.inputs import require_not_input
 from textkiln.phrases import some
 from textkiln.progress import log, progress
 from textkiln.storage import chosen

@@ -26,11 +26,12 @@ from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
 from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
 from textkiln.encoders.static import TABLE_FILE, StaticEncoder
 from textkiln.errors import InputError, first_line, require
-from textkiln.folders import MANIFEST, model_folder
+from textkiln.folders import model_folder
 from textkiln.heads.head import BASES, Head
+from textkiln.manifest import MANIFEST, require_complete, undamaged
 from textkiln.storage import Format, write_json
 
-FORMAT = Format("textkiln model", 2)
+FORMAT = Format("textkiln model", 3)
 _HEAD = "head.safetensors"
 _WORDS = "words.json"
 _TEACHER = "teacher"
@@ -63,6 +64,12 @@ def load_model(folder: Path, device: str = "auto") -> Model:
         f"{folder} is not a textkiln model: it has no {MANIFEST}. Make one with textkiln train.",
     )
     manifest = FORMAT.read_json(folder / MANIFEST)
+    require_complete(folder)
+    with undamaged(folder):
+        return _read_model(folder, manifest, device)
+
+
+def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:
     if not (folder / TABLE_FILE).exists():
         needed = ["scipy"] if (folder / ONNX_FILE).exists() else ["torch", "transformers", "scipy"]
         require(
@@ -71,9 +78,6 @@ def load_model(folder: Path, device: str = "auto") -> Model:
             f"dependencies, or for a student or an export, those in its {REQUIREMENTS_FILE}.",
         )
     try:
-        wanted = (name for name in manifest["files"] if Path(name).name != CARD_FILE)
-        missing = [name for name in wanted if not (folder / name).exists()]
-        require(not missing, f"it lacks {', '.join(missing)}")
         recipe = Recipe.from_json(manifest["settings"])
         head = _load_head(manifest["head"], folder / _HEAD)
         labels, provenance = manifest["labels"], manifest["provenance"]

@@ -1,6 +1,7 @@
 """Load an encoder for training, and say how well it fits the texts."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,13 +13,17 @@ from textkiln.encoders.pair import Pair, equal_scales
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, require
+from textkiln.inputs import note_input
+from textkiln.manifest import undamaged
 from textkiln.progress import log
 
 
 def load_encoder(
     source: str, recipe: Recipe, device: torch.device, plain: bool = False
 ) -> TransformerEncoder:
-    encoder = TransformerEncoder.load(source, recipe.max_length, device, plain)
+    note_input(Path(source))
+    with undamaged(Path(source)):  # The encoder may be a model's.
+        encoder = TransformerEncoder.load(source, recipe.max_length, device, plain)
     encoder.windows = recipe.windows
     return encoder
 

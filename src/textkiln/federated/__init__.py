@@ -6,6 +6,7 @@ from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
     from textkiln.federated.modules.definition import Task as Task
+    from textkiln.federated.modules.folder import load_weights as load_weights
     from textkiln.federated.modules.images import image_model as image_model
     from textkiln.federated.modules.images import read_idx as read_idx
     from textkiln.federated.simulation.api import simulate as simulate
@@ -16,6 +17,7 @@ _MODULES = {
     "Strategy": "strategies.base",
     "Task": "modules.definition",
     "image_model": "modules.images",
+    "load_weights": "modules.folder",
     "partition": "simulation.partitions",
     "read_idx": "modules.images",
     "simulate": "simulation.api",

@@ -1,27 +1,33 @@
 """The folder of a model that is not a text classifier: its weights, and what builds it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import save_file
-from torch import nn
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
+from textkiln.atomic import recover
 from textkiln.cards import CARD_FILE, bullets, card, literal
+from textkiln.errors import InputError, first_line, require
 from textkiln.federated.settings import Rounds
 from textkiln.folders import model_folder
+from textkiln.manifest import MANIFEST, require_complete, undamaged
 from textkiln.storage import Format
 
 IMAGE_FORMAT = Format("textkiln image model", 1)
 TASK_FORMAT = Format("textkiln task model", 1)
+_WEIGHTS = "model.safetensors"
 _LOADING = """\
 Give this folder's path in place of `MODEL`.
 
 ```python
-from safetensors.torch import load_file
+from textkiln.federated import load_weights
 {building}
-model.load_state_dict(load_file("MODEL/model.safetensors"))
+model.load_state_dict(load_weights("MODEL"))
 ```"""
 
 
@@ -40,7 +46,30 @@ def save_module(
     }
     texts = {CARD_FILE: _card(source, settings), **extras}
     with model_folder(folder, kind, source | {"settings": asdict(settings)}, texts) as draft:
-        save_file(tensors, draft / "model.safetensors")
+        save_file(tensors, draft / _WEIGHTS)
+
+
+def load_weights(folder: str | os.PathLike[str]) -> dict[str, Tensor]:
+    """Read the state dict of an image model or a task's model, and refuse a damaged one.
+
+    Args:
+        folder: The ``--out`` folder of a ``textkiln federate`` command.
+
+    Examples:
+        >>> model = image_model("2nn")  # doctest: +SKIP
+        >>> model.load_state_dict(load_weights("mnist-model"))  # doctest: +SKIP
+    """
+    place = recover(Path(folder))
+    path = place / MANIFEST
+    require(path.is_file(), f"{place} is not a textkiln model: it has no {MANIFEST}.")
+    is_task = f'"{TASK_FORMAT.name}"'.encode() in path.read_bytes()
+    (TASK_FORMAT if is_task else IMAGE_FORMAT).read_json(path)
+    require_complete(place)
+    with undamaged(place):
+        try:
+            return load_file(place / _WEIGHTS)
+        except SafetensorError as error:
+            raise InputError(f"{place / _WEIGHTS} is damaged ({first_line(error)}).") from error
 
 
 def _card(source: dict[str, Any], settings: Rounds) -> str:
