@@ -1,6 +1,7 @@
 """The one progress display. It shows only inside `reporting`, so library calls stay quiet."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +14,11 @@ log = logging.getLogger("textkiln")
 
 _reporting = ContextVar("reporting", default=False)
 _SECONDS_BETWEEN_LOG_LINES = 15
+# C0 but the newline, DEL, C1, the separators of lines, what sets the direction of writing, and the
+# surrogates that stand for a file name's undecodable bytes.
+CONTROLS = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 class Advance(Protocol):
@@ -22,7 +28,7 @@ class Advance(Protocol):
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        return prefix + printable(record.getMessage())
+        return prefix + record.getMessage()
 
 
 class _StandardError(logging.Handler):
@@ -31,11 +37,23 @@ class _StandardError(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that a user's text cannot drive the terminal."""
-    return "".join(
-        c if c == "\n" or not (c < " " or "\x7f" <= c < "\xa0") else repr(c)[1:-1] for c in text
-    )
+def printable(text: str, lines: bool = False) -> str:
+    """Spell out control characters, so that a user's text cannot drive the terminal.
+
+    With `lines` the text's newlines are meant as such.
+    """
+    text = CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return text if lines else text.replace("\n", "\\n")
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    """On the logger, so that it holds for every handler: a Python user's, and logging's own."""
+    lines = bool(record.args) and "\n" in record.msg
+    record.msg, record.args = printable(record.getMessage(), lines), ()
+    return True
+
+
+log.addFilter(_escape)
 
 
 @contextmanager
@@ -87,8 +105,8 @@ def _bar(title: str, total: float | None, done: float) -> Iterator[Advance]:
     with rich.Progress(
         *columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4
     ) as bar:
-        task = bar.add_task(title, total=total, completed=int(done), note="")
-        yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
+        task = bar.add_task(printable(title), total=total, completed=int(done), note="")
+        yield lambda amount=1, note="": bar.update(task, advance=amount, note=printable(note))
 
 
 class _LogLines:

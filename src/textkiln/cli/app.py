@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO, cast
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -32,25 +33,53 @@ from textkiln.cli.simulate import simulate
 from textkiln.cli.summarize import summarize
 from textkiln.cli.train import train
 from textkiln.errors import TextkilnError
-from textkiln.folders import require_not_input
+from textkiln.inputs import require_not_input, sparing
 from textkiln.progress import printable, reporting
+
+_MAY_BE_PATHS = ("model", "synonyms", "annotator", "tokenizer")
 
 
 def _sparing_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Check --out against every other path in the arguments, whichever command it is."""
+    """Every path in the arguments but --out is an input, whichever command it is."""
 
     @wraps(command)
     def checked(*arguments: Any, **options: Any) -> Any:
-        if out := options.get("out"):
-            others = {name: value for name, value in options.items() if name != "out"}
-            require_not_input(out, _paths([arguments, others]))
-        return command(*arguments, **options)
+        with sparing(_paths([arguments, options | {"out": None}])):
+            if out := options.get("out"):
+                require_not_input(out)
+            return command(*arguments, **options)
 
     return checked
 
 
+class _Escaping:
+    """A stream that shows control characters spelt out."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(printable(text, lines=True))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _escaping_output(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Only predict prints data, which must reach a file or a pipe as it is."""
+
+    @wraps(command)
+    def escaped(*arguments: Any, **options: Any) -> Any:
+        exact = command is predict and not sys.stdout.isatty()
+        with redirect_stdout(sys.stdout if exact else cast(TextIO, _Escaping(sys.stdout))):
+            return command(*arguments, **options)
+
+    return escaped
+
+
 def _paths(value: Any, name: str = "") -> Iterator[Path]:
-    if isinstance(value, Path) or (isinstance(value, str) and name in ("model", "synonyms")):
+    if isinstance(value, Path) or (isinstance(value, str) and name in _MAY_BE_PATHS):
         yield Path(value)
     elif isinstance(value, list | tuple):
         for item in value:
@@ -90,7 +119,7 @@ _COMMANDS: list[tuple[App, list[Any]]] = [
 ]
 for group, commands in _COMMANDS:
     for command in commands:
-        group.command(_sparing_inputs(command))
+        group.command(_sparing_inputs(_escaping_output(command)))
 app.command(federate)
 app.command(completion)
 
@@ -110,7 +139,7 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except CycloptsError as error:
-        return _fail(f"{error} See --help.")
+        return _fail(" ".join(f"{error} See --help.".splitlines()))
     except (TextkilnError, OSError) as error:
         return _fail(str(error))
     except KeyboardInterrupt:

@@ -11,7 +11,7 @@ from textkiln.errors import require
 from textkiln.federated.options import Training
 from textkiln.federated.settings import IMAGE_MODELS, Privacy
 from textkiln.perturb.resources import Resources
-from textkiln.progress import printable
+from textkiln.progress import CONTROLS, printable
 from textkiln.tables.options import TableOptions
 
 _TABLE = Parameter(
@@ -78,7 +78,9 @@ def task_name(task: str | None, model: str | None, text_flags: object) -> str | 
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, ensure_ascii=False, indent=2))
+    """JSON's own escapes keep control characters from the terminal, and the data exact."""
+    text = json.dumps(result, ensure_ascii=False, indent=2)
+    print(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -103,7 +105,7 @@ def megabytes(size: int) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return printable(value).replace("\n", "\\n")
+        return printable(value)
     if value is None:
         return "-"
     return f"{value:.1%}" if isinstance(value, float) else f"{value:,}"
