@@ -1,17 +1,23 @@
 import asyncio
 import json
 import re
+import threading
+import time
 
 import httpx
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.network import isolated
 from support.processes import ENVIRONMENT, start
 from support.tiny import tickets
 
 from textkiln import TextClassifier
+from textkiln.classifier.folder import load_model
 from textkiln.serving.batcher import Batcher
+from textkiln.serving.server import make_app
 
 TEXTS = tickets("test")[0]
 JSON = {"content-type": "application/json"}
@@ -106,3 +112,37 @@ def test_requests_that_arrive_together_are_shared_between_two_batches():
 
     assert [answer.tolist() for answer in asyncio.run(ask())] == [[n, n] for n in range(20)]
     assert batches == [20, 20]
+
+
+@isolated
+def test_an_address_beyond_this_machine_needs_a_token_or_a_flag(tmp_path, cli, model, monkeypatch):
+    served = []
+    monkeypatch.setattr("uvicorn.Server.run", lambda _, sockets: served.append(sockets))
+    for host in ("0.0.0.0", "", "0"):
+        result = cli("serve", model, f"--host={host}")
+        assert (result.status, "--no-token" in result.err, served) == (2, True, [])
+    assert cli("serve", model, "--host", "0.0.0.0", "--token", " ").status == 2
+    for flags in ("0.0.0.0 --no-token", "0.0.0.0 --token sesame", "localhost", "127.0.0.2"):
+        assert cli("serve", model, "--host", *flags.split()).status == 0
+    assert len(served) == 4
+
+
+@pytest.mark.parametrize(("device", "threads"), [("cpu", 2), ("mps", 1)])
+def test_mps_is_used_from_one_thread(device, threads, model, monkeypatch):
+    loaded, used = load_model(model, "cpu"), set()
+
+    def embed(texts):
+        used.add(threading.get_ident())
+        time.sleep(0.05)
+        return np.ones((len(texts), loaded.encoder.width), np.float32)
+
+    monkeypatch.setattr(loaded.encoder, "embed", embed)
+    monkeypatch.setattr(type(loaded.encoder), "device", torch.device(device))
+
+    async def ask():
+        transport = httpx.ASGITransport(make_app(loaded))
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as many:
+            return await asyncio.gather(*(many.post("/predict", json={"text": t}) for t in TEXTS))
+
+    assert {reply.status_code for reply in asyncio.run(ask())} == {200}
+    assert len(used) == threads

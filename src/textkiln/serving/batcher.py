@@ -22,10 +22,11 @@ class Batcher:
         self,
         predict: Callable[[Sequence[str]], np.ndarray],
         enter_lane: Callable[[], None] | None = None,
+        lanes: int = LANES,
     ) -> None:
-        self._predict = predict
+        self._predict, self._lanes = predict, lanes
         self._waiting: deque[_Request] = deque()
-        self._threads = ThreadPoolExecutor(LANES, initializer=enter_lane)
+        self._threads = ThreadPoolExecutor(lanes, initializer=enter_lane)
         self._running: set[asyncio.Future[np.ndarray]] = set()
         self._draining: asyncio.Task[None] | None = None
         self.texts_waiting = 0
@@ -40,10 +41,10 @@ class Batcher:
 
     async def _drain(self) -> None:
         while self._waiting:
-            while len(self._running) == LANES:
+            while len(self._running) == self._lanes:
                 await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
             await self._let_a_burst_arrive()
-            while self._waiting and (free := LANES - len(self._running)):
+            while self._waiting and (free := self._lanes - len(self._running)):
                 self._start(min(self.texts_waiting / free, _TEXTS_PER_BATCH))
 
     def _start(self, size: float) -> None:

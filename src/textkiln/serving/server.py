@@ -1,17 +1,17 @@
 """A model behind HTTP."""
 
 import gc
-import ipaddress
 import secrets
 import shlex
+import socket
 from typing import Annotated, Any
 
 import textkiln
 from textkiln.classifier.model import Model
+from textkiln.encoders.pair import members_of
 from textkiln.errors import import_extra
 from textkiln.progress import log
 from textkiln.serving.batcher import LANES, Batcher
-from textkiln.sockets import listen_on_flag
 
 uvicorn = import_extra("uvicorn", "serve")
 import_extra("fastapi", "serve")
@@ -23,6 +23,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator  # noqa: E402
 MAX_BODY_BYTES = 1_000_000
 MAX_TEXTS = 256
 MAX_TEXTS_WAITING = 4096
+_NO_ANSWER: dict[str, Any] = {"prediction": None, "confidence": None, "top": []}
 
 Text = Annotated[str, Field(min_length=0)]  # A constraint makes pydantic check the Unicode.
 Label = str | int | float | bool
@@ -51,9 +52,9 @@ class Candidate(BaseModel):
 
 class Prediction(BaseModel):
     prediction: Label | list[Label] | None = Field(
-        description="Null when the model abstains; a list if it gives several labels a text."
+        description="Null for an empty text or an abstention; a list from a multi-label model."
     )
-    confidence: float
+    confidence: float | None = Field(description="Null for an empty text.")
     top: list[Candidate]
 
 
@@ -72,8 +73,9 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
         redoc_url=None,
     )
     app.add_middleware(_Gate, token=token)
-    entries = [encoder.share_cores(LANES) for encoder in model.encoders]
-    batcher = Batcher(model.probabilities, next(filter(None, entries), None))
+    lanes = _lanes(model)
+    entries = [encoder.share_cores(lanes) for encoder in model.encoders]
+    batcher = Batcher(model.probabilities, next(filter(None, entries), None), lanes)
 
     @app.exception_handler(RequestValidationError)
     async def explain(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -95,12 +97,20 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
         probabilities, predictions = await batcher(texts), []
         labels = model.decide(probabilities, question.threshold, texts)
         confidences = model.confidences(probabilities, labels).tolist()
-        for row, label, confidence in zip(probabilities, labels, confidences, strict=True):
+        for text, row, label, sure in zip(texts, probabilities, labels, confidences, strict=True):
             top = [{"label": name, "confidence": p} for name, p in model.top(row, question.top_k)]
-            predictions.append({"prediction": label, "confidence": confidence, "top": top})
+            answer = {"prediction": label, "confidence": sure, "top": top}
+            predictions.append(answer if text.strip() else _NO_ANSWER)
         return JSONResponse({"predictions": predictions})
 
     return app
+
+
+def _lanes(model: Model) -> int:
+    """torch does not support MPS from two threads at once."""
+    members = (member for encoder in model.encoders for member in members_of(encoder))
+    devices = (getattr(member, "device", None) for member in members)  # Only torch's have one.
+    return 1 if any(device and device.type == "mps" for device in devices) else LANES
 
 
 class _Gate:
@@ -134,11 +144,8 @@ class _Gate:
         await handler(scope, counted, send)
 
 
-def serve_model(model: Model, host: str, port: int, token: str | None) -> None:
-    listener = listen_on_flag(host, port)
-    address, port = listener.getsockname()[:2]
-    if not token and not ipaddress.ip_address(address).is_loopback:
-        log.warning("Anyone who can reach this machine can use the model. Set TEXTKILN_TOKEN.")
+def serve_model(model: Model, listener: socket.socket, host: str, token: str | None) -> None:
+    port = listener.getsockname()[1]
     model.warm_up()
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}/predict"
     log.info("Serving on %s", url)
