@@ -6,6 +6,8 @@ from typing import Any
 
 from textkiln.classifier.targets import read_labels
 from textkiln.errors import require
+from textkiln.phrases import count, some
+from textkiln.progress import log
 from textkiln.tables.pools import limited
 
 Source = str | os.PathLike[str]
@@ -25,6 +27,16 @@ def text_list(texts: Iterable[str], pool: bool = False) -> list[str]:
         )
     # Half of a surrogate pair, as JSON can deliver, would stop the tokenizer.
     return [text.encode(errors="replace").decode() for text in texts]
+
+
+def rows_with_text(texts: list[str], labels: list[Any]) -> list[int]:
+    """As in a table, a row with an empty text is neither learnt from nor scored."""
+    require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
+    rows = [row for row, text in enumerate(texts) if text.strip()]
+    require(rows or not texts, "Every text is empty.")
+    if empty := sorted(set(range(len(texts))) - set(rows)):
+        log.warning("Left out %s with an empty text: %s.", count(len(empty), "row"), some(empty))
+    return rows
 
 
 def described(classes: Classes) -> dict[Any, str]:

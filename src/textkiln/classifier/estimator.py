@@ -10,17 +10,27 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from textkiln.classifier.arguments import Classes, Source, described, encoder_names, text_list
+from textkiln.classifier.arguments import (
+    Classes,
+    Source,
+    described,
+    encoder_names,
+    rows_with_text,
+    text_list,
+)
 from textkiln.classifier.explain import weigh_words
 from textkiln.classifier.folder import from_bytes, load_model, save_model, to_bytes
 from textkiln.classifier.model import Model
 from textkiln.classifier.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
 from textkiln.classifier.targets import read_labels
 from textkiln.errors import require
+from textkiln.inputs import require_not_input
 from textkiln.perturb.resources import Resources
 from textkiln.progress import reporting
 from textkiln.scores import label_matrix
 from textkiln.storage import native
+
+_NOT_PICKLED = ("_model", "_home", "_sources")
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -144,32 +154,44 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         texts, (labels, columns) = text_list(texts), read_labels(labels, self.multi_label)
         named = described(classes)
         require(texts or named, "There are no texts to train on.")
-        require(len(texts) == len(labels), f"Got {len(texts)} texts but {len(labels)} labels.")
         with reporting(self.verbose):
+            rows = rows_with_text(texts, labels)
+            texts, labels = [texts[row] for row in rows], [labels[row] for row in rows]
             resources = Resources(self.annotator, self.synonyms)
             pool, named = text_list(unlabelled, pool=True), dict.fromkeys(columns, "") | named
             model = fit_model(texts, labels, recipe, self.device, None, resources, pool, named)
-        return self._adopt(model.noting({"matrix_columns": columns}) if columns else model)
+        model = model.noting({"matrix_columns": columns}) if columns else model
+        return self._adopt(model, sources=[Path(name).absolute() for name in recipe.model or ()])
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
-        """Calibrated probabilities, with a column for each of `classes_`."""
+        """Calibrated probabilities, with a column for each of `classes_`.
+
+        An empty text has them too, since tools that explain a model by deleting words need them.
+        """
         return self._probabilities(texts)[:, self._columns]
 
     def predict(self, texts: Iterable[str]) -> Any:
-        """The likeliest labels, with None where the confidence is below the threshold."""
+        """The likeliest labels, with None for an empty text or a confidence below the threshold."""
         model, labels = self._fitted(), self._decide(texts)
         if "matrix_columns" in model.provenance:
-            return label_matrix(labels, self.classes_.tolist()).astype(int)
+            return label_matrix([own or [] for own in labels], self.classes_.tolist()).astype(int)
         if model.recipe.multi_label:
             return labels
-        return np.array(labels, object if self.threshold_ else self.classes_.dtype)
+        return np.array(
+            labels, object if self.threshold_ or None in labels else self.classes_.dtype
+        )
 
     def score(
         self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Any = None
     ) -> float:
-        """Accuracy, of whole sets if texts have several labels. An abstention counts as wrong."""
-        pairs = zip(self._decide(texts), self._label_rows(labels), strict=True)
-        return float(np.average([guess == label for guess, label in pairs], weights=sample_weight))
+        """Accuracy, of whole sets if texts have several labels. An abstention counts as wrong.
+
+        Rows with an empty text are left out.
+        """
+        texts, truth = text_list(texts), self._label_rows(labels)
+        rows, guesses = rows_with_text(texts, truth), self._decide(texts)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(np.average([guesses[row] == truth[row] for row in rows], weights=weights))
 
     def embed(self, texts: Iterable[str]) -> np.ndarray:
         """The fine-tuned encoder's unit vector for each text."""
@@ -209,17 +231,24 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             require(len(texts) == len(rows), f"Got {len(texts)} texts but {len(rows)} labels.")
         with reporting(self.verbose):
             student, _ = distill(model, texts, rows, pool, escalate, self.seed)
-        return type(self)(**self.get_params())._adopt(student)
+        sources = [*self._sources, *filter(None, [self._home])]
+        return type(self)(**self.get_params())._adopt(student, sources=sources)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model folder, replacing only an empty folder or an earlier model."""
-        save_model(self._as_set(), Path(folder))
+        """Write the model folder, replacing only an empty folder or an earlier model.
+
+        It never replaces the encoder's folder that this was fitted from, nor a student's teacher.
+        """
+        model, out, home = self._as_set(), Path(folder), self._home
+        is_home = home and home.exists() and out.exists() and home.samefile(out)
+        require_not_input(out, [*self._sources, *([home] if home and not is_home else [])])
+        save_model(model, out)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto") -> Self:
         """Read the folder of a model, a student or an export."""
         model = load_model(Path(folder), device)
-        return cls(**model.recipe.to_json(), device=device)._adopt(model)
+        return cls(**model.recipe.to_json(), device=device)._adopt(model, Path(folder).resolve())
 
     @property
     def threshold_(self) -> float:
@@ -227,7 +256,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model folder's files, which every later release can read."""
-        state = {name: value for name, value in vars(self).items() if name != "_model"}
+        state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
         return state | ({"files": to_bytes(self._model)} if hasattr(self, "_model") else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -265,10 +294,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             return self._fitted().probabilities(text_list(texts), self.repair, "Predicting")
 
     def _decide(self, texts: Iterable[str]) -> list[Any]:
-        return self._fitted().decide(self._probabilities(texts), self.threshold_)
+        texts = text_list(texts)
+        decided = self._fitted().decide(self._probabilities(texts), self.threshold_)
+        return [own if text.strip() else None for text, own in zip(texts, decided, strict=True)]
 
-    def _adopt(self, model: Model) -> Self:
-        self._model = model
+    def _adopt(self, model: Model, home: Path | None = None, sources: Sequence[Path] = ()) -> Self:
+        """`home` is the folder that it was loaded from, and `sources` those it was made from."""
+        self._model, self._home, self._sources = model, home, sources
         self.trained_on_, self.encoder_ = model.trained_on, " + ".join(model.recipe.model or ())
         self.estimate_ = model.provenance.get("estimate")
         self.distillation_ = model.provenance.get("distillation")
