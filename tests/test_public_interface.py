@@ -32,6 +32,9 @@ MODULES = [
 ]
 # Facts that were given up on purpose, such as "textkiln train: --epsilon = 0.3".
 GIVEN_UP = {
+    "textkiln.FGM: epsilon = 0.3",
+    "textkiln.FreeLB: epsilon = 0.3",
+    "textkiln.PGD: epsilon = 0.3",
     "textkiln federate coordinate: --secure-aggregation = false",
     "textkiln federate join: --min-class-rows = 1",
     "textkiln federate simulate: --secure-aggregation = false",
