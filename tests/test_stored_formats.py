@@ -283,7 +283,7 @@ def test_a_coordinator_goes_on_with_its_rounds(release, tmp_path):
 @isolated
 def test_a_private_run_sends_its_stored_answers_and_knows_what_it_has_spent(later, tmp_path):
     assert_resumes_privately(later["private"])
-    assert "epsilon 8 spent" in Path("a.err").read_text().splitlines()[1]
+    assert "So far this site's ledger shows epsilon 8 spent" in Path("a.err").read_text()
 
 
 def assert_resumes_privately(run):

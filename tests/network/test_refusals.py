@@ -126,6 +126,8 @@ def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
         (Policy(), replace(PRIVATE, labels=[])),
         (Policy(), replace(PRIVATE, validation=0.5)),
         (Policy(min_class_rows=2), PRIVATE),
+        (Policy(), replace(OPEN, small_classes=True)),
+        (Policy(), Plan(rounds=Rounds(), small_classes=True)),
         (Policy(), replace(SECURE, sharers=1)),
         (Policy(), replace(SECURE, masks="")),
         (Policy(), replace(SECURE, masks="another")),
@@ -155,6 +157,13 @@ def test_requests_that_break_the_plan(plan, kind, threshold):
     Policy().check_request(plan, "summarize", 3)
     with pytest.raises(Refusal):
         Policy().check_request(plan, kind, threshold)
+
+
+def test_rounds_that_keep_small_classes_get_no_summary():
+    plan = replace(OPEN, rounds=Rounds(), small_classes=True)
+    Policy().check_request(plan, "train", None)
+    with pytest.raises(Refusal):
+        Policy().check_request(plan, "summarize", None)
 
 
 def test_init_keeps_keys_private_and_never_replaces_them(cli, tmp_path):

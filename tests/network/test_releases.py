@@ -1,4 +1,4 @@
-"""This release beside the first one, which is taken from the repository's history."""
+"""This release beside earlier ones, which are taken from the repository's history."""
 
 import os
 import subprocess
@@ -7,20 +7,29 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.network import PLAIN, Federation, isolated
+from support.federation import write_idx
+from support.network import PLAIN, Command, Federation, isolated
 from support.tiny import ROOT, tickets
 
 from textkiln import TextClassifier
 
-FIRST = "ae5d9c6"
+FIRST, SECOND = "ae5d9c6", "8242f3c"
 
 
 @pytest.fixture(scope="module")
 def first_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", FIRST, "src"], cwd=ROOT, capture_output=True)
+    return release(FIRST, tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def second_release(tmp_path_factory):
+    return release(SECOND, tmp_path_factory.mktemp("release"))
+
+
+def release(commit, folder):
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"needs a clone with commit {FIRST}")
+        pytest.skip(f"needs a clone with commit {commit}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
     def switch():
@@ -85,3 +94,17 @@ def test_other_runs_stop_and_say_what_to_upgrade(
     assert told in errors["coordinator"]
     assert ("Upgrade textkiln here" if old == "oslo" else told) in errors["oslo"]
     assert not os.path.exists("model")
+
+
+@pytest.mark.slow
+@isolated
+def test_a_site_of_the_second_release_takes_part_in_a_modules_secure_sums(tmp_path, second_release):
+    Command("init", "init", "keys", "old", "new", "--address", "localhost").ends()
+    data, model = write_idx(Path("idx")), ("--model", "2nn")
+    old = Command("old", "join", "keys/old.invitation", data, *model, prepare=second_release)
+    new = Command("new", "join", "keys/new.invitation", data, *model)
+    flags = ("--out", "model", "--json", "--rounds", 2)
+    result = Command("coordinator", "coordinate", "keys", *model, *flags).result()
+    assert result["privacy"]["secure_aggregation"]
+    assert result["history"][-1]["sites"] == [new.ends().name, old.ends().name]
+    assert result["accuracy"] > 0.5

@@ -29,6 +29,8 @@ def request(plan: Plan, kind: str, parts: dict[str, Weights] | None = None, **mo
     first, added = plan.to_json()
     if plan.strategy in SERVER_ONLY:
         first["rounds"]["strategy"], more["strategy"] = Rounds.strategy, plan.strategy
+    if added.pop("small_classes", False):
+        more["small_classes"] = True  # Earlier sites keep them anyway, and would refuse the name.
     if kind != "introduce":
         first |= {name: added.pop(name) for name in list(added) if name not in plan.OPTIONAL}
     return Message(kind, {"plan": first, "added": added, **more}, parts or {})

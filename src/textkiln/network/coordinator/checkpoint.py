@@ -31,7 +31,10 @@ class Checkpoint:
         stored = header["opening"] | {"head": arrays}
         require_same_run(stored.pop("asked_for"), self.fingerprint, self.folder)
         self.served = stored.pop("served")
-        return Setup(kind.from_json(stored.pop("plan")), **stored)
+        plan = kind.from_json(stored.pop("plan"))
+        if header["format_version"] < 3 and plan.rounds and not plan.task:
+            plan = replace(plan, small_classes=True)
+        return Setup(plan, **stored)
 
 
 def as_begun(out: Path, draft: AnyPlan, training: Training) -> tuple[AnyPlan, Training]:

@@ -119,6 +119,7 @@ class Client:
             )
         if request.fields.get("strategy") in SERVER_ONLY:
             settings["rounds"] = settings["rounds"] | {"strategy": request.fields["strategy"]}
+        settings["small_classes"] = bool(request.fields.get("small_classes"))
         if settings.keys() - {own.name for own in fields(self.plan_type)}:
             raise Refusal(
                 "The run has settings from a newer release. Upgrade textkiln at this site."

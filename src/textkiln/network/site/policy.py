@@ -52,7 +52,7 @@ class Policy:
     def smallest_class(self, plan: Plan) -> int:
         """Even a secure sum shows a class that only one site has. Noise hides it better."""
         if self.min_class_rows is None:
-            return 1 if plan.protects_rows else MIN_CLASS_ROWS
+            return 1 if plan.protects_rows or plan.small_classes else MIN_CLASS_ROWS
         return self.min_class_rows
 
     def check(self, plan: Plan) -> None:
@@ -87,6 +87,8 @@ class Policy:
             plan.validation or plan.max_site_rows or not (plan.labels or plan.task)
         ):
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
+        if plan.small_classes and not (plan.rounds and plan.labels):
+            raise Refusal("Only fine-tuning that has begun may go on with small classes.")
         if len(set(plan.labels)) < len(plan.labels):
             raise Refusal("The run lists a label twice, which would send that class's sums twice.")
         if privacy.epsilon and plan.multi_label:
@@ -101,6 +103,8 @@ class Policy:
         """`threshold` is that of the secure sum which the answer would go into, if any."""
         if plan.privacy.secure_aggregation and (threshold or 0) < plan.sharers:
             raise Refusal("The coordinator asked for less protection than the run's settings say.")
+        if plan.small_classes and kind not in ("train", "evaluate"):
+            raise Refusal("The coordinator asked for the statistics of small classes.")
         covered = "train" if plan.rounds else "step" if plan.head_steps else "summarize"
         if plan.privacy.epsilon and kind != covered:
             raise Refusal("The coordinator asked for something that --epsilon does not cover.")
@@ -117,4 +121,7 @@ def describe(plan: Plan, sharers: int) -> str:
     if plan.protects_rows:
         share = f"its share of the noise, as one of {sharers}"
         noise += f" This site adds {share if sharers > 1 else 'all of the noise'}."
+    if plan.small_classes:
+        noise += " It began with an earlier release, so small classes stay in unless"
+        noise += " --min-class-rows is given."
     return f"The run is {strategy}. The coordinator sees {sees}. {noise}"
