@@ -1,5 +1,6 @@
 """A stored file that has changed is refused by name, and never gives an answer."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -121,3 +122,20 @@ def test_a_missing_file_is_named():
     Path("m/teacher/head.safetensors").unlink()
     with pytest.raises(TextkilnError, match=r"lacks teacher/head\.safetensors"):
         TextClassifier.load("m")
+
+
+def test_annotate_redoes_a_damaged_shard_and_spares_a_corrected_output(cli, blank_spacy):
+    Path("a.txt").write_text("One line.\n")
+    command = ("annotate", "a.txt", "--model", blank_spacy, "--workers", 1, "--out", "out")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("textkiln.annotation.store.Store.finish", lambda *_: Path("a.txt").mkdir())
+        assert cli(*command).status == 2
+    zero_the_end(*Path("out").rglob("*.shard"))
+    assert cli(*command).status == 0
+    whole = Path("out/a.jsonl").read_text()
+    assert json.loads(whole)["text"] == "One line."
+    for corrected, flags in ((whole.replace("null", '"X"'), ()), (whole.lower(), ["--fast"])):
+        Path("out/a.jsonl").write_text(corrected)
+        result = cli(*command, *flags)
+        assert (result.status, "a.jsonl was edited" in result.err) == (2, True)
+        assert Path("out/a.jsonl").read_text() == corrected

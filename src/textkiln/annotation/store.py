@@ -16,6 +16,7 @@ from textkiln.annotation.formats import OutputFormat
 from textkiln.annotation.summary import Tally
 from textkiln.atomic import atomic_path, recover
 from textkiln.errors import require
+from textkiln.progress import log
 from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln annotation run", 2)
@@ -44,7 +45,7 @@ class Store:
         self._done = self._folder / f"{self._key}.done"
 
     def check(self) -> None:
-        """Refuse to replace a file that is not this input's earlier annotation."""
+        """Refuse to replace a file that is not this input's earlier annotation, unchanged."""
         if not self.output.exists():
             return
         path = self._folder / "manifest.json"
@@ -58,12 +59,22 @@ class Store:
             or not (self.output.parent / earlier["source"]).exists(),
             f"{self.output} is the annotation of {earlier['source']}. Choose another --out.",
         )
+        for done in self._folder.glob("*.done"):
+            with suppress(FileNotFoundError):  # Another rank has begun.
+                require(
+                    _is_as_written(self.output, json.loads(done.read_bytes())),
+                    f"{self.output} was edited or damaged after annotate wrote it. Move it away, "
+                    "or delete it, to have it written again.",
+                )
 
     def begin(self, retry_failed: bool) -> None:
         stamped = replace(FORMAT, version=self.version).stamp(self._manifest)
         write_json(self._folder / "manifest.json", stamped)
         for path in self._folder.iterdir():
             if path.suffix in (".shard", ".done") and not path.name.startswith(self._key):
+                path.unlink(missing_ok=True)
+            elif path.suffix == ".shard" and _is_damaged(path):
+                log.warning("%s is damaged, so its records are annotated again.", path)
                 path.unlink(missing_ok=True)
         if retry_failed:
             if (tally := self.tally()) and tally.counts["failed"]:
@@ -85,8 +96,9 @@ class Store:
         return not self._shard(index).exists() and self.tally() is None
 
     def save(self, index: int, body: bytes, tally: Tally) -> None:
+        header = tally.fields() | {"sha256": hashlib.sha256(body).hexdigest()}
         with atomic_path(self._shard(index), tidy=False) as draft:
-            draft.write_bytes(json.dumps(tally.fields()).encode() + b"\n" + body)
+            draft.write_bytes(json.dumps(header).encode() + b"\n" + body)
 
     def finish(self, layout: OutputFormat, alone: bool) -> Tally:
         try:
@@ -115,9 +127,30 @@ class Store:
 
         with atomic_path(self.output, tidy=False) as draft:
             layout.merge(bodies(), draft)
-            size = draft.stat().st_size
-        write_json(self._done, tally.fields() | {"bytes": size})
+            written = {"bytes": draft.stat().st_size, "sha256": _checksum(draft)}
+        write_json(self._done, tally.fields() | written)
         return tally
 
     def _shard(self, index: int) -> Path:
         return self._folder / f"{self._key}-{index:07d}.shard"
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_as_written(output: Path, done: dict[str, Any]) -> bool:
+    """The first two releases noted only its size."""
+    same_size = output.stat().st_size == done["bytes"]
+    return same_size and ("sha256" not in done or done["sha256"] == _checksum(output))
+
+
+def _is_damaged(shard: Path) -> bool:
+    try:
+        header, _, body = shard.read_bytes().partition(b"\n")
+        return json.loads(header).get("sha256") not in (None, hashlib.sha256(body).hexdigest())
+    except FileNotFoundError:  # Another rank has merged it.
+        return False
+    except ValueError:
+        return True
