@@ -1,6 +1,10 @@
 """How much of a long text is read, and which parts of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
+
+from textkiln.errors import require
 
 # Stored models and site summaries depend on all of these.
 CHARACTERS = 20_000
@@ -14,6 +18,10 @@ class Reach:
     characters: int = CHARACTERS
     spread: bool = False
 
+    def __post_init__(self) -> None:
+        whole = isinstance(self.characters, Integral) and self.characters > 0
+        require(whole and isinstance(self.spread, bool), f"{self} is not a way to read a text")
+
     def __call__(self, text: str) -> str:
         """The text if it fits. Or else its start, or stretches from its start to its end."""
         if len(text) <= self.characters or not self.spread:
@@ -25,8 +33,12 @@ class Reach:
         starts = spaced_out(len(text), size, count)
         return "\n".join(_whole_words(text, start, start + size) for start in starts)
 
+    def excerpts(self, texts: Iterable[str]) -> list[str]:
+        """Texts that later steps can read whole. Without `spread`, each step makes its own cut."""
+        return list(map(self, texts) if self.spread else texts)
 
-START = Reach()
+
+START, SPREAD = Reach(), Reach(spread=True)
 
 
 def spaced_out(length: int, size: int, count: int) -> list[int]:

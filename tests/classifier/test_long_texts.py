@@ -1,3 +1,5 @@
+import json
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -7,14 +9,17 @@ from hypothesis import strategies as st
 from support import tiny
 
 from textkiln import TextClassifier
-from textkiln.classifier.folder import load_model
+from textkiln.classifier.explain import weigh_words
+from textkiln.classifier.folder import load_model, save_model
 from textkiln.classifier.sentences import pieces
 from textkiln.encoders.defaults import ENGLISH_ENCODER
 from textkiln.encoders.tokens import Tokens
+from textkiln.reach import SPREAD, START, Reach
 
 TEXTS, LABELS = tiny.tickets()
 TEST_TEXTS, TEST_LABELS = tiny.tickets("test")
 CHATTER = "Quux zyzzyva wobbled by fjords. " * 35
+STORED = tiny.FIXTURES / "8242f3c"
 TOKENS = Tokens(tiny.tokenizer().backend_tokenizer, 10, prompt="my order ")
 
 
@@ -43,7 +48,81 @@ def test_the_end_of_a_long_text_is_read(windows, reads_it, encoder):
 def test_a_text_overflows_when_it_has_more_windows_than_are_read(words, most):
     text = " ".join(words)
     [windows] = TOKENS.windows([text], 99)
-    assert (text in TOKENS.overflowing([text], most, TOKENS.reach(most))) == (len(windows) > most)
+    assert (text in TOKENS.overflowing([text], most, SPREAD)) == (len(windows) > most)
+
+
+@given(st.lists(st.sampled_from("abcdefgh"), min_size=6, max_size=200), st.integers(2, 8))
+def test_spread_windows_run_evenly_from_the_first_token_to_the_last(letters, most):
+    text = " ".join(letters)
+    [windows], [every] = TOKENS.windows([text], most, SPREAD), TOKENS.windows([text], 99)
+    if len(every) <= most:
+        assert windows == every
+        return
+    whole = [token for window in every for token in window[3:-1]]
+    starts = [n * (len(whole) - 6) // (most - 1) for n in range(most)]
+    assert [window[3:-1] for window in windows] == [whole[at : at + 6] for at in starts]
+
+
+@given(st.integers(0, 40_000), st.integers(2500, 30_000))
+def test_an_excerpt_has_whole_words_from_all_over_the_text(count, characters):
+    text = " ".join(f"<{n}>" for n in range(count + 1)) + "\n" * 5000
+    excerpt = Reach(characters, spread=True)(text)
+    assert len(excerpt) <= characters
+    assert all(word[0] + word[-1] == "<>" for word in excerpt.split())
+    numbers = [int(word[1:-1]) for word in excerpt.split()]
+    assert (numbers[0], numbers[-1]) == (0, count)
+    assert np.diff([0, *numbers]).max() <= 1 + 2 * count / (characters // 1250)
+
+
+@pytest.mark.parametrize(
+    ("copies", "settings"),
+    [(3, {"windows": 2})],
+)
+def test_a_model_learns_from_the_ends_of_texts_past_its_limits(copies, settings, encoder, tmp_path):
+    texts = [f"{CHATTER * copies} {text}" for text in TEXTS[::8]]
+    TextClassifier("fast", model=encoder, **settings).fit(texts, LABELS[::8]).save(tmp_path)
+    loaded = TextClassifier.load(tmp_path)
+    assert np.abs(np.diff(loaded.embed(texts[:2]), axis=0)).max() > 1e-5
+    assert loaded.score(texts, LABELS[::8]) > 0.8
+
+
+def hears_the_end(model, start=CHATTER * 20):
+    first, second = (model.probabilities([start + text]) for text in TEST_TEXTS[::30])
+    return np.abs(first - second).max() > 1e-6
+
+
+@pytest.mark.parametrize("span", [None, 150])
+def test_a_huge_text_costs_little_memory_and_its_end_counts(span, model):
+    loaded, huge = replace(load_model(model), span=span), CHATTER * 45_000
+    assert hears_the_end(loaded, huge)
+    tracemalloc.start()
+    loaded.probabilities([huge := huge.strip()])
+    counted, explained = loaded.count_too_long([huge]), weigh_words(loaded, [huge], 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (counted, len(explained)) == (1, 1)
+    assert peak < 1.3 * len(huge)  # one copy, to strip it
+
+
+def test_an_explanation_can_name_a_long_texts_last_word(model):
+    [weights] = weigh_words(load_model(model), ["a. " * 7000 + "forgot password"], 3)
+    assert {"forgot", "password"} & dict(weights).keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["export", "distill"])
+def test_other_kinds_of_model_read_the_end_too(command, cli, model, tmp_path):
+    data, out = tiny.TICKETS / "train.csv", tmp_path / "out"
+    cli(command, model, *[data] * (command == "distill"), "--out", out)
+    assert hears_the_end(replace(load_model(out), span=None))
+
+
+@pytest.mark.parametrize("name", ["essays", "essays-exported", "essays-student"])
+def test_a_stored_model_goes_on_reading_the_start(name, tmp_path):
+    save_model(load_model(STORED / name), tmp_path)
+    stored = json.loads((tmp_path / "textkiln.json").read_text())["reach"]
+    assert Reach(**stored) == START
+    assert not hears_the_end(load_model(tmp_path))
 
 
 def test_texts_that_are_read_in_part_are_counted(model):

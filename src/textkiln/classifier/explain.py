@@ -13,7 +13,6 @@ from textkiln.classifier.model import Model
 from textkiln.scores import label_matrix
 from textkiln.tables.labelled import Labelled
 
-_CHARACTERS = 20_000  # as much as a model reads
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0971-\u0eff"
 _LETTERS = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+"
@@ -32,7 +31,7 @@ def weigh_words(
     model: Model, texts: Sequence[str], count: int, repair: bool = True
 ) -> list[Weights]:
     """For each text, up to `count` words, with the confidence that is lost without each."""
-    parts = chunks((text[:_CHARACTERS] for text in texts), len, _CHARACTERS_PER_PASS, 128)
+    parts = chunks(map(model.encoder.reach, texts), len, _CHARACTERS_PER_PASS, 128)
     return [own[:count] for part in parts for own in _weigh(model, part, repair)]
 
 

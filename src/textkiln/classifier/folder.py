@@ -5,6 +5,7 @@ import platform
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,6 +30,7 @@ from textkiln.errors import InputError, first_line, require
 from textkiln.folders import model_folder
 from textkiln.heads.head import BASES, Head
 from textkiln.manifest import MANIFEST, require_complete, undamaged
+from textkiln.reach import Reach
 from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln model", 3)
@@ -43,6 +45,7 @@ def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = No
         "settings": model.recipe.to_json(),
         "threshold": model.threshold,
         "span": model.span,
+        "reach": asdict(model.encoder.reach),
         "provenance": {"versions": _versions(), **model.provenance},
     }
     texts = {CARD_FILE: model_card(model), **(extras or {})}
@@ -79,6 +82,7 @@ def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:
         )
     try:
         recipe = Recipe.from_json(manifest["settings"])
+        reach = Reach(**manifest.get("reach", {}))
         head = _load_head(manifest["head"], folder / _HEAD)
         labels, provenance = manifest["labels"], manifest["provenance"]
         require(len(labels) == head.weights.shape[1], "its labels do not match its weights")
@@ -93,9 +97,9 @@ def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:
         raise InputError(
             f"The model in {folder} is damaged ({first_line(error)}). Copy or train it again."
         ) from error
-    encoder = _load_encoder(folder, recipe, device)
+    encoder = _load_encoder(folder, recipe, reach, device)
     if scales:
-        encoder = Pair([encoder, _load_encoder(folder / SECOND, recipe, device)], scales)
+        encoder = Pair([encoder, _load_encoder(folder / SECOND, recipe, reach, device)], scales)
     margin = manifest.get("escalation_margin")
     escalation = (
         None if margin is None else Escalation(load_model(folder / _TEACHER, device), margin)
@@ -103,15 +107,15 @@ def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:
     return Model(encoder, head, labels, recipe, words, provenance, *rules, escalation)
 
 
-def _load_encoder(folder: Path, recipe: Recipe, device: str) -> Encoder:
+def _load_encoder(folder: Path, recipe: Recipe, reach: Reach, device: str) -> Encoder:
     if (folder / TABLE_FILE).exists():
-        return StaticEncoder.load(folder, recipe.max_length)
+        return StaticEncoder.load(folder, recipe.max_length, reach)
     if (folder / ONNX_FILE).exists():
-        return OnnxEncoder.load(folder, recipe.max_length, recipe.windows, device)
+        return OnnxEncoder.load(folder, recipe.max_length, recipe.windows, device, reach)
     from textkiln.classifier.preparation import load_encoder
     from textkiln.devices import choose_device
 
-    return load_encoder(str(folder), recipe, choose_device(device))
+    return load_encoder(str(folder), recipe, choose_device(device), reach=reach)
 
 
 def _save_head(head: Head, path: Path) -> dict[str, Any]:

@@ -76,10 +76,10 @@ class Model:
         return result
 
     def scores(self, texts: Sequence[str], repair: bool = True) -> np.ndarray:
-        parts = [sentences.pieces(text, self.span) for text in texts]
+        parts = [sentences.pieces(text, self.span, self.encoder.reach) for text in texts]
         flat = list(chain.from_iterable(parts))
         numbers = {part: n for n, part in enumerate(dict.fromkeys(flat))}
-        distinct = self.repaired(list(numbers)) if repair else list(numbers)
+        distinct = self.repaired(list(numbers)) if repair else self.encoder.reach.excerpts(numbers)
         scores = self.head.scores(distinct, self.encoder.embed(distinct))
         scores = scores[list(map(numbers.__getitem__, flat))]
         if len(flat) == len(texts):
@@ -168,7 +168,9 @@ class Model:
 
     def repaired(self, texts: Sequence[str]) -> Sequence[str]:
         can = self.word_counts or self._repairs_from_vocabulary
-        return [self._repair(text) for text in texts] if can else texts
+        reach = self.encoder.reach
+        # Repair can lengthen a text, and what reads it next would then cut off its end.
+        return reach.excerpts((self._repair(reach(text)) for text in texts) if can else texts)
 
     @property
     def _repairs_from_vocabulary(self) -> bool:

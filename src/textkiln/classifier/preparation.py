@@ -16,24 +16,30 @@ from textkiln.errors import InputError, require
 from textkiln.inputs import note_input
 from textkiln.manifest import undamaged
 from textkiln.progress import log
+from textkiln.reach import START, Reach
 
 
 def load_encoder(
-    source: str, recipe: Recipe, device: torch.device, plain: bool = False
+    source: str,
+    recipe: Recipe,
+    device: torch.device,
+    plain: bool = False,
+    reach: Reach | None = None,
 ) -> TransformerEncoder:
+    """`reach` is a stored model's or run's. Without it, a plain encoder reads texts' starts."""
     note_input(Path(source))
     with undamaged(Path(source)):  # The encoder may be a model's.
         encoder = TransformerEncoder.load(source, recipe.max_length, device, plain)
-    encoder.windows = recipe.windows
+    encoder.windows, encoder.reach = recipe.windows, reach or (START if plain else recipe.reach)
     return encoder
 
 
 def load_each(
-    sources: Sequence[str], recipe: Recipe, device: torch.device
+    sources: Sequence[str], recipe: Recipe, device: torch.device, reach: Reach | None = None
 ) -> list[tuple[str, Any]]:
     """With their names. Going on without one would make another model than the command does."""
     try:
-        return [(source, load_encoder(source, recipe, device)) for source in sources]
+        return [(source, load_encoder(source, recipe, device, reach=reach)) for source in sources]
     except InputError as error:
         if len(sources) == 1:
             raise
@@ -54,21 +60,19 @@ def load_frozen(
 
 
 def report_fit(encoder: TransformerEncoder, texts: Sequence[str]) -> None:
-    windows, limit = encoder.windows, f"{encoder.windows * encoder.tokens.max_length:,}"
-    truncated = sum(map(encoder.overflowing(texts).__contains__, texts))
-    unknown = encoder.tokens.unknown_share(texts, encoder.tokenizer.unk_token_id)
-    if truncated:
+    limit = f"{encoder.windows * encoder.tokens.max_length:,} tokens"
+    if long := sum(map(encoder.overflowing(texts).__contains__, texts)):
         log.warning(
-            "%s of %s texts will be truncated to %s tokens. %s changes that.",
-            *(
-                f"{truncated:,}",
-                f"{len(texts):,}",
-                limit,
-                "--windows" if windows > 1 else "--max-length",
-            ),
+            "%s of %s texts are too long to read whole, so %s %s are read. %s changes that.",
+            f"{long:,}",
+            f"{len(texts):,}",
+            limit,
+            "spread over each" if encoder.reach.spread else "from the start of each",
+            "--windows" if encoder.windows > 1 else "--max-length",
         )
     else:
-        log.info("No text will be truncated: all fit %s tokens.", limit)
+        log.info("No text will be truncated: all fit %s.", limit)
+    unknown = encoder.tokens.unknown_share(texts, encoder.tokenizer.unk_token_id)
     if unknown > 0.1:
         advice = "Choose another with --model."
         log.warning("The encoder does not know %.0f%% of the tokens. %s", 100 * unknown, advice)

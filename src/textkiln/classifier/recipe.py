@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self, get_args
 
 from textkiln.errors import require
+from textkiln.reach import CHARACTERS, Reach
 from textkiln.storage import chosen
 from textkiln.training.names import AdversaryName, SamplerName
 
@@ -13,6 +14,7 @@ Preset = Literal["fast", "standard", "thorough"]
 MetricLoss = Literal["triplet", "supcon", "none"]
 
 _EFFORT = {"fast": 0.0, "standard": 1.0, "thorough": 2.5}
+_CHARACTERS_PER_TOKEN = 8  # about twice the usual number
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Recipe:
     threshold
         The confidence below which the model abstains, unless predict is given another.
     windows
-        The most stretches of --max-length tokens to read of one text.
+        The most stretches of --max-length tokens to read of one text. In a longer text they are
+        spread from its start to its end.
     multi_label
         Each row has any number of labels, or none.
     precision
@@ -127,6 +130,12 @@ class Recipe:
         """The chosen settings that fine-tuning depends on, as every release has written them."""
         names = (name for name in chosen(self) if name not in ("windows", "precision"))
         return {name: self.to_json()[name] for name in names}
+
+    @property
+    def reach(self) -> Reach:
+        """Of a new model. A single window is a text's start."""
+        filled = int(_CHARACTERS_PER_TOKEN * self.windows * self.max_length)
+        return Reach(max(CHARACTERS, filled), spread=bool(self.windows > 1))
 
     def epochs_for(self, rows: int) -> float:
         """Four passes over a few rows, and ever fewer over more, which need fewer."""

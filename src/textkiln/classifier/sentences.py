@@ -11,9 +11,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from textkiln.reach import START, Reach
+
 _BOUNDARY = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\s*\n\s*")
 _SHORTEST, _LONGEST = 150, 500
-_CHARACTERS = 20_000
 _SOFTNESS = 0.1
 _BIN_ENDS = range(_SHORTEST, _LONGEST + 1, 50)  # Site summaries depend on these.
 LENGTH_BINS = len(_BIN_ENDS) + 1
@@ -38,11 +39,11 @@ def usual_length_in(histogram: np.ndarray) -> int | None:
     return _BIN_ENDS[place] if place < len(_BIN_ENDS) else None
 
 
-def pieces(text: str, span: int | None) -> list[str]:
+def pieces(text: str, span: int | None, reach: Reach = START) -> list[str]:
     """The text itself, or its sentences and neighbouring pairs of them, each within `span`."""
     if span is None or len(text) <= 1.5 * span:
         return [text]
-    found = (part.strip() for part in _BOUNDARY.split(text[:_CHARACTERS]))
+    found = (part.strip() for part in _BOUNDARY.split(reach(text)))
     # A stretch without punctuation is cut in halves of the span, so that its pairs overlap.
     parts = [p for s in found for p in ([s] if 0 < len(s) <= span else textwrap.wrap(s, span // 2))]
     pairs = [f"{a} {b}" for a, b in pairwise(parts) if len(a) + len(b) < span]

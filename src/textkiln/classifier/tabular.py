@@ -37,7 +37,7 @@ def score_rows(model: Model, rows: Labelled, repair: bool = True) -> dict[str, A
     """``textkiln evaluate``. A table's labels are text, so the model's are compared as text."""
     model = replace(model, labels=list(map(str, model.labels)))
     warn_of_unknown_labels(rows.labels, model.labels)
-    _say_too_long(model.count_too_long(rows.texts))
+    _say_too_long(model, model.count_too_long(rows.texts))
     return model.score(model.probabilities(rows.texts, repair, "Predicting"), rows.labels)
 
 
@@ -108,14 +108,15 @@ def predict_table(
             advance(len(chunk))
     for cause, number in tally.items():
         log.info("No prediction for %s %s.", count(number, "row"), cause)
-    _say_too_long(too_long)
+    _say_too_long(model, too_long)
 
 
-def _say_too_long(number: int) -> None:
+def _say_too_long(model: Model, number: int) -> None:
     if number:
         log.warning(
-            "Too long to read in full: %s. The model read stretches from the start to the end.",
+            "Too long to read in full: %s. The model read %s.",
             count(number, "text"),
+            "stretches from the start to the end" if model.encoder.reach.spread else "the start",
         )
 
 

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from textkiln.encoders.base import Batch, WindowEncoder
 from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
+from textkiln.reach import START, Reach
 from textkiln.storage import write_json
 
 ONNX_FILE = "model.onnx"
@@ -18,8 +19,9 @@ _PROMPT_FILE = "prompt.json"
 
 
 class OnnxEncoder(WindowEncoder):
-    def __init__(self, graph: bytes, tokens: Tokens, windows: int) -> None:
+    def __init__(self, graph: bytes, tokens: Tokens, windows: int, reach: Reach = START) -> None:
         self._graph, self.tokens, self.windows = graph, tokens, windows
+        self.reach = reach
         self._session = self._open(threads=0)
         self.width = self._session.get_outputs()[0].shape[1]
         if b"MatMulInteger" in graph:
@@ -28,7 +30,9 @@ class OnnxEncoder(WindowEncoder):
         self._one_range_a_batch = b"DynamicQuantizeLinear" in graph  # up to format version 2
 
     @classmethod
-    def load(cls, folder: Path, max_length: int, windows: int, device: str) -> Self:
+    def load(
+        cls, folder: Path, max_length: int, windows: int, device: str, reach: Reach = START
+    ) -> Self:
         require(device in ("auto", "cpu"), "An exported model runs on the CPU. Leave out --device.")
         import_extra("onnxruntime", "onnx")
         try:
@@ -41,7 +45,7 @@ class OnnxEncoder(WindowEncoder):
             tokens = Tokens(
                 tokenizer, length, **json.loads(file.read_bytes()) if file.exists() else {}
             )
-            return cls((folder / ONNX_FILE).read_bytes(), tokens, windows)
+            return cls((folder / ONNX_FILE).read_bytes(), tokens, windows, reach)
         except Exception as error:  # Neither library raises anything narrower.
             raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error
 

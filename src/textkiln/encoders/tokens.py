@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from textkiln.chunks import chunks
 from textkiln.errors import require
-from textkiln.reach import CHARACTERS, START, Reach, spaced_out
+from textkiln.reach import START, Reach, spaced_out
 
 # Cutting a text to so many characters a token first only spares the tokenizer work. No first
 # window comes near its figure, and a long text's mean is about half the other.
@@ -41,10 +41,6 @@ class Tokens:
     def __call__(self, texts: Sequence[str]) -> list[Window]:
         """Each text's first window."""
         return [first for first, *_ in self.windows(texts, 1)]
-
-    def reach(self, most: int) -> Reach:
-        """For a new model that reads `most` windows. A single one is the text's start."""
-        return Reach(max(CHARACTERS, self._characters(most)), spread=most > 1)
 
     def windows(
         self, texts: Sequence[str], most: int, reach: Reach = START
@@ -92,11 +88,12 @@ class Tokens:
         pieces = self.tokenizer.encode(" " + word, add_special_tokens=False).tokens
         return len(pieces) == 1 and pieces[0] not in ("[UNK]", "<unk>")
 
-    def _characters(self, most: int) -> int:
-        return self.max_length * (_FIRST_CHARACTERS + (most - 1) * _LATER_CHARACTERS)
-
     def _cut(self, most: int, reach: Reach) -> Reach:
-        return reach if reach.spread else Reach(self._characters(most))
+        return (
+            reach
+            if reach.spread
+            else Reach(self.max_length * (_FIRST_CHARACTERS + (most - 1) * _LATER_CHARACTERS))
+        )
 
     def _ids(self, texts: Iterable[str]) -> Iterator[list[int]]:
         for chunk in chunks((self._cased(self.prompt + text) for text in texts), len, *_PER_CALL):

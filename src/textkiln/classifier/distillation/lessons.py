@@ -12,7 +12,8 @@ from scipy import linalg
 from textkiln.classifier import sentences
 from textkiln.classifier.model import Model
 from textkiln.encoders.pair import members_of
-from textkiln.encoders.static import CHARACTERS, Bags
+from textkiln.encoders.static import Bags
+from textkiln.reach import SPREAD
 
 WIDTH, PAIRS = 128, 2**15
 _MOST_PIECES = 40_000
@@ -66,7 +67,7 @@ def mixtures(texts: Sequence[str], rng: Random) -> list[str]:
     wanted = min(_ENOUGH_TEXTS - len(texts), _MIXTURES_PER_TEXT * len(texts))
 
     def half(first: bool) -> str:
-        text = rng.choice(texts).strip()[:CHARACTERS]
+        text = SPREAD(rng.choice(texts).strip())
         space = " " * (text.count(" ") > len(text) / 30)  # Some scripts have no spaces.
         words = text.split() if space else list(text)
         cut = rng.randint(1, len(words)) - (not first)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from textkiln.chunks import chunks
 from textkiln.classifier.distillation.lessons import WIDTH, Lessons
-from textkiln.encoders.static import CHARACTERS, Bags, StaticEncoder
+from textkiln.encoders.static import Bags, StaticEncoder
 from textkiln.heads.head import Head, Layer
 from textkiln.perturb.augment import Augmenter
 from textkiln.progress import progress
@@ -64,7 +64,7 @@ def train_student(
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = _Network(lessons, several)
-    misspelt = Augmenter("typos")([text[:CHARACTERS] for text in lessons.texts], Random(seed))
+    misspelt = Augmenter("typos")(list(map(bags.reach, lessons.texts)), Random(seed))
     rows, bounds = _all_rows(bags, [*lessons.texts, *misspelt])
     steps = int(np.clip(_EPOCHS * count / _BATCH, *_STEPS))
     order = np.concatenate([rng.permutation(count) for _ in range(steps * _BATCH // count + 1)])
