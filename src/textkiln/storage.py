@@ -100,7 +100,7 @@ class Format:
         recorded = header.pop(_CHECKSUM, None)  # The first two releases wrote none.
         require(
             recorded is None or recorded == _checksum(arrays, header),
-            f"{path} is damaged: it changed after it was saved. Copy or make it again.",
+            f"{path} is damaged: its checksum is wrong. Copy or make it again.",
         )
         return arrays, header
 
