@@ -196,7 +196,7 @@ def test_differential_privacy(tmp_path, encoder, settings, unit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(), ("--epsilon", 8, "--labels", "labels.txt")])
+@pytest.mark.parametrize("flags", [(), ("--epsilon", 8, "--rounds", 1, "--labels", "labels.txt")])
 @isolated
 def test_the_coordinators_model_can_be_audited_with_or_without_scores(tmp_path, encoder, flags):
     Federation(encoder).run(*flags)
