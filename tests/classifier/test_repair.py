@@ -7,8 +7,14 @@ from hypothesis import strategies as st
 from textkiln.classifier.repair import SpellingRepair, count_words
 from textkiln.perturb.surface import mistype
 
+
+def words_of(texts):
+    """As if three rows had each."""
+    return count_words(f"{text} {number}" for text in texts for number in range(3))
+
+
 TRAINING = ["my card is blocked", "the card payment failed", "mark the transfer", "a cart"]
-repair = SpellingRepair(count_words(TRAINING), is_word={"care"}.__contains__)
+repair = SpellingRepair(words_of(TRAINING), is_word={"care"}.__contains__)
 
 
 @pytest.mark.parametrize("typo", ["paymnt", "paymetn", "paymeent", "paymant", "paymnet", "paymntt"])
@@ -72,15 +78,15 @@ def test_every_generated_typo_is_repaired(seed):
     ],
 )
 def test_correct_words_and_negations_stay(training, text):
-    assert SpellingRepair(count_words([training]), lambda _: False)(text) == text
+    assert SpellingRepair(words_of([training]), lambda _: False)(text) == text
 
 
 def test_a_misspelling_on_the_general_list_is_still_repaired():
-    assert SpellingRepair(count_words(["my account"]), lambda _: False)("acount") == "account"
+    assert SpellingRepair(words_of(["my account"]), lambda _: False)("acount") == "account"
 
 
 def test_words_are_weighed_in_the_models_language():
-    counts = count_words(["die rechnung ist falsch"])
+    counts = words_of(["die rechnung ist falsch"])
     german, english = (SpellingRepair(counts, lambda _: False, code) for code in ("de", "en"))
     assert german("falsche rechnnug") == "falsche rechnung"
     assert english("falsche") == "falsch"

@@ -11,6 +11,7 @@ from textkiln.heads.fit import Settings, Solver
 from textkiln.heads.landmarks import solve_with_landmarks
 from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly
+from textkiln.heads.without_rows import centres
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def test_the_iterative_solver_approaches_the_exact_one(problem, common, monkeypa
     monkeypatch.setattr(landmarks, "_STEPS", 40)
     monkeypatch.setattr(landmarks, "_FURTHER_STEPS", 40)
     exact = solve_exactly(problem, np.array([5]))
-    near = solve_with_landmarks(problem, np.array([5]), np.arange(len(problem.targets)))
+    near = solve_with_landmarks(problem, np.array([5]), problem.embeddings)
     np.testing.assert_allclose(fitted(near, problem), fitted(exact, problem), atol=0.02)
     np.testing.assert_allclose(near.unseen_scores, exact.unseen_scores, atol=0.06)
 
@@ -101,3 +102,28 @@ def test_names_alone_can_tell_classes_apart():
     # Opposite to the first name, and near no row: only the linear term reaches so far.
     far = [head.scores(["x"], -np.eye(1, 3, dtype=np.float32))[0] for head in (plain, named)]
     assert far[1][1] - far[1][0] > 10 * abs(far[0][1] - far[0][0])
+
+
+@pytest.mark.parametrize(
+    ("limit", "kind"),
+    [(None, "waves"), ("without_rows._ROWS_FOR_WAVES", "centres"), ("fit.EXACT_ROWS", "centres")],
+)
+def test_a_head_to_store_scores_as_the_exact_one_and_holds_no_row(limit, kind, monkeypatch):
+    points = np.random.default_rng(0).normal(size=(800, 128)) * np.geomspace(1, 1e-12, 128)
+    points = (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
+    # Each row comes three times, which must not make it a centre.
+    rows = Examples(list(map(str, range(600))), points[:600], points[:600, :3].argmax(axis=1))
+    rows = rows[np.tile(np.arange(600), 3)]
+    exact = Solver(3, 1000)(rows, Settings(ngram_share=0.01, penalty=1))[0]
+    if limit:
+        monkeypatch.setattr(f"textkiln.heads.{limit}", 100)
+    head = Solver(3, 1000)(rows, Settings(ngram_share=0.01, penalty=1), to_store=True)[0]
+    wanted, found = (h.scores([""] * 200, points[600:]) for h in (exact, head))
+    assert (head.basis.kind, (found - wanted).std() < 0.15 * wanted.std()) == (kind, True)
+    stored = head.basis.vectors / np.linalg.norm(head.basis.vectors, axis=1, keepdims=True)
+    assert (stored @ points[:600].T).max() < 0.995
+
+
+def test_no_row_is_in_two_centres():
+    found = centres(np.eye(20, dtype=np.float32), np.arange(20), 3)[:6] > 0
+    assert (found.sum(axis=1).tolist(), found.sum(axis=0).max()) == ([3] * 6, 1)

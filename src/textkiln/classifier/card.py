@@ -93,10 +93,15 @@ def _limits(model: Model) -> Iterator[str]:
     yield "It knows only the classes above, and is less accurate on texts unlike those that it saw."
     if threshold := model.own_threshold:
         yield f"It gives no label below a confidence of {threshold:.3g}."
-    if model.word_counts:
-        yield "`words.json` lists words from the training data. Share the folder as you would that."
-    if isinstance(model.head.basis, Landmarks) and model.provenance.get("rows"):
-        yield "The head holds embeddings of training rows, from which wording can be recovered."
+    if model.head.basis.kind == Landmarks.kind and model.head.basis.sharpness:
+        yield (
+            "An earlier release made it, and it holds its training rows' embeddings and words. "
+            "Train it again before sharing it."
+        )
+    elif model.word_counts:
+        yield "`words.json` lists words of the training data, to repair spelling."
+    if model.provenance.get("rows") and "privacy" not in model.provenance:
+        yield "Like any trained model, it tends to be surer of texts that it has learnt from."
     if promise := model.provenance.get("privacy"):
         bound = f"epsilon {promise['epsilon']:g} and delta {promise['delta']:g}"
         yield (

@@ -1,10 +1,8 @@
 """One run of fine-tuning, and the mixing of its changes to the weights."""
 
-import hashlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -34,7 +32,7 @@ def fine_tune(
         run = json.dumps(
             [recipe.for_fingerprint(), texts, classes.tolist(), rank_and_world_size()[1]]
         )
-        checkpoint = replace(checkpoint, fingerprint=hashlib.sha256(run.encode()).hexdigest())
+        checkpoint = checkpoint.of_run(run)
 
     def collate(rows: np.ndarray, number: int) -> Any:
         rng = Random(f"{recipe.seed}/{number}")

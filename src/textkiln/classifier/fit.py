@@ -17,6 +17,7 @@ from textkiln.classifier.rows import Rows
 from textkiln.classifier.sentences import usual_length
 from textkiln.classifier.targets import Targets, name_as_text
 from textkiln.classifier.trials import FineTuning
+from textkiln.classifier.withholding import without_rare_numbers
 from textkiln.devices import choose_device
 from textkiln.errors import require
 from textkiln.heads.fit import Solver
@@ -25,7 +26,7 @@ from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
 from textkiln.phrases import some
 from textkiln.progress import log
-from textkiln.training.checkpoint import Checkpoint
+from textkiln.training.checkpoint import RULES, Checkpoint
 
 
 def fit_model(
@@ -50,12 +51,16 @@ def fit_model(
     pool = self_training.choose_pool(unlabelled, texts, recipe.seed)
     require(not (pool and recipe.multi_label), "--unlabelled needs one label a row. Leave it out.")
     augment = Augmenter(recipe.augment, texts + pool, resources)
-    language, old = main_language(texts + pool), False
-    if checkpoint and checkpoint.stored_version() == 1:
-        # It goes on as it began: in one run, of one mean-pooled encoder, on first windows.
-        checkpoint, recipe, old = replace(checkpoint, version=1), replace(recipe, windows=1), True
+    language, rules = main_language(texts + pool), checkpoint.rules if checkpoint else RULES
+    # A resumed run goes on as it began. Under the first rules, that is in one run, of one
+    # mean-pooled encoder, on first windows.
+    recipe = replace(recipe, windows=1) if rules == 1 else recipe
     solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else 20_000)
-    state = FitState(Rows(texts, targets, solver, recipe.seed), recipe, pool, old)
+    if rules == RULES:
+        learnt = without_rare_numbers(texts + pool)
+        texts, pool = learnt[: len(texts)], learnt[len(texts) :]
+    chooser = solver if rules == RULES else replace(solver, fewest_rows=1)
+    state = FitState(Rows(texts, targets, chooser, recipe.seed), recipe, pool, rules == 1)
 
     facts: dict[str, Any] = {"rows": given, "language": language, "epochs": 0}
     facts |= {"unlabelled": len(pool)} if pool else {}
@@ -63,7 +68,10 @@ def fit_model(
     if recipe.epochs_for(len(texts)):
         facts |= FineTuning(state, augment, checkpoint).run()
     words = count_words(texts + pool) if recipe.repair else {}
+    # The encoder's own words stand in for the rows' rare ones, which are not stored.
+    facts |= {"vocabulary_repair": True} if recipe.repair else {}
     span = usual_length(texts + pool) if recipe.windows > 1 else None
+    state.rows.solve = solver
     head = state.head()
     for member in state.members:
         member.frozen = None  # It holds the training rows.

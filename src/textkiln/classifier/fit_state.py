@@ -90,7 +90,7 @@ class FitState:
     def head(self) -> Head:
         everything = np.arange(len(self.rows.texts))
         examples = self._completed(self.sample, self.examples, everything)
-        solve = self._solver(examples)
+        solve = partial(self._solver(examples), to_store=True)
         if self.pool:
             head, _ = solve(guesses=self.guess(examples))
             # A labelled row lives on in its neighbours' guesses, so none is left to calibrate on.

@@ -14,6 +14,7 @@ from textkiln.classifier.preparation import load_frozen
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.repair import count_words
 from textkiln.classifier.targets import Targets
+from textkiln.classifier.withholding import without_rare_numbers
 from textkiln.encoders.defaults import default_candidates
 from textkiln.errors import require
 from textkiln.heads.calibration import temperature_for
@@ -46,7 +47,7 @@ def fit_from_names(
     texts, numbers = targets.names_as_texts()
     mute = [repr(targets.names[n]) for n in np.setdiff1d(targets.classes, numbers)]
     require(not mute, f"These names say nothing of their class: {some(mute)}. Describe each.")
-    pool = self_training.choose_pool(unlabelled, (), recipe.seed)
+    pool = without_rare_numbers(self_training.choose_pool(unlabelled, (), recipe.seed))
     needed = max(_TEXTS_A_CLASS * len(texts), _FEWEST_TEXTS)
     if 0 < len(pool) < needed:
         log.warning("The unlabelled texts are not used: these classes need %d or more.", needed)
@@ -77,7 +78,7 @@ def _improved(by_name: Head, names: Examples, pool: list[str], vectors: np.ndarr
     """A head fitted to the pool's clusters, mixed with `by_name`: the more so, the fewer texts."""
     count = len(names.texts)
     guesses = Guesses(pool, vectors, _clusters(vectors, names.embeddings))
-    head, _ = Solver(count, 1000)(names, Settings(), guesses=guesses)
+    head, _ = Solver(count, 1000)(names, Settings(), guesses=guesses, to_store=True)
     learnt, nearness = head.scores(pool, vectors), vectors @ names.embeddings.T
     share = 0.4 + 0.4 / (1 + len(pool) / count / 20)
     spreads = [max(float(s.var(axis=1).mean()), 1e-12) ** 0.5 for s in (learnt, nearness)]

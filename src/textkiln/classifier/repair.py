@@ -8,10 +8,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 
 from rapidfuzz.distance import DamerauLevenshtein
 
+from textkiln.heads.examples import FEWEST_ROWS, count_rows
 from textkiln.perturb.surface import LOOKALIKES
 from textkiln.perturb.words import PROTECTED, PUNCTUATION, Edit, ordinary_words, replace_spans
 
@@ -33,9 +34,15 @@ _WORDS_PER_EDIT = 50
 
 
 def count_words(texts: Iterable[str]) -> dict[str, int]:
-    heads = (text[:_CHARACTERS] for text in texts)
-    words = (text[start:end].lower() for text in heads for start, end in ordinary_words(text))
-    return dict(Counter(word for word in words if len(word) <= _LONGEST).most_common(_VOCABULARY))
+    """The commonest first. A rare word could be a name, and the order met would spell out rows."""
+    texts = [text[:_CHARACTERS] for text in texts]
+    uses, rows = Counter(chain.from_iterable(map(_words, texts))), count_rows(texts, _words)
+    kept = sorted(word for word in uses if rows[word] >= FEWEST_ROWS)
+    return dict(Counter({word: uses[word] for word in kept}).most_common(_VOCABULARY))
+
+
+def _words(text: str) -> Iterator[str]:
+    return (text[a:b].lower() for a, b in ordinary_words(text) if b - a <= _LONGEST)
 
 
 class SpellingRepair:

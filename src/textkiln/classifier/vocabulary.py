@@ -1,4 +1,4 @@
-"""The everyday words that an encoder knows whole. Repair uses them where it has no data's words."""
+"""The everyday words that an encoder knows whole. Repair adds them to the data's words."""
 
 from functools import lru_cache
 

@@ -1,9 +1,15 @@
 """The rows that a head learns from."""
 
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from unicodedata import category, normalize
 
 import numpy as np
+
+# What fewer distinct rows have could point to one of them, and is never stored.
+FEWEST_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,18 @@ def duplicate_key(text: str) -> str:
     return normalize("NFKC", text).casefold().translate(_KEPT) or text.strip()
 
 
-def duplicate_groups(texts: list[str]) -> np.ndarray:
+def count_rows(texts: Iterable[str], terms: Callable[[str], Iterable[str]]) -> Counter[str]:
+    """How many of the texts have each term. Duplicates count once."""
+    distinct = {duplicate_key(text): text for text in texts}.values()
+    return Counter(chain.from_iterable(set(terms(text)) for text in distinct))
+
+
+def distinct_rows(texts: Iterable[str]) -> np.ndarray:
+    """Where each text comes first."""
+    return np.unique(duplicate_groups(texts), return_index=True)[1]
+
+
+def duplicate_groups(texts: Iterable[str]) -> np.ndarray:
     """A number for each text, shared by duplicates."""
     numbers: dict[str, int] = {}
     keys = map(duplicate_key, texts)

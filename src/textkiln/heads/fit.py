@@ -7,11 +7,19 @@ import numpy as np
 from scipy import sparse
 
 from textkiln.heads.calibration import fit_sigmoid, fit_temperature
-from textkiln.heads.examples import Examples, Guesses, duplicate_groups, indicator
+from textkiln.heads.examples import (
+    FEWEST_ROWS,
+    Examples,
+    Guesses,
+    distinct_rows,
+    duplicate_groups,
+    indicator,
+)
 from textkiln.heads.head import Head
 from textkiln.heads.landmarks import solve_with_landmarks
 from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly
+from textkiln.heads.without_rows import centres, without_rows
 
 SMALL_CLASS_ROWS = 100
 EXACT_ROWS = 13_000  # where both solvers take about as long; the kernel is then 0.7 GB
@@ -37,6 +45,7 @@ class Solver:
 
     count: int  # of classes
     characters: int  # of a text, that the n-grams read
+    fewest_rows: int = FEWEST_ROWS  # behind an n-gram or a centre; 1 if no head is stored
     _last: tuple[list[str], Ngrams, sparse.csr_array] | None = field(default=None, repr=False)
 
     def __call__(
@@ -47,10 +56,12 @@ class Solver:
         unseen: np.ndarray = _NO_ROWS,
         balance: float = 0,
         guesses: Guesses | None = None,
+        to_store: bool = False,
     ) -> tuple[Head, np.ndarray]:
         """An uncalibrated head, and the `unseen` rows' scores from heads that leave them out.
 
         Duplicates among those rows are left out together. `names` are the classes' names as texts.
+        Only a head `to_store` is sure to hold no row.
         """
         linear, groups = None, duplicate_groups([examples.texts[row] for row in unseen])
         if names is not None:
@@ -72,25 +83,35 @@ class Solver:
         known = _NO_ROWS if linear is None else embeddings @ linear[:-1] + linear[-1]
         if linear is not None:
             targets -= known
-        (ngrams, features), scale = self._ngrams(texts), np.float32(settings.ngram_share**0.5)
+        ngrams, features = self._ngrams(texts, names.texts if names else [])
+        scale = np.float32(settings.ngram_share**0.5)
         # Some encoders keep all texts close together; measure nearness against their spread.
         sharpness = settings.sharpness / max(float(embeddings.var(axis=0).sum()), 0.005)
         features = features * scale
         problem = Problem(embeddings, features, targets, sharpness, settings.penalty, weights)
         if len(texts) <= EXACT_ROWS:
             found = solve_exactly(problem, unseen, groups)
+            if to_store:
+                found = without_rows(found, distinct_rows(texts), self.fewest_rows)
         else:
             self._last = None  # So many rows' n-grams are too large to hold twice.
-            rng, wanted = np.random.default_rng(0), min(LANDMARKS, len(texts))
-            drawn = rng.choice(len(texts), wanted, replace=False, p=chance / chance.sum())
-            found = solve_with_landmarks(problem, unseen, drawn)
+            found = solve_with_landmarks(
+                problem, unseen, self._landmarks(texts, embeddings, chance)
+            )
         parts: Any = (ngrams, found.ngram_weights * scale, linear, 0.5 if several else None)
         scores = found.unseen_scores if linear is None else found.unseen_scores + known[unseen]
         return Head(found.basis, found.weights, _USUAL_TEMPERATURE, *parts), scores
 
-    def _ngrams(self, texts: list[str]) -> tuple[Ngrams, sparse.csr_array]:
+    def _landmarks(self, texts: list[str], vectors: np.ndarray, chance: np.ndarray) -> np.ndarray:
+        rows = distinct_rows(texts) if self.fewest_rows > 1 else np.arange(len(texts))
+        rng, chance = np.random.default_rng(0), chance[rows] / chance[rows].sum()
+        seeds = rng.choice(len(rows), min(LANDMARKS, len(rows)), replace=False, p=chance)
+        return centres(vectors[rows], seeds, min(self.fewest_rows, len(rows)))
+
+    def _ngrams(self, texts: list[str], public: list[str]) -> tuple[Ngrams, sparse.csr_array]:
         if not self._last or self._last[0] != texts:
-            ngrams = Ngrams.fit(texts, _NGRAM_WEIGHTS // max(self.count, 16), self.characters)
+            limit = _NGRAM_WEIGHTS // max(self.count, 16)
+            ngrams = Ngrams.fit(texts, limit, self.characters, self.fewest_rows, public)
             self._last = texts, ngrams, ngrams(texts)
         return self._last[1:]
 

@@ -30,6 +30,12 @@ class Landmarks:
         return np.exp(nearness, out=nearness)
 
 
+class Centres(Landmarks):
+    """The same for the means of a few rows each, which may be stored."""
+
+    kind: ClassVar[str] = "centres"
+
+
 @dataclass(frozen=True)
 class Waves:
     """Random Fourier features of the same nearness, which need no training rows, and the vector."""
@@ -77,7 +83,7 @@ class Layer(_Affine):
         return np.maximum(values, 0, out=values)
 
 
-Basis = Landmarks | Waves | Projection | Layer
+Basis = Landmarks | Centres | Waves | Projection | Layer
 BASES: dict[str, type[Basis]] = {basis.kind: basis for basis in get_args(Basis)}
 
 

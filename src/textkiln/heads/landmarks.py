@@ -1,7 +1,7 @@
 """The same ridge regression for many rows, in time and memory that grow in step with them.
 
-The kernel is seen through some landmark rows (Nyström), and is worked out afresh a block at a time
-in each step of conjugate gradients, as in Falkon (Rudi et al. 2017).
+The kernel is seen through some landmarks (Nyström), and is worked out afresh a block at a time in
+each step of conjugate gradients, as in Falkon (Rudi et al. 2017).
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from textkiln.heads.head import Landmarks
+from textkiln.heads.head import Centres
 from textkiln.heads.ridge import Problem, Solution
 
 _BLOCK = 1024
@@ -45,7 +45,7 @@ class _System:
 
     def __init__(self, problem: Problem, landmarks: np.ndarray, row_weights: np.ndarray) -> None:
         self._problem, ngrams = problem, problem.ngrams
-        self.basis = Landmarks(problem.embeddings[landmarks], problem.sharpness)
+        self.basis = Centres(landmarks, problem.sharpness)
         kernel = self.basis(self.basis.vectors)
         # The small addition keeps duplicate landmarks from making the kernel singular.
         kernel[np.diag_indices(len(kernel))] += 0.01

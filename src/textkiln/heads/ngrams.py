@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from textkiln.chunks import chunks
+from textkiln.heads.examples import distinct_rows
 
 # Stored models and site summaries depend on all three of these.
 _LONGEST = 4
@@ -24,12 +25,30 @@ class Ngrams:
     characters: int  # how much of a text is read
 
     @classmethod
-    def fit(cls, texts: Sequence[str], limit: int, characters: int) -> Self:
-        """Keep the `limit` n-grams that occur in the most texts."""
-        frequency = np.zeros(1 << _BUCKET_BITS, np.int32)
+    def fit(
+        cls,
+        texts: Sequence[str],
+        limit: int,
+        characters: int,
+        fewest_rows: int = 1,
+        public: Sequence[str] = (),
+    ) -> Self:
+        """Keep the `limit` n-grams that occur in the most texts.
+
+        Those of `fewest_rows` distinct texts or more are kept, and those of the `public` ones.
+        Rarer ones could be chained to spell out a row.
+        """
+        frequency, distinct = np.zeros((2, 1 << _BUCKET_BITS), np.int32)
+        first, done = np.zeros(len(texts), bool), 0
+        first[distinct_rows(texts)] = True
         for chunk in _cut(texts, characters):
-            np.add.at(frequency, _count(chunk)[1], np.int32(1))
-        seen = np.flatnonzero(frequency)
+            rows, buckets, _ = _count(chunk)
+            np.add.at(frequency, buckets, np.int32(1))
+            np.add.at(distinct, buckets[first[done + rows]], np.int32(1))
+            done += len(chunk)
+        allowed = distinct >= fewest_rows
+        allowed[_count(["", *public])[1]] = True
+        seen = np.flatnonzero(allowed & (frequency > 0))
         buckets = np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:limit]])
         idf = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[buckets], 1)))
         return cls(buckets.astype(np.int32), idf.astype(np.float32), characters)

@@ -54,7 +54,8 @@ class QuickModel:
             return None
         rows = Examples(texts, encoder.embed(texts), classes)
         named = Examples(said, encoder.embed(said), theirs)
-        head, scores = Solver(len(names), _CHARACTERS)(rows, settings, named, np.arange(len(texts)))
+        solve = Solver(len(names), _CHARACTERS, fewest_rows=1)
+        head, scores = solve(rows, settings, named, np.arange(len(texts)))
         if len(texts) >= _ROWS_TO_CALIBRATE:
             head = calibrate(head, scores, classes)
         return cls(encoder, head, taught, head.calibrated(scores))

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from textkiln.errors import require
 from textkiln.federated.summary import Summary
 from textkiln.heads.head import BLAS, Waves
 from textkiln.heads.ngrams import FoldedNgrams
+from textkiln.heads.waves import directions
 from textkiln.phrases import count, some
 from textkiln.progress import log
 from textkiln.tables.names import listed
@@ -44,19 +44,6 @@ def no_waves(width: int) -> Waves:
     return Waves(np.zeros((0, width), np.float32), 0.0)
 
 
-@cache
-def waves_at(width: int, sharpness: float) -> Waves:
-    """Orthogonal random directions (Yu et al. 2016). RandomState's stream never changes."""
-    rng = np.random.RandomState(0)
-    wanted = min(_WAVES_PER_DIMENSION * width, _MAX_WAVES)
-    blocks = []
-    for _ in range(math.ceil(wanted / width)):
-        directions, triangle = np.linalg.qr(rng.standard_normal((width, width)))
-        lengths = np.sqrt(rng.chisquare(width, (width, 1)))
-        blocks.append(directions * np.sign(triangle.diagonal()) * lengths)
-    return Waves(np.vstack(blocks)[:wanted].astype(np.float32), sharpness)
-
-
 @dataclass(frozen=True)
 class Features:
     """Version 2 has version 1's features first, then the n-grams; and it counts texts by length."""
@@ -68,7 +55,8 @@ class Features:
     def of(cls, version: int, width: int, sharpness: float, windows: int) -> Self:
         columns = min(_NGRAMS_PER_DIMENSION * width, _MAX_NGRAMS)
         ngrams = FoldedNgrams(columns, 1000 if windows == 1 else 20_000)
-        return cls(waves_at(width, sharpness), ngrams if version > 1 else None)
+        waves = Waves(directions(width, min(_WAVES_PER_DIMENSION * width, _MAX_WAVES)), sharpness)
+        return cls(waves, ngrams if version > 1 else None)
 
     @property
     def dense(self) -> int:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.distillation.lessons import Lessons, mixtures, starting_table
+from textkiln.classifier.distillation.lessons import Lessons, mixtures, rare_pairs, starting_table
 from textkiln.classifier.distillation.student import train_student
 from textkiln.classifier.model import Escalation, Model
 from textkiln.classifier.repair import count_words
+from textkiln.classifier.withholding import without_rare_names
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import require
 from textkiln.heads.calibration import match_temperature
@@ -47,18 +48,25 @@ def distill(
     texts, labels = _gather(texts, labels, unlabelled, rng)
     held = _held(texts, len(labels), rng)
     _check_labels(labels, teacher)
+    asked = [texts[row] for row in held]
+    language = teacher.provenance.get("language") or main_language(texts)
+    # The table shows which word pieces were learnt, so those of rare names must not be.
+    texts = without_rare_names(texts, language)
     lessons = Lessons.of(teacher, texts, "Asking the teacher")
     answers, lessons = lessons.targets[held], _with_labels(lessons, labels, teacher)
+    changed = [n for n, row in enumerate(held) if texts[row] != asked[n]]
+    answers[changed] = teacher.probabilities([asked[n] for n in changed])
     rest = np.setdiff1d(np.arange(len(texts)), held)
     made_up = Lessons.of(teacher, mixtures(lessons[rest].texts, Random(seed)), "Mixing texts")
     bags, start = starting_table(teacher, texts)
 
     def student(own: Lessons, title: str) -> Model:
-        encoder, head = train_student(bags, start, own + made_up, several, seed, title)
-        return _dressed(teacher, own.texts, encoder, head)
+        fixed = rare_pairs(bags, own.texts, len(start))
+        encoder, head = train_student(bags, start, fixed, own + made_up, several, seed, title)
+        return _dressed(teacher.noting({"language": language}), own.texts, encoder, head)
 
     # A first student shows what the second, which learns from every text, is like on new ones.
-    trial, asked = student(lessons[rest], "Trying a student"), lessons[held].texts
+    trial = student(lessons[rest], "Trying a student")
     known = [labels[row] for row in held] if held[0] < len(labels) else None
     scores = trial.scores(asked)
     wanted = answers if known is None else _matrix(known, teacher)
@@ -128,9 +136,7 @@ def _with_labels(lessons: Lessons, labels: list[Any], teacher: Model) -> Lessons
 
 def _dressed(teacher: Model, texts: list[str], encoder: StaticEncoder, head: Head) -> Model:
     facts = {name: teacher.provenance[name] for name in _KEPT_FACTS if name in teacher.provenance}
-    facts["language"] = facts.get("language") or main_language(texts)
     words = count_words(texts) if teacher.recipe.repair else {}
-    words |= {word: n for word, n in teacher.word_counts.items() if word not in words}
     recipe = replace(teacher.recipe, augment="typos")
     return replace(
         teacher, encoder=encoder, head=head, recipe=recipe, word_counts=words, provenance=facts

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from textkiln.chunks import chunks
 from textkiln.classifier import sentences
 from textkiln.classifier.model import Model
 from textkiln.encoders.pair import members_of
 from textkiln.encoders.static import Bags
+from textkiln.heads.examples import FEWEST_ROWS, duplicate_key
 from textkiln.reach import SPREAD
 
 WIDTH, PAIRS = 128, 2**15
@@ -97,6 +99,16 @@ def starting_table(teacher: Model, texts: Sequence[str]) -> tuple[Bags, np.ndarr
     table = np.zeros((2 + len(kept) + PAIRS, WIDTH), np.float32)
     table[2 : 2 + len(kept), : vectors.shape[1]] = vectors
     return Bags(encoder.tokens, rows, PAIRS), table
+
+
+def rare_pairs(bags: Bags, texts: Sequence[str], size: int) -> np.ndarray:
+    """Which of the table's rows are for pairs that few texts have, and so could be chained."""
+    having = np.zeros(size, np.int64)
+    for chunk in chunks({duplicate_key(text): text for text in texts}.values(), len, 1_000_000):
+        rows, bounds = bags(chunk)
+        text = np.repeat(np.arange(len(chunk)), np.diff(bounds))
+        having += np.bincount(np.unique(text * size + rows) % size, minlength=size)
+    return (having < FEWEST_ROWS) & (np.arange(size) >= size - bags.pairs)
 
 
 def _piece_vectors(encoder: Any, pieces: np.ndarray) -> np.ndarray:

@@ -57,9 +57,18 @@ class _Network(nn.Module):
 
 
 def train_student(
-    bags: Bags, start: np.ndarray, lessons: Lessons, several: bool, seed: int, title: str
+    bags: Bags,
+    start: np.ndarray,
+    fixed: np.ndarray,
+    lessons: Lessons,
+    several: bool,
+    seed: int,
+    title: str,
 ) -> tuple[StaticEncoder, Head]:
-    """On the CPU, where a step is too small to gain from anything else."""
+    """On the CPU, where a step is too small to gain from anything else.
+
+    The table's `fixed` rows stay as they are in `start`.
+    """
     rng, count, table = np.random.default_rng(seed), len(lessons.texts), start.copy()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
@@ -83,6 +92,7 @@ def train_student(
             optimizer.step()
             # Adagrad with one rate a row, which touches only the rows in use.
             gradient = bag.T @ np.asarray(sums.grad)
+            gradient[fixed[used]] = 0
             squares[used] += np.einsum("ij,ij->i", gradient, gradient) / WIDTH
             table[used] -= gradient * (_TABLE_LR * share / (squares[used] ** 0.5 + 1e-6))[:, None]
             advance()

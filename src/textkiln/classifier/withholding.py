@@ -1,0 +1,115 @@
+"""Take the numbers and names that only a row or two have out of texts, before they are learnt.
+
+What is not learnt cannot be found by trying candidates, however the result is stored.
+"""
+
+import pkgutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from importlib import import_module
+from itertools import chain
+
+import regex
+
+from textkiln.heads.examples import FEWEST_ROWS, count_rows
+
+# Scripts without spaces do not show where a word ends.
+_LETTER = r"[[\p{L}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
+_WORD = regex.compile(rf"{_LETTER}+", regex.V1)
+_CODE = rf"(?<!{_LETTER}){_LETTER}*+\d[\d{_LETTER}]*+"
+# A number is taken whole, as each of its groups may be common.
+_NUMBER = regex.compile(rf"{_CODE}(?:[\s.,:/-]{{1,3}}{_CODE})*+", regex.V1)
+_DIGIT = regex.compile(r"\d")
+_SENTENCE_START = regex.compile(r"(?<=(?:^|[.!?…\n])[\s\p{Pi}\p{Ps}\"'¿¡]{0,4})")
+
+# Shares of all running words. Many an everyday word is a name somewhere, so a common one must be
+# a name in several countries.
+_RARE, _COMMON, _COMMONER_THAN_ANY_NAME = 1e-6, 2e-5, 4e-4
+_COUNTRIES_FOR_COMMON = 3
+_EVERYDAY_SHARE = 0.85
+_NOUNS_HAVE_CAPITALS = ("de", "lb")
+# A gap would break the sentence, and costs far more accuracy.
+_SOME_NAME, _SOME_WORD = "Alex", "x"
+
+
+def without_rare_numbers(texts: Sequence[str]) -> list[str]:
+    """Each gives way to one of the same shape. A lone digit points to no one, and stays."""
+    numbered = list(filter(_DIGIT.search, texts))
+    numbers = count_rows(numbered, _finder(_NUMBER))
+    prefixes = count_rows(numbered, lambda text: _finder(_WORD)(" ".join(_NUMBER.findall(text))))
+
+    def letters(found: regex.Match[str]) -> str:
+        return found[0] if prefixes[found[0].casefold()] >= FEWEST_ROWS else "x" * len(found[0])
+
+    def number(found: regex.Match[str]) -> str:
+        if len(found[0]) == 1 or numbers[found[0].casefold()] >= FEWEST_ROWS:
+            return found[0]
+        return _DIGIT.sub(lambda digit: str(digit.end() % 10), _WORD.sub(letters, found[0]))
+
+    return [_NUMBER.sub(number, text) if _DIGIT.search(text) else text for text in texts]
+
+
+def without_rare_names(texts: Sequence[str], language: str) -> list[str]:
+    """Nor rare numbers. Terms that few people use go too, as nothing tells them from names."""
+    texts = without_rare_numbers(texts)
+    words = count_rows(texts, _finder(_WORD))
+    names = _Names(language, words)
+
+    def word(found: regex.Match[str]) -> str:
+        if words[found[0].casefold()] >= FEWEST_ROWS or not names.may_be_one(found):
+            return found[0]
+        return _SOME_NAME if found[0][0].isupper() else _SOME_WORD
+
+    return [_WORD.sub(word, text) for text in texts]
+
+
+def _finder(pattern: regex.Pattern[str]) -> Callable[[str], Iterable[str]]:
+    return lambda text: map(str.casefold, pattern.findall(text))
+
+
+class _Names:
+    """Tells a name by its capital, by lists of names, or by its being no everyday word."""
+
+    def __init__(self, language: str, words: Counter[str]) -> None:
+        import wordfreq
+
+        known = {"en", language} & wordfreq.available_languages().keys()
+        self._lists = [wordfreq.get_frequency_dict(code) for code in known]
+        self._language = language
+        everyday = sum(rows for word, rows in words.items() if self._frequency(word) >= _RARE)
+        # Where the lists lack much of the language, being missing from them says nothing.
+        fitting = language == "en" or everyday >= _EVERYDAY_SHARE * words.total()
+        self._rare = _RARE if fitting else 0
+
+    def may_be_one(self, found: regex.Match[str]) -> bool:
+        word = found[0].casefold()
+        if (frequency := self._frequency(word)) >= _COMMONER_THAN_ANY_NAME:
+            return False
+        return (
+            frequency < self._rare
+            or _countries_by_name()[word] >= (1 if frequency < _COMMON else _COUNTRIES_FOR_COMMON)
+            or self._has_a_names_capital(found)
+        )
+
+    def _has_a_names_capital(self, found: regex.Match[str]) -> bool:
+        return (
+            found[0][0].isupper()
+            and not found[0].isupper()
+            and self._language not in _NOUNS_HAVE_CAPITALS
+            and not _SENTENCE_START.match(found.string, found.start())
+        )
+
+    def _frequency(self, word: str) -> float:
+        return max(words.get(word, 0.0) for words in self._lists)
+
+
+@cache
+def _countries_by_name() -> Counter[str]:
+    """In how many of Faker's countries each word is part of a given name or a surname."""
+    people, found = import_module("faker.providers.person"), Counter[str]()
+    for country in pkgutil.iter_modules(people.__path__):
+        own = vars(import_module(f"{people.__name__}.{country.name}").Provider)
+        lists = (x for kind, x in own.items() if "names" in kind and isinstance(x, Iterable))
+        found.update(set(_finder(_WORD)(" ".join(chain(*lists)))))
+    return found
