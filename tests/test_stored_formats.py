@@ -20,7 +20,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.torch import load_file
-from support.network import Command, isolated, sent, write_table
+from support.network import Command, isolated, sent
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier
@@ -29,6 +29,7 @@ from textkiln.federated.modules.folder import TASK_FORMAT
 from textkiln.labelling.project import open_project
 from textkiln.labelling.vectors import CachedEncoder
 from textkiln.tables.options import TableOptions
+from textkiln.text_federation.plan import TextPlan
 
 RELEASES = ["ae5d9c6", "8242f3c"]
 TEXTS = ["reset my pasword", "the invoice is wrong", "where is my parcel"]
@@ -195,7 +196,8 @@ def test_an_image_model(release):
     np.testing.assert_allclose(image_logits("images"), release["images"], atol=1e-5)
 
 
-def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release):
+def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release, monkeypatch):
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)  # as the release did
     assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
     for other in ("b.summary", "new"):
         result = cli("federate", "merge", "a.summary", other, "--out", "merged")
@@ -219,16 +221,6 @@ def test_a_summary_of_long_texts_merges_alone_and_with_version_1(cli, first):
     for name, others in (("essays.summary", ()), ("essays.summary with version 1", ["a.summary"])):
         assert cli("federate", "merge", "essays.summary", *others, "--out", "merged").status == 0
         assert_gives("merged", recorded_by("8242f3c", name))
-
-
-def test_long_texts_merge_with_version_1_as_version_1_read_them(cli, first):
-    rows = [row.rsplit(",", 1) for row in Path("b.csv").read_text().splitlines()[1:]]
-    write_table("long.csv", [("text", "label"), *((f"{t} " * 40 + "z " * 99, x) for t, x in rows)])
-    for name, flags in (("whole", ()), ("first", ("--windows", 1))):
-        made = cli("federate", "summarize", "long.csv", "--model", "model", "--out", name, *flags)
-        assert ("both whole and cut short" in made.err) == (name == "whole")
-        assert cli("federate", "merge", "a.summary", name, "--out", f"{name}-model").status == 0
-    assert_gives("whole-model", text_results("first-model"))
 
 
 def test_a_training_checkpoint_leads_to_the_unbroken_runs_encoder(cli, release):

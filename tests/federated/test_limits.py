@@ -3,13 +3,17 @@
 import json
 from itertools import repeat
 
+import numpy as np
 import pytest
 import torch
 from support.network import Command, isolated, write_table
 
 from textkiln.federated import partition, simulate
 from textkiln.federated.plan import Plan
+from textkiln.federated.summary import Summary
+from textkiln.federated.summary_file import SummaryFile
 from textkiln.network.site.policy import Policy, Refusal
+from textkiln.training.labels import MAX_CLASSES
 
 MANY_LABELS = [f"class {n}" for n in range(5001)]
 
@@ -57,3 +61,17 @@ def test_across_machines_nobody_waits_for_the_other_side(tmp_path):
     members = json.loads((path := tmp_path / "keys/members.json").read_text())
     path.write_text(json.dumps(members | {"sites": dict.fromkeys(names, members["sites"]["a"])}))
     assert "1,001 sites" in refusal(*coordinate)
+
+
+def test_a_summary_and_a_merge_refuse_too_many_classes(cli, tmp_path):
+    rows = [(f"text {n}", f"class {n}") for n in range(MAX_CLASSES + 1)]
+    write_table(tmp_path / "rows.csv", [("text", "label"), *rows * 3])
+    command = ("federate", "summarize", tmp_path / "rows.csv", "--model", "never-loaded")
+    refused = cli(*command, "--out", tmp_path / "summary")
+    assert (refused.status, "5,001 classes, and the limit is 5,000" in refused.err) == (2, True)
+
+    for name in "ab":
+        labels = [f"{name}{n}" for n in range(3000)]
+        SummaryFile(Summary.of([(np.ones((3000, 1)), labels)]), {}).save(tmp_path / name)
+    refused = cli("federate", "merge", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "model")
+    assert (refused.status, "6,000 classes, and the limit is 5,000" in refused.err) == (2, True)

@@ -37,8 +37,8 @@ def summarize(
     Parameters
     ----------
     out
-        The file to write. It holds no text, but shows each class's size, mean embedding and
-        hashed character n-grams.
+        The file to write. It holds no text, and nothing of names and numbers that only a row or
+        two have. It shows each class's size, mean embedding and hashed character n-grams.
     model
         The encoder, which must be the same at every site. By default one for the language.
     min_class_rows

@@ -22,7 +22,7 @@ from textkiln.federated.weights import Weights
 from textkiln.progress import log
 from textkiln.storage import Format, chosen, require_same_run
 
-FORMAT = Format("textkiln federated checkpoint", 3)
+FORMAT = Format("textkiln federated checkpoint", 4)
 _CHECKPOINT, _HISTORY = "checkpoint.safetensors", "history.jsonl"
 
 
@@ -116,7 +116,7 @@ def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], dat
 
 
 def stored_version(folder: Path) -> int | None:
-    """A run of version 1 began under the first release's rules."""
+    """A run of version 1 began under the first release's rules, and up to 3 the second's."""
     path = folder / _CHECKPOINT
     return FORMAT.load_header(path)["format_version"] if path.exists() else None
 

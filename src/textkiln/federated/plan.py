@@ -33,7 +33,7 @@ class Plan:
     lora: int = added(0)  # the rank of the adapters that are trained in place of the weights
     task: str = added("")  # as --task or --model names it; empty for text
     wide_sums: bool = added(False)  # whether a secure sum gives small arrays several digits
-    # Rounds that began when sites kept their small classes by default go on with the same rows.
+    # Rounds that began when sites kept small classes and rare names go on with the same rows.
     small_classes: bool = added(False)
 
     # Added settings that a site may ignore, as they change nothing that it sends.

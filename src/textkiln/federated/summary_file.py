@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from textkiln.errors import InputError, first_line, require
-from textkiln.federated.summary import Summary
+from textkiln.federated.summary import Summary, require_class_limit
 from textkiln.storage import Format
 
 FORMAT = Format("textkiln site summary", 2)
@@ -22,14 +22,12 @@ class SummaryFile:
     summary: Summary
     settings: dict[str, Any]  # how the features were made; only equal settings can be merged
     notes: dict[str, Any] = field(default_factory=dict)  # which may differ between sites
-    # What version 1 would have held, where that is not just the first of the features.
+    # Only in files of the second release: what version 1 would have held of long texts.
     old: Summary | None = None
 
     def save(self, path: Path) -> None:
-        arrays = self.summary.arrays
-        arrays |= {_OLD + name: a for name, a in self.old.arrays.items()} if self.old else {}
         header = {"labels": self.summary.labels, "settings": self.settings, "notes": self.notes}
-        FORMAT.save_arrays(path, arrays, header | {"sha256": self.checksum()})
+        FORMAT.save_arrays(path, self.summary.arrays, header | {"sha256": self.checksum()})
 
     @classmethod
     def load(cls, path: Path) -> "SummaryFile":
@@ -69,6 +67,17 @@ def _check(summary: Summary) -> None:
     )
     finite = all(np.isfinite(array).all() for array in summary.arrays.values())
     require(finite and (summary.counts > 0).all(), "it holds impossible values")
+
+
+def require_classes_within_limit(headers: Mapping[Path, dict[str, Any]]) -> None:
+    """From the headers alone, before any sums are read."""
+    every: set[str] = set()
+    for path, header in headers.items():
+        own = header.get("labels")
+        require(isinstance(own, list), f"{path} is damaged (it names no labels). Make it again.")
+        require_class_limit(len(header["labels"]), path)
+        every.update(map(str, header["labels"]))
+        require_class_limit(len(every), f"With {path}, the federation")
 
 
 def matching_files(

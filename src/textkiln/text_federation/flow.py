@@ -128,7 +128,7 @@ def with_own_words(model: Model, texts: Sequence[str]) -> Model:
     facts = {name: value for name, value in model.provenance.items() if name != "privacy"}
     if len(texts) >= _TEXTS_TO_TELL_A_LANGUAGE or "language" not in facts:
         facts |= {"language": main_language(texts), "vocabulary_repair": True}
-    log.info("This copy holds this site's words, to repair spelling. Do not publish it.")
+    log.info("This copy lists the words that three of this site's rows have, to repair spelling.")
     return replace(model, word_counts=count_words(texts), provenance=facts)
 
 

@@ -4,68 +4,47 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from textkiln.classifier.folder import save_model
 from textkiln.classifier.model import Model
-from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import InputError, require
 from textkiln.federated.plan import Setup
-from textkiln.federated.summary import Summary
-from textkiln.federated.summary_file import FORMAT, SummaryFile, matching_files
+from textkiln.federated.settings import require_site_limit
+from textkiln.federated.summary import Summary, require_class_limit
+from textkiln.federated.summary_file import (
+    FORMAT,
+    SummaryFile,
+    matching_files,
+    require_classes_within_limit,
+)
 from textkiln.folders import check_destination
 from textkiln.language import main_language
-from textkiln.phrases import count, some
+from textkiln.phrases import some
 from textkiln.progress import log
 from textkiln.tables.labelled import Labelled
+from textkiln.tables.names import listed
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share
-
-_FEW_LONG_TEXTS = 100
 
 
 def write_summary(
     data: Labelled, out: Path, draft: TextPlan, min_class_rows: int = 3, device: str = "auto"
 ) -> Summary:
     """``textkiln federate summarize``."""
+    require_class_limit(len({name for own in data.labels for name in listed(own)}), "The table")
     texts, labels = data.take(rows_to_share(data.labels, min_class_rows, "The summary"))
     name, encoder = draft.load_encoder(device, texts)
-    plan = draft.current().with_encoder(name, encoder)
+    plan, language = draft.current().with_encoder(name, encoder), main_language(texts)
+    texts = plan.shared(texts, language)
     embeddings = plan.adapt(encoder, texts).embed(texts, "Embedding")
     settings = {"model": plan.model, "encoder": plan.digest, "sharpness": plan.sharpness}
     settings |= {"max_length": encoder.tokens.max_length}
     settings |= {"windows": plan.windows, "multi_label": plan.multi_label}
-    notes: flow.Record = {"language": main_language(texts), "label_separator": data.separator}
+    notes: flow.Record = {"language": language, "label_separator": data.separator}
     notes |= {"text_column": data.text_column} if isinstance(data.text_column, list) else {}
     summary = plan.features(encoder.width).summarize(texts, embeddings, labels)
-    old = _as_version_1(plan, encoder, texts, embeddings, labels)
-    SummaryFile(summary, settings, notes, old).save(out)
+    SummaryFile(summary, settings, notes).save(out)
     return summary
-
-
-def _as_version_1(
-    plan: TextPlan,
-    encoder: TransformerEncoder,
-    texts: list[str],
-    embeddings: np.ndarray,
-    labels: list[str],
-) -> Summary | None:
-    """Version 1 read first windows only, so long texts are summed once more to merge with it."""
-    if plan.multi_label or plan.windows == 1:
-        return None
-    long = [row for row, own in enumerate(encoder.tokens.windows(texts, 2)) if own[1:]]
-    if not long:
-        return None
-    if len(long) < _FEW_LONG_TEXTS:
-        log.warning(
-            "The file sums %s both whole and cut short, to merge with version 1 summaries. The "
-            "difference says much about so few; --windows 1 avoids that.",
-            count(len(long), "long text"),
-        )
-    old, firsts = replace(plan, windows=None, summary_version=1), embeddings.copy()
-    firsts[long] = old.adapt(encoder).embed([texts[row] for row in long], "Embedding")
-    return old.features(encoder.width).summarize(texts, firsts, labels)
 
 
 @dataclass
@@ -86,7 +65,9 @@ def merge_summaries(
     """``textkiln federate merge``. `source` names the encoder, if not as the sites did."""
     check_destination(out)
     require(paths, "Give the sites' summary files.")
+    require_site_limit(len(paths))
     headers = {path: FORMAT.load_header(path) for path in paths}
+    require_classes_within_limit(headers)
     old = [path for path, header in headers.items() if header["format_version"] == 1]
     require(
         not (old and own_texts),

@@ -8,6 +8,7 @@ from textkiln.classifier.model import Model
 from textkiln.classifier.preparation import load_encoder, report_fit
 from textkiln.classifier.recipe import Recipe
 from textkiln.classifier.vocabulary import is_english
+from textkiln.classifier.withholding import without_rare_names
 from textkiln.devices import choose_device
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.defaults import default_encoder
@@ -120,6 +121,14 @@ class TextPlan(Plan):
     def starts_at_random(self) -> bool:
         """A closed-form start would show what the rounds' noise is there to hide."""
         return self.random_head or bool(self.rounds and self.privacy.epsilon)
+
+    def shared(self, texts: Sequence[str], language: str) -> list[str]:
+        """A site's texts as it learns from them.
+
+        Noise for one row would not cover withholding, by which a row changes others.
+        """
+        whole = self.protects_rows or self.small_classes
+        return list(texts) if whole else without_rare_names(texts, language)
 
     def features(self, width: int) -> Features:
         if self.privacy.epsilon:

@@ -67,7 +67,7 @@ class TextExperiment:
         require(allowed, "--epsilon does not allow for --min-class-rows. Leave it out.")
         if self._windows != plan.recipe.windows:
             self._windows = plan.adapt(encoder, self.data.texts).windows
-            self._embeddings = np.full((len(self.labels), encoder.width), np.nan, np.float32)
+            self._embeddings: dict[str, np.ndarray] = {}
             self.scoring_encoder = Remembering(encoder)
         return plan.with_language(None if privacy.epsilon else self._language, encoder)
 
@@ -83,11 +83,15 @@ class TextExperiment:
         labels = sorted(
             {x for rows in sites.values() for r in rows for x in listed(self.labels[r])}
         )
-        if where.resume and where.folder and stored_version(where.folder) == 1:
-            plan = replace(plan, repair=False)
+        if where.resume and where.folder and (version := stored_version(where.folder)):
+            plan = replace(plan, repair=plan.repair and version > 1, small_classes=version < 4)
         sizes = {name: len(rows) for name, rows in sites.items()}
         setup = Setup(replace(plan, labels=labels), sizes, sum(sizes.values()))
-        transport = _Local(setup, self._encoder, self, sites, held, where)
+        shared = {
+            name: (plan.shared(texts, self._language), own)
+            for name, (texts, own) in zip(sites, map(self.data.take, sites.values()), strict=True)
+        }
+        transport = _Local(setup, self._encoder, self, sites, shared, held, where)
         flow.solve_head(transport, title=where.title)
         model, history = flow.finish(transport)
 
@@ -97,17 +101,20 @@ class TextExperiment:
 
         return history, save
 
-    def embedded(self, rows: np.ndarray) -> np.ndarray:
+    def embedded(self, texts: list[str]) -> np.ndarray:
         """A site's rows are batched as at a real site, so that the last digits agree too."""
-        if len(new := rows[np.isnan(self._embeddings[rows, 0])]):
-            self._embeddings[new] = self._encoder.embed(self.data.take(new)[0])
-        return self._embeddings[rows]
+        if new := [text for text in texts if text not in self._embeddings]:
+            self._embeddings.update(zip(new, self._encoder.embed(new), strict=True))
+        return np.array([self._embeddings[text] for text in texts])
 
 
 @dataclass
 class _Local(flow.Transport):
     source: TextExperiment
     sites: SiteRows
+    shared: dict[
+        str, tuple[list[str], list[Any]]
+    ]  # each site's texts as it learns them, and labels
     held: SiteRows
     where: Execution
 
@@ -116,32 +123,31 @@ class _Local(flow.Transport):
 
         def summaries() -> Iterator[Summary]:
             with progress(self.where.title and "Summarising", self.setup.total_rows) as advance:
-                for rows in self.sites.values():
-                    texts, labels = source.data.take(rows)
-                    own = frozen.summarize(plan, texts, source.embedded(rows), labels, plan.sharers)
+                for texts, labels in self.shared.values():
+                    own = frozen.summarize(
+                        plan, texts, source.embedded(texts), labels, plan.sharers
+                    )
                     sent.append(own.size_in_bytes)
                     yield own
-                    advance(len(rows))
+                    advance(len(texts))
 
         total = Summary.total(summaries()).over(plan.labels)
         return total, self._noises, self._record(sum(sent), 4 * total.sums.size)
 
     def ridge(self) -> tuple[Ridge, np.ndarray, flow.Record]:
-        features, (rows, *others) = (
-            self.setup.plan.features(self.encoder.width),
-            self.sites.values(),
-        )
-        if others or len(rows) > features.count:
+        features = self.setup.plan.features(self.encoder.width)
+        (texts, labels), *others = self.shared.values()
+        if others or len(texts) > features.count:
             return super().ridge()
-        texts, labels = self.source.data.take(rows)
-        ridge = solve_rows(features(texts, self.source.embedded(rows)), labels)
+        ridge = solve_rows(features(texts, self.source.embedded(texts)), labels)
         return ridge, features.histogram(texts), self._record(0, 4 * ridge.weights.size)
 
     def step(self, rounds: HeadRounds, number: int) -> tuple[Weights, float, flow.Record]:
         plan, state, total = self.setup.plan, self.setup.head, rounds.answer_like(number)
-        for rows in self.sites.values():
-            classes = TextTask(plan, None, {"": self.source.data.take(rows)}).classes("")
-            answer = rounds.answer(number, state, self.source.embedded(rows), classes, plan.sharers)
+        task = TextTask(plan, None, self.shared)
+        for site, (texts, _) in self.shared.items():
+            vectors = self.source.embedded(texts)
+            answer = rounds.answer(number, state, vectors, task.classes(site), plan.sharers)
             total = {name: np.add(a, answer[name], dtype=float) for name, a in total.items()}
         sent = size_in_bytes(answer) * len(self.sites)
         return total, self._noises, self._record(sent, size_in_bytes(state))
@@ -160,12 +166,12 @@ class _Local(flow.Transport):
     def train(self, task: TextTask, model: Objective, evaluate: Callable[[], Any]) -> History:
         plan, names = task.plan, list(self.sites)
         assert plan.rounds
-        task = replace(task, sites={n: self.source.data.take(r) for n, r in self.sites.items()})
+        task = replace(task, sites=self.shared)
         classes = [task.classes(site).tolist() for site in names]
         data = json.dumps(
             [
                 plan.recipe.for_fingerprint(),
-                [t for t, _ in task.sites.values()],
+                [self.source.data.take(rows)[0] for rows in self.sites.values()],
                 plan.labels,
                 classes,
             ]

@@ -130,7 +130,7 @@ class TextSite(Handlers):
         return hashlib.sha256(json.dumps([self._texts, self._labels]).encode()).hexdigest()
 
     def make_summary(self) -> Summary:
-        made = frozen.summarize(self.plan, self._texts, self._vectors, self._labels, self.sharers)
+        made = frozen.summarize(self.plan, self._shared, self._vectors, self._labels, self.sharers)
         return made.over(self.plan.labels)
 
     def step(self, request: Message) -> Weights:
@@ -160,8 +160,12 @@ class TextSite(Handlers):
         save_model(flow.with_own_words(model, self.data.texts), self.out)
 
     @cached_property
+    def _shared(self) -> list[str]:
+        return self.plan.shared(self._texts, main_language(self._texts))
+
+    @cached_property
     def _vectors(self) -> np.ndarray:
-        return self._encoder.embed(self._texts, "Embedding")
+        return self._encoder.embed(self._shared, "Embedding")
 
     @cached_property
     def _encoder(self) -> TransformerEncoder:
@@ -178,7 +182,7 @@ class TextSite(Handlers):
 
     def _task(self, request: Message) -> TextTask:
         task = TextTask.under(self._local, request.parts.get("head"), self._encoder)
-        return replace(task, sites={"": (self._texts, self._labels)})
+        return replace(task, sites={"": (self._shared, self._labels)})
 
     def _model(self, request: Message) -> Model:
         if "weights" not in request.parts:

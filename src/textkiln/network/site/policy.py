@@ -122,6 +122,6 @@ def describe(plan: Plan, sharers: int) -> str:
         share = f"its share of the noise, as one of {sharers}"
         noise += f" This site adds {share if sharers > 1 else 'all of the noise'}."
     if plan.small_classes:
-        noise += " It began with an earlier release, so small classes stay in unless"
-        noise += " --min-class-rows is given."
+        noise += " It began with an earlier release, so rare names and numbers stay in, and"
+        noise += " small classes unless --min-class-rows is given."
     return f"The run is {strategy}. The coordinator sees {sees}. {noise}"
