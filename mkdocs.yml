@@ -63,6 +63,7 @@ nav:
       - distillation.md
       - export.md
       - serving.md
+      - sharing.md
   - Federate:
       - federated.md
       - strategies.md
@@ -88,7 +89,7 @@ nav:
       - tables.md
       - method.md
       - formats.md
-      - upgrading.md
+      - changelog.md
       - architecture.md
   - Benchmarks:
       - benchmarks/index.md

@@ -1,4 +1,4 @@
-"""What MkDocs makes from the code: the command reference, and a page for each example program."""
+"""What MkDocs makes from the code: the command reference, the changelog and the examples."""
 
 import re
 from html import escape
@@ -9,18 +9,21 @@ from mkdocs.structure.files import File
 from textkiln.cli.app import app
 from textkiln.cli.guide import guide, subcommands
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+ROOT = Path(__file__).parents[1]
 
 
 def on_files(files, config):
-    for path in sorted(EXAMPLES.glob("*.py")):
+    for path in sorted(ROOT.glob("examples/*.py")):
         page = f"# examples/{path.name}\n\n```python\n{path.read_text('utf-8')}```\n"
         files.append(File.generated(config, f"examples/{path.stem}.md", content=page))
+    changes = (ROOT / "CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
+    files.append(File.generated(config, "changelog.md", content=changes))
 
 
 def on_page_markdown(markdown, **_):
     # A link to a program leads to its file in the repository, and to its page on the site.
     markdown = re.sub(r"\.\./(examples/\w+)\.py\)", r"\1.md)", markdown)
+    markdown = markdown.replace("../CHANGELOG.md", "changelog.md")
     if "<!-- commands -->" in markdown:
         markdown = markdown.replace("<!-- commands -->", "\n".join(commands([])))
     return markdown

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from textkiln.training.retrieval import retrieval_scores as retrieval_scores
     from textkiln.training.sampler import PKSampler as PKSampler
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # These libraries report on their use unless told before their import, which torch or transformers
 # may be the first to make.
