@@ -76,7 +76,7 @@ def test_an_excerpt_has_whole_words_from_all_over_the_text(count, characters):
 
 @pytest.mark.parametrize(
     ("copies", "settings"),
-    [(3, {"windows": 2})],
+    [(3, {"windows": 2}), (20, {"repair": False}), (30, {"windows": 22})],
 )
 def test_a_model_learns_from_the_ends_of_texts_past_its_limits(copies, settings, encoder, tmp_path):
     texts = [f"{CHATTER * copies} {text}" for text in TEXTS[::8]]
@@ -123,6 +123,13 @@ def test_a_stored_model_goes_on_reading_the_start(name, tmp_path):
     stored = json.loads((tmp_path / "textkiln.json").read_text())["reach"]
     assert Reach(**stored) == START
     assert not hears_the_end(load_model(tmp_path))
+
+
+def test_a_merged_model_reads_the_end_too(cli, encoder, tmp_path):
+    data, summary = tiny.TICKETS / "train.csv", tmp_path / "summary"
+    cli("federate", "summarize", data, "--model", encoder, "--out", summary)
+    cli("federate", "merge", summary, "--out", tmp_path / "merged")
+    assert hears_the_end(replace(load_model(tmp_path / "merged"), span=None))
 
 
 def test_texts_that_are_read_in_part_are_counted(model):

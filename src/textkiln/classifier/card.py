@@ -6,7 +6,7 @@ from pathlib import Path
 
 from textkiln.cards import bullets, card, literal
 from textkiln.classifier.model import Model
-from textkiln.encoders.static import CHARACTERS, StaticEncoder
+from textkiln.encoders.static import StaticEncoder
 from textkiln.heads.head import Landmarks
 from textkiln.phrases import count
 
@@ -88,8 +88,10 @@ def _estimate(model: Model) -> str:
 def _limits(model: Model) -> Iterator[str]:
     tokens = model.encoder.tokens.max_length * model.recipe.windows
     is_student = isinstance(model.encoder, StaticEncoder)
-    reach = f"{CHARACTERS:,} characters" if is_student else f"{tokens:,} tokens"
-    yield f"It reads about the first {reach} of a text."
+    reach = model.encoder.reach
+    amount = f"{reach.characters:,} characters" if is_student else f"{tokens:,} tokens"
+    where = "spread from its start to its end" if reach.spread else "from its start"
+    yield f"It reads about {amount} of a longer text, {where}."
     yield "It knows only the classes above, and is less accurate on texts unlike those that it saw."
     if threshold := model.own_threshold:
         yield f"It gives no label below a confidence of {threshold:.3g}."

@@ -26,6 +26,7 @@ from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
 from textkiln.phrases import some
 from textkiln.progress import log
+from textkiln.reach import START
 from textkiln.training.checkpoint import RULES, Checkpoint
 
 
@@ -55,12 +56,14 @@ def fit_model(
     # A resumed run goes on as it began. Under the first rules, that is in one run, of one
     # mean-pooled encoder, on first windows.
     recipe = replace(recipe, windows=1) if rules == 1 else recipe
-    solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else 20_000)
+    reach = recipe.reach if rules == RULES else START
+    texts, pool = reach.excerpts(texts), reach.excerpts(pool)
+    solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else reach.characters)
     if rules == RULES:
         learnt = without_rare_numbers(texts + pool)
         texts, pool = learnt[: len(texts)], learnt[len(texts) :]
     chooser = solver if rules == RULES else replace(solver, fewest_rows=1)
-    state = FitState(Rows(texts, targets, chooser, recipe.seed), recipe, pool, rules == 1)
+    state = FitState(Rows(texts, targets, chooser, recipe.seed, reach), recipe, pool, rules == 1)
 
     facts: dict[str, Any] = {"rows": given, "language": language, "epochs": 0}
     facts |= {"unlabelled": len(pool)} if pool else {}

@@ -63,7 +63,8 @@ class FitState:
         rows, recipe, tried = self.rows, self.recipe, list[Any]()
         names = tuple(dict.fromkeys(recipe.model or default_candidates(language)))
         if self.old or (recipe.model and len(names) == 1):
-            names, self.encoder = names[:1], load_encoder(names[0], recipe, device, plain=self.old)
+            names = names[:1]
+            self.encoder = load_encoder(names[0], recipe, device, self.old, rows.reach)
             self.examples = rows.embedded(self.encoder, self.sample)
         else:
             best, done, tried = choose_encoder(rows, names, recipe, device)

@@ -15,6 +15,7 @@ from rapidfuzz.distance import DamerauLevenshtein
 from textkiln.heads.examples import FEWEST_ROWS, count_rows
 from textkiln.perturb.surface import LOOKALIKES
 from textkiln.perturb.words import PROTECTED, PUNCTUATION, Edit, ordinary_words, replace_spans
+from textkiln.reach import SPREAD
 
 _SHORTEST = 3
 _SHORTEST_FOR_TWO_EDITS = 5
@@ -22,8 +23,6 @@ _WORDS_FOR_TWO_EDITS = 5000
 _LONGEST = 24
 _VOCABULARY = 50_000
 _SETTLED = 200_000
-# Further text is read by neither the encoder nor the n-grams.
-_CHARACTERS = 20_000
 _TO_LATIN = str.maketrans({other: latin for latin, other in LOOKALIKES.items()})
 # The general list holds common misspellings too, so being on it proves little. A word this common
 # is taken as meant; a rarer one gives way only to a word that is commoner by this much an edit.
@@ -35,7 +34,7 @@ _WORDS_PER_EDIT = 50
 
 def count_words(texts: Iterable[str]) -> dict[str, int]:
     """The commonest first. A rare word could be a name, and the order met would spell out rows."""
-    texts = [text[:_CHARACTERS] for text in texts]
+    texts = SPREAD.excerpts(texts)
     uses, rows = Counter(chain.from_iterable(map(_words, texts))), count_rows(texts, _words)
     kept = sorted(word for word in uses if rows[word] >= FEWEST_ROWS)
     return dict(Counter({word: uses[word] for word in kept}).most_common(_VOCABULARY))
@@ -60,7 +59,6 @@ class SpellingRepair:
         self._repaired = lru_cache(maxsize=50_000)(self._repair)
 
     def __call__(self, text: str) -> str:
-        text = text[:_CHARACTERS]
         stretches = text.split()
         if all(map(self._settles, filterfalse(self._settled.__contains__, stretches))):
             return text

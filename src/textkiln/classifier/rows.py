@@ -10,6 +10,7 @@ from textkiln.encoders.base import Encoder
 from textkiln.errors import TrainingError
 from textkiln.heads.examples import Examples, duplicate_groups
 from textkiln.heads.fit import Settings, Solver, log_loss
+from textkiln.reach import Reach
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Rows:
     targets: Targets
     solve: Solver
     seed: int
+    reach: Reach
 
     @cached_property
     def groups(self) -> np.ndarray:

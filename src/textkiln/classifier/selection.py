@@ -52,7 +52,7 @@ def choose_encoder(
         return rows.loss(sample, rows.examples(sample, vectors), None, Settings())
 
     candidates = []
-    for source, encoder in load_each(sources, recipe, device):
+    for source, encoder in load_each(sources, recipe, device, rows.reach):
         # An encoder that the user named is used as its makers meant.
         depths = 1 if recipe.model else min(_DEPTHS, encoder.model.config.num_hidden_layers)
         title = f"Trying {source}"

@@ -17,9 +17,8 @@ from textkiln.reach import SPREAD, Reach
 
 TABLE_FILE = "table.safetensors"
 
-# Stored students depend on these.
+# Stored students depend on it.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-CHARACTERS = SPREAD.characters
 
 _PER_CHUNK = (1_000_000, 1024)  # characters, texts
 _WORDS_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 40

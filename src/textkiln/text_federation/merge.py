@@ -42,6 +42,7 @@ def write_summary(
     settings |= {"windows": plan.windows, "multi_label": plan.multi_label}
     notes: flow.Record = {"language": language, "label_separator": data.separator}
     notes |= {"text_column": data.text_column} if isinstance(data.text_column, list) else {}
+    notes["spread"] = encoder.reach.spread
     summary = plan.features(encoder.width).summarize(texts, embeddings, labels)
     SummaryFile(summary, settings, notes).save(out)
     return summary
@@ -104,6 +105,8 @@ def merge_summaries(
             "have those, summarize again with this release.",
             some(old) + (" are" if old[1:] else " is"),
         )
+    if any(note.get("spread") for note in notes):  # Earlier releases' sites read texts' starts.
+        plan.adapt(encoder)
     told = flow.agreed(notes)
     separator = notes[0].get("label_separator")
     columns = {"text_column": told.get("text_column"), "label_separator": separator}

@@ -97,7 +97,7 @@ class TextPlan(Plan):
 
     def adapt(self, encoder: TransformerEncoder, texts: Sequence[str] = ()) -> TransformerEncoder:
         """Have an encoder that was loaded for a draft read as this plan says."""
-        encoder.windows = self.recipe.windows
+        encoder.windows, encoder.reach = self.recipe.windows, self.recipe.reach
         if texts:
             report_fit(encoder, texts)
         return encoder
@@ -127,8 +127,8 @@ class TextPlan(Plan):
 
         Noise for one row would not cover withholding, by which a row changes others.
         """
-        whole = self.protects_rows or self.small_classes
-        return list(texts) if whole else without_rare_names(texts, language)
+        texts, whole = self.recipe.reach.excerpts(texts), self.protects_rows or self.small_classes
+        return texts if whole else without_rare_names(texts, language)
 
     def features(self, width: int) -> Features:
         if self.privacy.epsilon:
