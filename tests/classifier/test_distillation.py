@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -14,6 +15,7 @@ from support.processes import finish, start
 
 from textkiln import TextClassifier, TextkilnError
 from textkiln.classifier.distillation import student as training
+from textkiln.classifier.distillation.distill import distill
 from textkiln.cli.app import run
 
 TRAIN, TEST = tiny.TICKETS / "train.csv", tiny.TICKETS / "test.csv"
@@ -47,6 +49,15 @@ def test_it_learns_its_teachers_answers_without_any_labels(model):
     assert (small.estimate_, "score" in small.distillation_) == (None, False)
     again = teacher.distill(tiny.tickets()[0])
     np.testing.assert_array_equal(again.predict_proba(TEXTS), small.predict_proba(TEXTS))
+
+
+def test_a_weak_student_abstains_until_it_has_its_teachers_precision(model, monkeypatch):
+    monkeypatch.setattr(training, "_STEPS", (15, 15))
+    trained = TextClassifier.load(model)._model
+    teacher = replace(trained, recipe=replace(trained.recipe, precision=0.6), threshold=0.01)
+    small, _ = distill(teacher, *tiny.tickets())
+    assert small.threshold > 0.15
+    assert 0 < small.predict(TEXTS).count(None) < len(TEXTS)
 
 
 def test_every_command_takes_it_without_heavy_libraries(student, tmp_path):

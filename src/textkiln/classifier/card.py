@@ -108,5 +108,5 @@ def _limits(model: Model) -> Iterator[str]:
         bound = f"epsilon {promise['epsilon']:g} and delta {promise['delta']:g}"
         yield (
             f"The weights are differentially private at {bound}. "
-            "That does not cover `history.jsonl` and `federation.json`."
+            "That does not cover the scores in `history.jsonl` and `federation.json`."
         )

@@ -26,10 +26,10 @@ def assess(
     wanted = model.recipe.precision
     estimate: dict[str, Any] = {}
     if model.recipe.multi_label and not wanted:
-        model = replace(model, threshold=_threshold(*_answers(model, *everything), None))
+        model = replace(model, threshold=threshold_for(*_answers(model, *everything), None))
     if wanted:
         confidences, right = _answers(model, probabilities, labels)
-        model = replace(model, threshold=_threshold(confidences, right, wanted))
+        model = replace(model, threshold=threshold_for(confidences, right, wanted))
         kept = confidences >= model.threshold
         answered = kept.reshape(len(labels), -1).any(axis=1).mean()
         estimate = {
@@ -60,7 +60,7 @@ def _answers(
     return probabilities.max(axis=1), np.array([guess == label for guess, label in pairs])
 
 
-def _threshold(confidences: np.ndarray, right: np.ndarray, precision: float | None) -> float:
+def threshold_for(confidences: np.ndarray, right: np.ndarray, precision: float | None) -> float:
     """The lowest that reaches `precision`, or without one the threshold with the best F1."""
     order = np.argsort(-confidences, kind="stable")
     hits, answers = np.cumsum(right[order]), np.arange(1, len(order) + 1)

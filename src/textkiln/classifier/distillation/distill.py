@@ -9,6 +9,7 @@ import numpy as np
 
 from textkiln.classifier.distillation.lessons import Lessons, mixtures, rare_pairs, starting_table
 from textkiln.classifier.distillation.student import train_student
+from textkiln.classifier.estimate import threshold_for
 from textkiln.classifier.model import Escalation, Model
 from textkiln.classifier.repair import count_words
 from textkiln.classifier.withholding import without_rare_names
@@ -75,6 +76,8 @@ def distill(
     facts = _judge(teacher, trial, probabilities, answers, known) | {"texts": len(texts)}
     model = student(lessons, "Training the student")
     model = replace(model, head=replace(model.head, temperature=head.temperature))
+    if teacher.recipe.precision:
+        model = replace(model, threshold=_threshold(teacher, probabilities, wanted))
     if escalate:
         margins = trial.margins(probabilities)
         least = float(np.quantile(margins, escalate))
@@ -141,6 +144,15 @@ def _dressed(teacher: Model, texts: list[str], encoder: StaticEncoder, head: Hea
     return replace(
         teacher, encoder=encoder, head=head, recipe=recipe, word_counts=words, provenance=facts
     )
+
+
+def _threshold(teacher: Model, found: np.ndarray, wanted: np.ndarray) -> float:
+    """For the teacher's precision. `wanted` has each label's chance of being right."""
+    if not teacher.recipe.multi_label:
+        answers = np.arange(len(found)), found.argmax(axis=1)
+        found, wanted = found[answers], wanted[answers]
+    own = threshold_for(found.ravel(), wanted.ravel(), teacher.recipe.precision)
+    return max(own, teacher.threshold)  # The teacher may answer under it too.
 
 
 def _score(model: Model, probabilities: np.ndarray, labels: list[Any]) -> float:
