@@ -28,6 +28,7 @@ from textkiln.federated import Strategy, image_model, simulate
 from textkiln.federated.modules.folder import TASK_FORMAT
 from textkiln.labelling.project import open_project
 from textkiln.labelling.vectors import CachedEncoder
+from textkiln.reach import START
 from textkiln.tables.options import TableOptions
 from textkiln.text_federation.plan import TextPlan
 
@@ -197,8 +198,10 @@ def test_an_image_model(release):
 
 
 def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release, monkeypatch):
-    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)  # as the release did
-    assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
+    with monkeypatch.context() as as_the_release_did:
+        as_the_release_did.setattr(TextPlan, "shared", lambda _, texts, __: texts)
+        as_the_release_did.setattr("textkiln.classifier.recipe.Recipe.reach", START)
+        assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
     for other in ("b.summary", "new"):
         result = cli("federate", "merge", "a.summary", other, "--out", "merged")
         assert result.status == 0
