@@ -8,6 +8,7 @@ from textkiln.heads import landmarks
 from textkiln.heads.calibration import fit_sigmoid, fit_temperature
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
+from textkiln.heads.head import Waves
 from textkiln.heads.landmarks import solve_with_landmarks
 from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly
@@ -122,6 +123,14 @@ def test_a_head_to_store_scores_as_the_exact_one_and_holds_no_row(limit, kind, m
     assert (head.basis.kind, (found - wanted).std() < 0.15 * wanted.std()) == (kind, True)
     stored = head.basis.vectors / np.linalg.norm(head.basis.vectors, axis=1, keepdims=True)
     assert (stored @ points[:600].T).max() < 0.995
+
+
+@pytest.mark.parametrize("count", [0, 5, 1500])
+def test_waves_are_weighted_as_their_features_would_be(count):
+    draw = np.random.default_rng(0).normal
+    waves, points = Waves(draw(size=(count, 4)), 1.7), draw(size=(3, 4))
+    weights = draw(size=(2 * count + 4, 2))
+    np.testing.assert_allclose(waves.weighted(points, weights), waves(points) @ weights)
 
 
 def test_no_row_is_in_two_centres():

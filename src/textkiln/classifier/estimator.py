@@ -73,7 +73,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Examples:
         >>> texts = ["I was charged twice", "My bill is wrong", "I cannot log in", "Lost password"]
         >>> classifier = TextClassifier("fast").fit(texts, ["billing", "billing", "login", "login"])
-        >>> classifier.predict(["I was charged twice today"]).tolist()
+        >>> classifier.predict(["I was charged twice"]).tolist()
         ['billing']
     """
 

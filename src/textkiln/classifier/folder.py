@@ -119,7 +119,9 @@ def _load_encoder(folder: Path, recipe: Recipe, reach: Reach, device: str) -> En
 
 
 def _save_head(head: Head, path: Path) -> dict[str, Any]:
-    arrays = {"basis": head.basis.vectors, "weights": head.weights}
+    half = head.basis.vectors.astype(np.float16)
+    basis = half if np.array_equal(half, head.basis.vectors) else head.basis.vectors
+    arrays = {"basis": basis, "weights": head.weights}
     arrays |= head.ngrams.arrays if head.ngrams else {}
     arrays |= {} if head.ngram_weights is None else {"ngram_weights": head.ngram_weights}
     arrays |= {} if head.linear is None else {"linear": head.linear}
@@ -140,7 +142,8 @@ def _load_head(header: dict[str, Any], path: Path) -> Head:
         from textkiln.heads.ngrams import stored_ngrams  # A student has none, and no scipy.
 
         ngrams = stored_ngrams(arrays, header.get("characters", 1000))
-    basis = BASES[header["basis"]](arrays["basis"], header["sharpness"])
+    vectors = arrays["basis"].astype(np.promote_types(arrays["basis"].dtype, np.float32))
+    basis = BASES[header["basis"]](vectors, header["sharpness"])
     extras = (arrays.get("ngram_weights"), arrays.get("linear"), header.get("centre"))
     return Head(basis, arrays["weights"], header["temperature"], ngrams, *extras)
 

@@ -11,12 +11,20 @@ if TYPE_CHECKING:  # They need scipy, which a student does without.
     from textkiln.heads.ngrams import FoldedNgrams, Ngrams
 
 LINEAR_SHARE = 0.3  # Stored models and site summaries depend on it.
-_ROWS_PER_BLOCK = 256
+_ROWS_PER_BLOCK, _WAVES_PER_BLOCK = 256, 1024
 BLAS = ThreadpoolController().select(user_api="blas")
 
 
+class _Features:
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def weighted(self, embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self(embeddings) @ weights
+
+
 @dataclass(frozen=True)
-class Landmarks:
+class Landmarks(_Features):
     """Features that say how near a unit vector is to each of some training rows."""
 
     kind: ClassVar[str] = "landmarks"
@@ -37,7 +45,7 @@ class Centres(Landmarks):
 
 
 @dataclass(frozen=True)
-class Waves:
+class Waves(_Features):
     """Random Fourier features of the same nearness, which need no training rows, and the vector."""
 
     kind: ClassVar[str] = "waves"
@@ -51,9 +59,20 @@ class Waves:
         waves = [library.cos(angles) * scale, library.sin(angles) * scale]
         return library.hstack([*waves, embeddings * LINEAR_SHARE])
 
+    def weighted(self, embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """A few waves at a time, which stay in the processor's cache."""
+        count, scaled = len(self.vectors), embeddings * self.sharpness**0.5
+        cosines, sines, linear = np.split(weights, [count, 2 * count])
+        total = np.zeros((len(embeddings), weights.shape[1]), np.result_type(scaled, weights))
+        for at in range(0, count, _WAVES_PER_BLOCK):
+            own = slice(at, at + _WAVES_PER_BLOCK)
+            angles = scaled @ self.vectors[own].T
+            total += np.cos(angles) @ cosines[own] + np.sin(angles, out=angles) @ sines[own]
+        return total * max(count, 1) ** -0.5 + embeddings * LINEAR_SHARE @ linear
+
 
 @dataclass(frozen=True)
-class _Affine:
+class _Affine(_Features):
     vectors: np.ndarray  # The last row is the offset.
     sharpness: float = 0.0  # unused
 
@@ -111,7 +130,7 @@ class Head:
         blocks = np.split(embeddings, range(_ROWS_PER_BLOCK, len(embeddings), _ROWS_PER_BLOCK))
         # BLAS threads keep spinning after their work, and would take cores from the encoder.
         with BLAS.limit(limits=1):
-            scores = np.vstack([self.basis(block) @ self.weights for block in blocks])
+            scores = np.vstack([self.basis.weighted(block, self.weights) for block in blocks])
             if self.linear is not None:
                 scores += embeddings @ self.linear[:-1] + self.linear[-1]
         if self.ngrams is not None:

@@ -12,9 +12,9 @@ from textkiln.heads.head import Basis, Centres, Waves
 from textkiln.heads.ridge import Solution
 from textkiln.heads.waves import directions
 
-_ROWS_FOR_WAVES = 3072
+_ROWS_FOR_WAVES = 2048
 # Fewer waves cost accuracy, and more cost time in predicting.
-_WAVES_PER_DIMENSION, _MOST_WAVES, _MOST_WEIGHTS = 64, 8192, 32_000_000
+_WAVES_PER_DIMENSION, _MOST_WAVES, _MOST_WEIGHTS = 64, 16_384, 16_000_000
 _WAVE_PENALTY, _CENTRE_PENALTY = 0.03, 0.01
 _ENOUGH_CENTRES, _CANDIDATES = 4096, 32_768
 _BLOCK = 512
@@ -46,7 +46,8 @@ def _on_centres(rows: np.ndarray, scores: np.ndarray, basis: Centres) -> np.ndar
 def _on_waves(rows: np.ndarray, scores: np.ndarray, sharpness: float) -> tuple[Basis, np.ndarray]:
     width = rows.shape[1]
     count = min(_WAVES_PER_DIMENSION * width, _MOST_WAVES, _MOST_WEIGHTS // (2 * scores.shape[1]))
-    basis = Waves(directions(width, count), sharpness)
+    # Rounded, so that they are stored in half the room.
+    basis = Waves(directions(width, count).astype(np.float16).astype(np.float32), sharpness)
     features = np.zeros((len(rows), 2 * count + width), np.float32)
     for block in _blocks(rows):
         # The kernel has no linear part, so the embedding itself gets no weight.
@@ -55,7 +56,7 @@ def _on_waves(rows: np.ndarray, scores: np.ndarray, sharpness: float) -> tuple[B
 
 
 def centres(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
-    """Means of a seed row and its nearest ones, with random draws to make up the seeds' number.
+    """Means of a seed row and its nearest ones, and random draws to make up their number.
 
     The draws are from a Gaussian with the rows' covariance. They let a few rows have their say
     among neighbours of another class.
@@ -64,7 +65,7 @@ def centres(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
     others = rng.permutation(len(rows))[:_CANDIDATES]
     kept = np.union1d(seeds, others)
     means = rows[kept[_groups(rows[kept], np.searchsorted(kept, seeds), size)]].mean(axis=1)
-    some, wanted = rows[others[:_ENOUGH_CENTRES]], min(len(seeds), _ENOUGH_CENTRES)
+    some, wanted = rows[others[:_ENOUGH_CENTRES]], min(2 * len(seeds), _ENOUGH_CENTRES)
     mixes = rng.standard_normal((max(wanted - len(means), 0), len(some)), np.float32)
     middle = some.mean(axis=0)
     found = np.vstack([means, middle + mixes @ (some - middle) / len(some) ** 0.5])
