@@ -30,7 +30,7 @@ def test_guesses_find_clusters_that_a_few_labels_only_hint_at(exact_rows, monkey
         head, _ = solve(guesses=guesses)
         return (head.scores(["x"] * 1000, points).argmax(axis=1) == classes).mean()
 
-    guesses = self_training.guess(solve, ["x"] * 600, pool[0])
+    guesses = self_training.guess(solve, [chr(0x4E00 + n) for n in range(600)], pool[0])
     assert 1 - accuracy(guesses) < (1 - accuracy(None)) / 2
 
 

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from textkiln import TextClassifier
 from textkiln.federated import image_model
+from textkiln.text_federation.plan import TextPlan
 
 TRAIN, TEST = tiny.TICKETS / "train.csv", tiny.TICKETS / "test.csv"
 
@@ -51,7 +52,11 @@ def summaries(cli, encoder, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_round_gives_one_model_however_the_rows_are_split(simulate, summaries, cli, tmp_path):
+def test_one_round_gives_one_model_however_the_rows_are_split(
+    simulate, summaries, cli, tmp_path, monkeypatch
+):
+    # What is withheld depends on the split, and nothing else does.
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)
     splits = {
         "pooled": ("--sites", 1),
         "shards": ("--partition", "shards"),
@@ -79,7 +84,7 @@ def test_one_round_gives_one_model_however_the_rows_are_split(simulate, summarie
 def test_merged_and_simulated_models_repair_spelling(simulate, summaries, cli, tmp_path):
     simulate("simulated")
     files, own = summaries(), tmp_path / "own.txt"
-    own.write_text("my fjordcard is broken\n")
+    own.write_text("my fjordcard is broken\nlost fjordcard\nsend a new fjordcard\n")
     assert cli("federate", "merge", *files, "--out", tmp_path / "merged").status == 0
     assert cli("federate", "merge", *files, "--out", tmp_path / "mine", "--words", own).status == 0
     for name in ("simulated", "merged", "mine"):

@@ -24,7 +24,7 @@ def test_it_says_what_it_found(cli, encoder, tmp_path):
         "'Topic'",
         "empty text: line 4",
         "one row",
-        "1 of 2 texts will be trunc",
+        "1 of 2 texts are too long",
     ):
         assert part in result.err
 
