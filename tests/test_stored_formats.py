@@ -1,7 +1,7 @@
 """What a release stored must open in every later one. Add fixtures; never regenerate them.
 
-write_fixtures.py makes a release's folder. `v1` is older than the first, and `v2` and `v3` are from
-between the first two. The keys guard nothing.
+write_fixtures.py makes a release's folder. `v1` is older than the first, `v2` and `v3` are from
+between the first two, and `v4` from after the second. The keys guard nothing.
 """
 
 import hashlib
@@ -391,6 +391,30 @@ def test_v3_task_model(v3):
 
 def test_v3_labelling_state_and_vectors(v3):
     assert_labelling_goes_on("labels.csv", v3)
+
+
+@pytest.fixture
+def v4(tmp_path, monkeypatch):
+    """Text model 3, training and coordinator checkpoints 3, and federated checkpoint 4."""
+    shutil.copytree(FIXTURES / "8242f3c", tmp_path, dirs_exist_ok=True)
+    return work_in_a_copy("v4", tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("folder", ["waves", "centres"])
+def test_v4_text_models(folder, v4):
+    assert_gives(folder, v4[folder])
+
+
+@pytest.mark.parametrize("out", ["trained3", "simulated4"])
+def test_v4_checkpoints(out, cli, v4):
+    assert "Resuming after" in cli(*v4[out]["command"].split(), "--resume").err
+    assert_gives(out, v4[out], ["embeddings"])
+
+
+@isolated
+def test_v4_coordinator_checkpoint(v4, tmp_path):
+    assert "Resuming after round 1" in resume_with_sites(v4["rounds3"])
+    assert_gives("rounds3", v4["rounds3"])
 
 
 def assert_predicts(folder, recorded):
