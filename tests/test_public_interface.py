@@ -32,6 +32,7 @@ MODULES = [
 ]
 # Facts that were given up on purpose, such as "textkiln train: --epsilon = 0.3".
 GIVEN_UP = {
+    "textkiln.AWP: epsilon = 0.0001",
     "textkiln.FGM: epsilon = 0.3",
     "textkiln.FreeLB: epsilon = 0.3",
     "textkiln.PGD: epsilon = 0.3",

@@ -283,9 +283,9 @@ class AWP(Adversary):
     """
 
     def __init__(
-        self, model: nn.Module, epsilon: float | None = 1e-4, *, start_step: int = 0
+        self, model: nn.Module, epsilon: float | None = 5e-5, *, start_step: int = 0
     ) -> None:
-        super().__init__(model, 1e-4 if epsilon is None else epsilon)
+        super().__init__(model, 5e-5 if epsilon is None else epsilon)
         require(start_step >= 0, f"start_step is {start_step}. Use 0 or more.")
         self.start_step, self.step = start_step, 0
 
