@@ -109,7 +109,7 @@ class Objective(nn.Module):
     def adversary(self, runner: nn.Module) -> Adversary | None:
         """`runner` is this module, or the wrapper that it is trained through."""
         if self.recipe.adversary == "awp":
-            return AWP(runner, self.recipe.epsilon / 3000)  # The two defaults then meet.
+            return AWP(runner, self.recipe.epsilon / 3000)  # AWP's is a share of a matrix.
         make: Any = (ADVERSARIES | {"fgm": LeanFGM}).get(self.recipe.adversary)
         layer = self.encoder.handover if self.encoder.frozen else None
         return make(runner, self._epsilon, module=layer, batch_dim=0) if make else None
