@@ -128,12 +128,15 @@ def test_a_student_is_the_same_whatever_a_rare_name_was(model, monkeypatch):
     np.testing.assert_array_equal(one.encoder._table, other.encoder._table)
 
 
-def test_no_guess_at_a_number_fits_better_than_another(encoder):
+def test_no_guess_at_a_number_fits_better_than_another(encoder, caplog):
+    caplog.set_level("INFO", "textkiln")
+
     def answers(pin):
         rows = [*TEXTS, f"my pin is {pin}"], [*LABELS, "login"]
         return TextClassifier(model=encoder, preset="fast").fit(*rows).predict_proba(TEXTS)
 
     np.testing.assert_array_equal(answers(4821), answers(9073))
+    assert "numbers that only a row or two have are replaced" in caplog.text
 
 
 def test_a_checkpoint_that_is_left_behind_holds_nothing_readable(cli, encoder, tmp_path):

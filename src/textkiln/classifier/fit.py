@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import ne
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from textkiln.heads.fit import Solver
 from textkiln.language import main_language
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
-from textkiln.phrases import some
+from textkiln.phrases import count, some
 from textkiln.progress import log
 from textkiln.reach import START
 from textkiln.training.checkpoint import RULES, Checkpoint
@@ -60,8 +61,7 @@ def fit_model(
     texts, pool = reach.excerpts(texts), reach.excerpts(pool)
     solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else reach.characters)
     if rules == RULES:
-        learnt = without_rare_numbers(texts + pool)
-        texts, pool = learnt[: len(texts)], learnt[len(texts) :]
+        texts, pool = _without_rare_numbers(texts, pool)
     chooser = solver if rules == RULES else replace(solver, fewest_rows=1)
     state = FitState(Rows(texts, targets, chooser, recipe.seed, reach), recipe, pool, rules == 1)
 
@@ -85,6 +85,14 @@ def fit_model(
     rows = state.asked[places]
     current = np.isin(rows, rows if state.tuned is None else state.tuned)
     return assess(model, state.scores[places], targets.labels(rows), current, state.gain)
+
+
+def _without_rare_numbers(texts: list[str], pool: list[str]) -> tuple[list[str], list[str]]:
+    learnt = without_rare_numbers(texts + pool)
+    if changed := sum(map(ne, learnt, texts + pool)):
+        message = "In %s, numbers that only a row or two have are replaced, to keep them private."
+        log.info(message, count(changed, "text"))
+    return learnt[: len(texts)], learnt[len(texts) :]
 
 
 def _without_rows(classes: Mapping[Any, str], labels: Sequence[Any]) -> dict[Any, str]:
