@@ -22,7 +22,7 @@ from textkiln.annotation.store import STATE_FOLDER, Store
 from textkiln.annotation.summary import Summary, Tally
 from textkiln.atomic import require_writable
 from textkiln.errors import require
-from textkiln.inputs import require_not_input
+from textkiln.inputs import require_not_input, sparing
 from textkiln.phrases import some
 from textkiln.progress import log, progress
 from textkiln.storage import chosen
@@ -103,7 +103,9 @@ class Run:
             identity = shared | {"input": found.sha256}
             store = Store(out / (stem + suffix), path, identity, len(found.shard_sizes))
             if store.output.exists():
-                require_not_input(store.output, [by_inode.get(store.output.stat().st_ino, path)])
+                # Of a corpus folder only these files are inputs, and the outputs may lie in it.
+                with sparing([by_inode.get(store.output.stat().st_ino, path)]):
+                    require_not_input(store.output)
             store.check()
             inputs.append(_Input(path, stem, found, store))
         return inputs
