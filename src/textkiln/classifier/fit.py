@@ -52,7 +52,6 @@ def fit_model(
     targets = replace(targets, descriptions=classes)
     pool = self_training.choose_pool(unlabelled, texts, recipe.seed)
     require(not (pool and recipe.multi_label), "--unlabelled needs one label a row. Leave it out.")
-    augment = Augmenter(recipe.augment, texts + pool, resources)
     language, rules = main_language(texts + pool), checkpoint.rules if checkpoint else RULES
     # A resumed run goes on as it began. Under the first rules, that is in one run, of one
     # mean-pooled encoder, on first windows.
@@ -62,6 +61,7 @@ def fit_model(
     solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else reach.characters)
     if rules == RULES:
         texts, pool = _without_rare_numbers(texts, pool)
+    augment = Augmenter(recipe.augment, texts + pool, resources)
     chooser = solver if rules == RULES else replace(solver, fewest_rows=1)
     state = FitState(Rows(texts, targets, chooser, recipe.seed, reach), recipe, pool, rules == 1)
 
