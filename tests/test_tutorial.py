@@ -38,7 +38,7 @@ def until_ctrl_c(line, stream):
     with shell(line, **{stream: subprocess.PIPE}) as process:
         try:
             said = getattr(process, stream).readline()
-            yield re.search(r"http://[\d.:]+", said)[0]
+            yield re.search(r"http://\S+\w", said)[0]
         finally:
             process.send_signal(signal.SIGINT)
             process.communicate(timeout=120)
@@ -46,7 +46,8 @@ def until_ctrl_c(line, stream):
 
 def label_as_the_page_does(address):
     truth = dict(zip(*tiny.tickets(), strict=True))
-    with httpx.Client(base_url=address, timeout=120, trust_env=False) as client:
+    base, token = address.split("?")
+    with httpx.Client(base_url=base, params=token, timeout=120, trust_env=False) as client:
         while not (state := client.get("/api/state", params={"tab": "a"}).json())["ready"]:
             time.sleep(0.5)
         for _ in range(LABELS):

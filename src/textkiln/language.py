@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 _SAMPLE_TEXTS = 500
 _FOREIGN_SHARE = 0.1
@@ -10,9 +12,7 @@ _ENGLISH_ZIPF = 2.5  # about three uses in ten million words
 
 def main_language(texts: Sequence[str]) -> str:
     """The code of the commonest language besides English if there is much of it, else "en"."""
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # A student does without it.
-
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    identifier = _identifier()
     sample = [text[:500].lower() for text in texts[:: max(1, len(texts) // _SAMPLE_TEXTS)]]
     foreign: Counter[str] = Counter()
     for text in sample:
@@ -24,6 +24,13 @@ def main_language(texts: Sequence[str]) -> str:
         return foreign.most_common(1)[0][0]
     together = identifier.classify(" ".join(sample))[0]
     return "en" if together == "zxx" else together
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier  # A student does without it.
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 def language_of_names(names: Sequence[str]) -> str:

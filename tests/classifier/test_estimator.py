@@ -90,7 +90,7 @@ def test_many_rows_take_the_linear_solver(encoder, monkeypatch):
     monkeypatch.setattr(head_fit, "EXACT_ROWS", 100)
     monkeypatch.setattr(head_fit, "LANDMARKS", 210)
     linear = TextClassifier(model=encoder, epochs=0.1).fit(TEXTS, LABELS)
-    assert len(linear._model.head.weights) == 210
+    assert (exact._model.head.basis.kind, linear._model.head.basis.kind) == ("waves", "centres")
     assert np.mean(linear.predict(TEST_TEXTS) == exact.predict(TEST_TEXTS)) > 0.85
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.federation import write_idx
-from support.network import PLAIN, Command, Federation, isolated, sent
+from support.network import AS_REAL_SITES, PLAIN, Command, Federation, isolated, sent
 from support.tiny import ROOT, TICKETS
 from torch.testing import assert_close
 
@@ -151,7 +151,8 @@ def test_text_rounds_with_lora_equal_the_simulators_and_send_less(encoder, tmp_p
     federation = Federation(encoder)
     flags = ("--test", TICKETS / "test.csv", "--strategy", "fedavg", "--rounds", 1)
     whole = federation.simulate(*flags)["history"][-1]["bytes_up"]
-    assert federation.simulate(*flags, "--lora", 1)["history"][-1]["bytes_up"] < whole / 20
+    adapted = federation.simulate(*flags, "--lora", 1, *AS_REAL_SITES)
+    assert adapted["history"][-1]["bytes_up"] < whole / 20
     federation.run(*flags, "--lora", 1, PLAIN)
     assert_close(weights("model"), weights("simulated"), atol=1e-6, rtol=0)
     start, name = weights(encoder), "encoder.layer.0.output.dense.weight"

@@ -21,9 +21,12 @@ from pathlib import Path
 import pytest
 
 from support.tiny import TICKETS
+from textkiln.classifier.withholding import without_rare_names
 from textkiln.cli.app import run
+from textkiln.language import main_language
 
 PLAIN = "--no-secure-aggregation"
+AS_REAL_SITES = ("--min-class-rows", 3)
 FORK = multiprocessing.get_context("fork")
 _NEW_USER_NETWORK_AND_MOUNTS = 0x10000000 | 0x40000000 | 0x00020000
 
@@ -37,6 +40,8 @@ def isolated(test):
         if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
             pytest.skip("needs Linux network namespaces and iproute2")
 
+        # Loaded before forking, or each site would take seconds over these word lists.
+        without_rare_names(["ask Jones"], main_language(["ask Jones"]))
         folder = fixtures["tmp_path"]
         child = FORK.Process(target=_run_inside, args=(test, fixtures, folder))
         child.start()

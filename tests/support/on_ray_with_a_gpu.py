@@ -1,6 +1,7 @@
 """Print the GPUs that each kind of run reserves. Run only in a network of its own."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from textkiln.workers.on_ray import RayWorker
 
 model, folder = sys.argv[1], Path(sys.argv[2])
 assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
-# Ray takes the word for it that there is a GPU.
+# Ray takes the word for it that there is a GPU, unless all are hidden.
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 ray.init(num_cpus=1, num_gpus=1, object_store_memory=80 * 2**20, include_dashboard=False)
 held, stop = [], RayWorker.stop
 

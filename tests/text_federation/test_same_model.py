@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support.network import PLAIN, Federation, isolated, sent, write_table
+from support.network import AS_REAL_SITES, PLAIN, Federation, isolated, sent, write_table
 from support.tiny import TICKETS, tickets
 
 from textkiln import TextClassifier
@@ -42,7 +42,7 @@ def test_three_sites_on_banking77(tmp_path, encoder, public_data):
     federation, texts = Federation(encoder, "banking.csv"), [text for text, _ in rows]
     test = ("--test", public_data / "banking77/test.csv")
 
-    simulated = federation.simulate(*test, "--min-class-rows", 3)
+    simulated = federation.simulate(*test, *AS_REAL_SITES)
     assert federation.run(*test, PLAIN)["accuracy"] == simulated["accuracy"] > 0.1
     expected = probabilities("simulated", texts)
     for folder in ("model", "site0-model"):
@@ -61,8 +61,8 @@ def test_three_sites_on_banking77(tmp_path, encoder, public_data):
 )
 @isolated
 def test_rounds(tmp_path, encoder, settings):
-    federation = Federation(encoder)
-    simulated, real = (go(*TEST, *settings.split()) for go in (federation.simulate, federation.run))
+    federation, flags = Federation(encoder), (*TEST, *settings.split())
+    simulated, real = federation.simulate(*flags, *AS_REAL_SITES), federation.run(*flags)
     assert [r["sites"] for r in real["history"]] == [r["sites"] for r in simulated["history"]]
     assert largest_difference("simulated", encoder) > 1e-4
     for folder in ("model", *(f"{site}-model" for site in federation.sites)):
@@ -75,7 +75,7 @@ def test_rounds(tmp_path, encoder, settings):
 @isolated
 def test_head_rounds(tmp_path, encoder):
     federation, flags = Federation(encoder), (*TEST, "--strategy", "head-rounds", "--rounds", 2)
-    simulated = federation.simulate(*flags)
+    simulated = federation.simulate(*flags, *AS_REAL_SITES)
     for more in ((PLAIN,), ()):
         real = federation.run(*flags, *more)
         assert real["rounds"] == simulated["rounds"] == 5
@@ -133,7 +133,7 @@ def test_a_site_loads_its_encoder_once_and_keeps_its_words(tmp_path, encoder):
 
     federation = Federation(encoder)
     with open("oslo.csv", "a") as file:
-        file.write("my fjordcard is broken,billing\n")
+        file.writelines(f"my fjordcard is {fault},billing\n" for fault in ("bent", "lost", "old"))
     sites = [federation.join(s, prepare=count_loads) for s in federation.sites]
     federation.coordinate("--strategy", "fedavg", "--rounds", 2).ends()
     for site in sites:
