@@ -97,7 +97,7 @@ def predictor(name):
         from model2vec.inference import StaticModelPipeline
 
         return StaticModelPipeline.from_pretrained(name).predict
-    from textkiln.classifier.folder import load_model
+    from textkiln.model.folder import load_model
 
     model = load_model(Path(name), "cpu")
     model.warm_up()

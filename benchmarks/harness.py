@@ -23,7 +23,7 @@ from pathlib import Path
 import peers
 from filelock import FileLock
 
-from textkiln.atomic import atomic_path
+from textkiln._support.atomic import atomic_path
 
 HERE = Path(__file__).resolve().parent
 PACKAGE = Path(util.find_spec("textkiln").origin).parent

@@ -19,17 +19,17 @@ from harness import ENGLISH, OPTIONS, chosen, main, percent, remembered, seeds, 
 from sets import columns, every_row, read, shuffled, write_table
 
 from textkiln import ActiveLearner, TextClassifier
-from textkiln.atomic import atomic_path
-from textkiln.classifier.preparation import load_frozen
-from textkiln.classifier.recipe import Recipe
+from textkiln._support.atomic import atomic_path
+from textkiln.data.tables.labelled import Labelled
+from textkiln.data.tables.options import TableOptions
 from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.fitting.preparation import load_frozen
+from textkiln.fitting.recipe import Recipe
 from textkiln.labelling.check import check_labels
 from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import open_project
 from textkiln.labelling.quick_model import QuickModel, Taught
 from textkiln.labelling.spreadsheet import add_next
-from textkiln.tables.labelled import Labelled
-from textkiln.tables.options import TableOptions
 
 SETS = {"banking-all": "Banking77", "hwu64": "HWU64", "trec": "TREC"}
 WAYS = ("textkiln", "Least margin", "Random")

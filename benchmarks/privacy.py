@@ -7,11 +7,11 @@ from harness import ENGLISH, chosen, main, percent, remembered, seeds, size
 from processes import result_of
 from sets import columns, data, every_row, read
 
+from textkiln.data.tables.labelled import Labelled
 from textkiln.federated import image_model, partition, read_idx, simulate
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
 from textkiln.federated.simulation.simulator import Execution
-from textkiln.tables.labelled import Labelled
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.simulate import TextExperiment
 

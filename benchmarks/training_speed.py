@@ -19,12 +19,12 @@ def banking():
 
 def our_steps(epochs, adversary):
     """Examples a second in the default recipe's loop, with tokenising and the frozen layers."""
-    from textkiln.classifier.finetune import fine_tune
-    from textkiln.classifier.objective import Objective, Prototypes
-    from textkiln.classifier.recipe import Recipe
-    from textkiln.classifier.targets import Targets
-    from textkiln.classifier.trials import FROZEN_SHARE
     from textkiln.encoders.transformer import TransformerEncoder
+    from textkiln.fitting.finetune import fine_tune
+    from textkiln.fitting.objective import Objective, Prototypes
+    from textkiln.fitting.recipe import Recipe
+    from textkiln.fitting.targets import Targets
+    from textkiln.fitting.trials import FROZEN_SHARE
     from textkiln.perturb.augment import Augmenter
 
     texts, classes = banking()

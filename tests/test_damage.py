@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier, TextkilnError
+from textkiln._support.storage import Format
 from textkiln.federated import image_model, load_weights
 from textkiln.federated.modules.folder import save_module
 from textkiln.federated.settings import Rounds
-from textkiln.storage import Format
 
 STORED = FIXTURES / "8242f3c"
 

@@ -13,11 +13,11 @@ from support import tiny
 from support.federation import mlp, sites
 
 from textkiln import batch_hard_triplet_loss, supervised_contrastive_loss
-from textkiln.classifier.objective import MAX_GRAD_NORM, Objective, Prototypes
-from textkiln.classifier.recipe import Recipe
-from textkiln.devices import choose_device, worker_device
+from textkiln._support.devices import choose_device, worker_device
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated import simulate
+from textkiln.fitting.objective import MAX_GRAD_NORM, Objective, Prototypes
+from textkiln.fitting.recipe import Recipe
 from textkiln.training.step import train_step
 
 

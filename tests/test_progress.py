@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from textkiln.progress import _LogLines
+from textkiln._support.progress import _LogLines
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ from textkiln.progress import _LogLines
     ],
 )
 def test_a_line_always_says_something(total, note, line, caplog, monkeypatch):
-    monkeypatch.setattr("textkiln.progress._SECONDS_BETWEEN_LOG_LINES", 0)
+    monkeypatch.setattr("textkiln._support.progress._SECONDS_BETWEEN_LOG_LINES", 0)
     with caplog.at_level(logging.INFO, "textkiln"):
         _LogLines("Step", total, 0)(1, note)
     assert caplog.messages == [line]

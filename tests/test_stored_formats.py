@@ -24,12 +24,12 @@ from support.network import Command, isolated, sent
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier
+from textkiln.data.tables.options import TableOptions
+from textkiln.encoders.reach import START
 from textkiln.federated import Strategy, image_model, simulate
 from textkiln.federated.modules.folder import TASK_FORMAT
 from textkiln.labelling.project import open_project
 from textkiln.labelling.vectors import CachedEncoder
-from textkiln.reach import START
-from textkiln.tables.options import TableOptions
 from textkiln.text_federation.plan import TextPlan
 
 RELEASES = ["ae5d9c6", "8242f3c"]
@@ -200,7 +200,7 @@ def test_an_image_model(release):
 def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release, monkeypatch):
     with monkeypatch.context() as as_the_release_did:
         as_the_release_did.setattr(TextPlan, "shared", lambda _, texts, __: texts)
-        as_the_release_did.setattr("textkiln.classifier.recipe.Recipe.reach", START)
+        as_the_release_did.setattr("textkiln.fitting.recipe.Recipe.reach", START)
         assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
     for other in ("b.summary", "new"):
         result = cli("federate", "merge", "a.summary", other, "--out", "merged")
@@ -236,7 +236,7 @@ def test_a_training_checkpoint_leads_to_the_unbroken_runs_encoder(cli, release):
 def test_a_training_checkpoint_resumes_again_after_the_model_could_not_be_saved(cli, release):
     command = (*release["trained"]["command"].split(), "--resume")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("textkiln.classifier.train.save_model", lambda *_: Path("a.csv").mkdir())
+        patch.setattr("textkiln.fitting.train.save_model", lambda *_: Path("a.csv").mkdir())
         assert cli(*command).status == 2
     assert "Resuming after step" in cli(*command).err
     assert_gives("trained", release["trained"], ["embeddings"])

@@ -32,12 +32,12 @@ from test_stored_formats import (
 )
 
 from textkiln import TextClassifier
-from textkiln.classifier.distillation import lessons, student
 from textkiln.cli.app import run
+from textkiln.data.tables.options import TableOptions
 from textkiln.federated.modules.folder import save_module
 from textkiln.federated.settings import Rounds
+from textkiln.fitting.distillation import lessons, student
 from textkiln.labelling.project import open_project
-from textkiln.tables.options import TableOptions
 
 ROUNDS = "--rounds 3 --lr 0.01 --batch-size 8 --adversary none"
 # Away from the defaults, which later releases may change.

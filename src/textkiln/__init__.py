@@ -6,13 +6,13 @@ Start at `TextClassifier`; `FGM`, `PKSampler`, `federated` and `annotate` also w
 import os
 from typing import TYPE_CHECKING
 
+from textkiln._support.lazy import lazy_names
 from textkiln.errors import TextkilnError as TextkilnError
-from textkiln.lazy import lazy_names
 
 if TYPE_CHECKING:
     from textkiln.annotation.annotator import annotate as annotate
     from textkiln.annotation.corpus import annotate_files as annotate_files
-    from textkiln.classifier.estimator import TextClassifier as TextClassifier
+    from textkiln.estimator import TextClassifier as TextClassifier
     from textkiln.labelling.learner import ActiveLearner as ActiveLearner
     from textkiln.training.adversaries import AWP as AWP
     from textkiln.training.adversaries import FGM as FGM
@@ -40,7 +40,7 @@ _MODULES = {
     "FreeLB": "training.adversaries",
     "PGD": "training.adversaries",
     "PKSampler": "training.sampler",
-    "TextClassifier": "classifier.estimator",
+    "TextClassifier": "estimator",
     "TextkilnError": "errors",
     "annotate": "annotation.annotator",
     "annotate_files": "annotation.corpus",

@@ -10,8 +10,8 @@ from support.network import write_table
 from support.processes import ENVIRONMENT, finish, in_own_network, start, torchrun, wait_until
 from support.tiny import tickets
 
+from textkiln._support.workers.pool import Pool
 from textkiln.cli.app import run
-from textkiln.workers.pool import Pool
 
 
 @pytest.fixture(scope="module")

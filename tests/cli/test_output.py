@@ -4,8 +4,8 @@ import pytest
 from support.network import write_table
 from support.tiny import tickets
 
+from textkiln._support.progress import log
 from textkiln.cli.common import print_table
-from textkiln.progress import log
 
 
 def test_a_table_shows_users_text_whole_and_as_typed(capsys):

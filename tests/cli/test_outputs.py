@@ -18,7 +18,7 @@ from support.processes import start, wait_until
 from support.tiny import FIXTURES, TICKETS
 
 from textkiln import TextClassifier
-from textkiln.atomic import atomic_path, recover
+from textkiln._support.atomic import atomic_path, recover
 from textkiln.cli.app import run
 
 STORED, DATA = FIXTURES / "ae5d9c6", TICKETS / "train.csv"

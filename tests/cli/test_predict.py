@@ -14,7 +14,7 @@ def rows_of(text):
 
 
 def test_predict_keeps_order_and_columns(cli, model, monkeypatch):
-    monkeypatch.setattr("textkiln.classifier.tabular.TEXTS_PER_CHUNK", 7)
+    monkeypatch.setattr("textkiln.model.tabular.TEXTS_PER_CHUNK", 7)
     rows = rows_of(cli("predict", model, TICKETS / "test.csv", "--top-k", 2).out)
     texts, _ = tickets("test")
     added = ["prediction", "confidence", "prediction_2", "confidence_2"]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import tiny
 
 from textkiln import FGM
+from textkiln.data.language import main_language
 from textkiln.encoders.defaults import (
     ENGLISH_ENCODER,
     MULTILINGUAL_ENCODER,
@@ -17,7 +18,6 @@ from textkiln.encoders.defaults import (
 from textkiln.encoders.frozen_layers import SPLITTABLE
 from textkiln.encoders.packing import packed
 from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.language import main_language
 
 CPU = torch.device("cpu")
 PACKING = ["bert", "roberta", "distilbert", "xlm-roberta", "camembert", "electra", "albert"]

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from support.network import write_table
 from support.tiny import TICKETS, tickets
 
+from textkiln.data.tables.labelled import read_labelled
+from textkiln.data.tables.options import TableOptions
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.labelling.curve import Curve
 from textkiln.labelling.page.advisor import Advisor
 from textkiln.labelling.page.server import make_app
 from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import open_project
-from textkiln.tables.labelled import read_labelled
-from textkiln.tables.options import TableOptions
 
 POOL, TRUTH = TICKETS / "train.csv", dict(zip(*tickets(), strict=True))
 TEXTS = ["=SUM(1)", "---", 'a "b",\r\nc', "text; label"]

@@ -14,11 +14,11 @@ import xlsxwriter
 from support.network import write_table
 from support.tiny import TICKETS
 
+from textkiln.data.tables.labelled import read_labelled
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import InputError
 from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import open_project
-from textkiln.tables.labelled import read_labelled
-from textkiln.tables.options import TableOptions
 
 ODD, WHEN = "=<b> & _x0041_ \x01\r\n", datetime(2024, 3, 1, 9, 30)
 SHEET = "xl/worksheets/sheet2.xml"

@@ -15,7 +15,7 @@ from support.processes import ENVIRONMENT, start
 from support.tiny import tickets
 
 from textkiln import TextClassifier
-from textkiln.classifier.folder import load_model
+from textkiln.model.folder import load_model
 from textkiln.serving.batcher import Batcher
 from textkiln.serving.server import make_app
 

@@ -21,9 +21,9 @@ from pathlib import Path
 import pytest
 
 from support.tiny import TICKETS
-from textkiln.classifier.withholding import without_rare_names
 from textkiln.cli.app import run
-from textkiln.language import main_language
+from textkiln.data.language import main_language
+from textkiln.fitting.withholding import without_rare_names
 
 PLAIN = "--no-secure-aggregation"
 AS_REAL_SITES = ("--min-class-rows", 3)

@@ -9,9 +9,9 @@ import psutil
 import ray
 
 from support.federation import mlp, sites
+from textkiln._support.workers.on_ray import RayWorker
 from textkiln.cli.app import run
 from textkiln.federated import simulate
-from textkiln.workers.on_ray import RayWorker
 
 model, folder = sys.argv[1], Path(sys.argv[2])
 assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]

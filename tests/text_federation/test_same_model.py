@@ -12,10 +12,10 @@ from support.network import AS_REAL_SITES, PLAIN, Federation, isolated, sent, wr
 from support.tiny import TICKETS, tickets
 
 from textkiln import TextClassifier
-from textkiln.classifier.folder import load_model
 from textkiln.cli.app import run
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated import partition
+from textkiln.model.folder import load_model
 
 TEST = ("--test", TICKETS / "test.csv")
 

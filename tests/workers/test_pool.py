@@ -5,8 +5,8 @@ import signal
 import pytest
 from support.processes import in_own_network
 
+from textkiln._support.workers.pool import Lost, Pool
 from textkiln.errors import InputError
-from textkiln.workers.pool import Lost, Pool
 
 
 def make_setup(folder):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+from textkiln._support.chunks import chunks
 from textkiln.annotation.alignment import align
 from textkiln.annotation.cutting import ends_abruptly, parts, pieces, token_budget
 from textkiln.annotation.engine import load_engine
@@ -13,7 +14,6 @@ from textkiln.annotation.given import filled
 from textkiln.annotation.records import Record, Sentence, Source, Token
 from textkiln.annotation.settings import EngineName, Settings
 from textkiln.annotation.treebank import Given, as_sentence
-from textkiln.chunks import chunks
 from textkiln.errors import first_line, require
 
 _CHARACTERS_PER_BATCH, _TOKENS_PER_BATCH = 16_000, 4000

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from textkiln._support.progress import reporting
 from textkiln.annotation.launch import Rank
 from textkiln.annotation.runner import Run
 from textkiln.annotation.settings import EngineName, FormatName, Reading, Settings, Unit
 from textkiln.annotation.summary import Summary
-from textkiln.progress import reporting
 
 Place = str | os.PathLike[str]
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from textkiln._support.phrases import count, some
+from textkiln._support.progress import log
 from textkiln.annotation.settings import Reading
 from textkiln.annotation.store import STATE_FOLDER
+from textkiln.data.tables.opener import uncompressed_name
 from textkiln.errors import require
-from textkiln.phrases import count, some
-from textkiln.progress import log
-from textkiln.tables.opener import uncompressed_name
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 _IN_FOLDERS = (*TABLE_SUFFIXES, ".json", ".ndjson", ".xls", ".ods")

@@ -10,6 +10,12 @@ from pathlib import Path
 
 from joblib import cpu_count
 
+from textkiln._support.atomic import require_writable
+from textkiln._support.inputs import require_not_input, sparing
+from textkiln._support.phrases import some
+from textkiln._support.progress import log, progress
+from textkiln._support.storage import chosen
+from textkiln._support.workers.pool import Lost, Pool
 from textkiln.annotation.annotator import Annotator, unannotated
 from textkiln.annotation.engine import model_identity, needs_download
 from textkiln.annotation.formats import OutputFormat, output_format
@@ -20,13 +26,7 @@ from textkiln.annotation.settings import FirstRelease, Reading, Settings
 from textkiln.annotation.sources import Shard, Survey, shards, survey
 from textkiln.annotation.store import STATE_FOLDER, Store
 from textkiln.annotation.summary import Summary, Tally
-from textkiln.atomic import require_writable
 from textkiln.errors import require
-from textkiln.inputs import require_not_input, sparing
-from textkiln.phrases import some
-from textkiln.progress import log, progress
-from textkiln.storage import chosen
-from textkiln.workers.pool import Lost, Pool
 
 _SHARDS_PER_WORKER = 200
 
@@ -190,7 +190,7 @@ class Run:
     def _local_workers(self) -> int:
         if self._device == "cpu":
             return cpu_count()
-        from textkiln.devices import gpu_count
+        from textkiln._support.devices import gpu_count
 
         return gpu_count(self.device) or cpu_count()
 

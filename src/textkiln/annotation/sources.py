@@ -15,13 +15,13 @@ from textkiln.annotation.cutting import ENDS_SENTENCE
 from textkiln.annotation.records import Source
 from textkiln.annotation.settings import Reading
 from textkiln.annotation.wrapping import LINES_TO_JUDGE, looks_wrapped
+from textkiln.data.tables.columns import named_column
+from textkiln.data.tables.opener import open_text, uncompressed_name
+from textkiln.data.tables.options import TableOptions
+from textkiln.data.tables.reader import open_table
+from textkiln.data.tables.table import Table, is_blank
+from textkiln.data.tables.values import value_text
 from textkiln.errors import InputError, require
-from textkiln.tables.columns import named_column
-from textkiln.tables.opener import open_text, uncompressed_name
-from textkiln.tables.options import TableOptions
-from textkiln.tables.reader import open_table
-from textkiln.tables.table import Table, is_blank
-from textkiln.tables.values import value_text
 
 MAX_RECORD_CHARACTERS = 20_000_000
 

@@ -22,7 +22,7 @@ class SpacyEngine:
         spacy = import_extra("spacy", "spacy")
         # spaCy needs CuPy for a GPU, and is fast enough without, so it takes one only when asked.
         if device.startswith("cuda"):
-            from textkiln.devices import worker_device
+            from textkiln._support.devices import worker_device
 
             try:
                 spacy.require_gpu(worker_device(device, worker).index)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from textkiln._support.devices import worker_device
 from textkiln.annotation.cutting import parts
 from textkiln.annotation.records import Draft, Entity, Token, Word
 from textkiln.annotation.settings import Settings
-from textkiln.devices import worker_device
 from textkiln.errors import InputError, TextkilnError, first_line, import_extra, require
 
 _FLAGS = {"constituency": "--parse", "depparse": "--dependencies", "ner": "--entities"}

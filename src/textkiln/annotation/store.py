@@ -12,12 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from textkiln._support.atomic import atomic_path, recover
+from textkiln._support.progress import log
+from textkiln._support.storage import Format, write_json
 from textkiln.annotation.formats import OutputFormat
 from textkiln.annotation.summary import Tally
-from textkiln.atomic import atomic_path, recover
 from textkiln.errors import require
-from textkiln.progress import log
-from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln annotation run", 2)
 STATE_FOLDER = ".textkiln"

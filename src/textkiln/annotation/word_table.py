@@ -11,8 +11,8 @@ from textkiln.annotation.fields import entity_tags, further_fields, with_failed_
 from textkiln.annotation.records import Record, Source
 from textkiln.annotation.settings import Settings
 from textkiln.annotation.treebank import Given
-from textkiln.tables.parquet import parquet_writer
-from textkiln.tables.writer import with_added
+from textkiln.data.tables.parquet import parquet_writer
+from textkiln.data.tables.writer import with_added
 
 _COLUMNS = {
     **{"sent_id": "string", "line": "int64", "sentence": "int64", "word_id": "int64"},

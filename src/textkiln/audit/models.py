@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from textkiln.audit.robustness import audit
-from textkiln.classifier.folder import load_model
-from textkiln.classifier.tabular import read_test_rows, warn_of_unknown_labels
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.federated.results import stored_results
-from textkiln.tables.options import TableOptions
+from textkiln.model.folder import load_model
+from textkiln.model.tabular import read_test_rows, warn_of_unknown_labels
 
 
 def audit_models(

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.progress import progress, reporting
 from textkiln.audit.diagnostics import diagnose
 from textkiln.audit.verdicts import Judge, Verdicts, summarise
 from textkiln.audit.worst_case import search_worst_case
 from textkiln.errors import require
 from textkiln.perturb.families import RATES, Family, load_families, parse_names
 from textkiln.perturb.resources import Resources
-from textkiln.progress import progress, reporting
 
 _WORST_CASE_ROWS = 200
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.progress import Advance
+from textkiln._support.storage import native
 from textkiln.errors import require
-from textkiln.progress import Advance
 from textkiln.scores import accuracy_interval, chance_of_all, label_matrix
-from textkiln.storage import native
 
 _TEXTS_PER_CALL = 1024
 _EXAMPLES = 5

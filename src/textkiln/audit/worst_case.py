@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from random import Random
 
+from textkiln._support.progress import progress
 from textkiln.audit.verdicts import Judge, Verdicts
 from textkiln.perturb.families import Family, apply_edits
 from textkiln.perturb.words import Edit
-from textkiln.progress import progress
 
 MAX_EDITS = 3
 _DRAWS = 4

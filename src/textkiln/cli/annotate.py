@@ -4,9 +4,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from textkiln._support.progress import log, printable
 from textkiln.annotation.settings import FormatName, Reading, Settings
 from textkiln.cli.common import Device, Ray, Workers, print_table
-from textkiln.progress import log, printable
 
 _COUNTS = ("records", "sentences", "words", "failed")
 _FILES_SHOWN, _CAUSES_SHOWN = 20, 5

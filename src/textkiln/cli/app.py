@@ -15,6 +15,8 @@ from typing import Any, Literal, TextIO, cast
 from cyclopts import App, CycloptsError, Parameter
 
 import textkiln
+from textkiln._support.inputs import require_not_input, sparing
+from textkiln._support.progress import printable, reporting
 from textkiln.cli.annotate import annotate
 from textkiln.cli.audit import audit
 from textkiln.cli.check import check
@@ -33,8 +35,6 @@ from textkiln.cli.simulate import simulate
 from textkiln.cli.summarize import summarize
 from textkiln.cli.train import train
 from textkiln.errors import TextkilnError
-from textkiln.inputs import require_not_input, sparing
-from textkiln.progress import printable, reporting
 
 _MAY_BE_PATHS = ("model", "synonyms", "annotator", "tokenizer")
 

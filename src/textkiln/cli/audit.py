@@ -3,7 +3,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from textkiln.atomic import require_file_destination
+from textkiln._support.atomic import require_file_destination
+from textkiln._support.progress import log
 from textkiln.cli.common import (
     AsJson,
     Data,
@@ -18,10 +19,9 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.next_step import print_next
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
-from textkiln.progress import log
-from textkiln.tables.options import TableOptions
 
 
 def audit(
@@ -89,7 +89,7 @@ def audit(
 
 
 def _print_next(model: Path) -> None:
-    from textkiln.classifier.requirements import REQUIREMENTS_FILE
+    from textkiln.model.requirements import REQUIREMENTS_FILE
 
     if (model / REQUIREMENTS_FILE).exists():  # Only a student or an export has one.
         print_next("serve it", "serve", model)

@@ -1,5 +1,6 @@
 from typing import Any
 
+from textkiln._support.phrases import count
 from textkiln.cli.common import (
     AsJson,
     Data,
@@ -13,9 +14,8 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.next_step import print_next, reading_flags
-from textkiln.phrases import count
-from textkiln.tables.labelled import read_training_rows
-from textkiln.tables.options import TableOptions
+from textkiln.data.tables.labelled import read_training_rows
+from textkiln.data.tables.options import TableOptions
 
 _SHOWN, _CHARACTERS = 25, 80
 

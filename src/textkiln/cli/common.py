@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from textkiln._support.progress import CONTROLS, printable
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.federated.options import Training
 from textkiln.federated.settings import IMAGE_MODELS, Privacy
 from textkiln.perturb.resources import Resources
-from textkiln.progress import CONTROLS, printable
-from textkiln.tables.options import TableOptions
 
 _TABLE = Parameter(
     help="A table, such as a CSV file, or - for standard input.",

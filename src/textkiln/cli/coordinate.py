@@ -1,7 +1,6 @@
 from pathlib import Path
 from typing import Any
 
-from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import (
     AsJson,
     Device,
@@ -16,11 +15,12 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.federation_output import print_outcome
 from textkiln.cli.next_step import print_evaluate
+from textkiln.data.tables.labelled import read_labelled
+from textkiln.data.tables.lists import read_label_names
+from textkiln.data.tables.options import TableOptions
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
-from textkiln.tables.labelled import read_labelled
-from textkiln.tables.lists import read_label_names
-from textkiln.tables.options import TableOptions
+from textkiln.fitting.recipe import Recipe
 
 
 def coordinate(

@@ -1,6 +1,7 @@
 from pathlib import Path
 from typing import Any
 
+from textkiln._support.folders import check_destination
 from textkiln.cli.common import (
     AsJson,
     Data,
@@ -14,9 +15,8 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.next_step import print_evaluate
-from textkiln.folders import check_destination
-from textkiln.tables.options import TableOptions
-from textkiln.tables.pools import read_further_pool
+from textkiln.data.tables.options import TableOptions
+from textkiln.data.tables.pools import read_further_pool
 
 
 def distill(
@@ -51,9 +51,9 @@ def distill(
     """
     check_destination(out)
 
-    from textkiln.classifier.distillation.folder import distill_to_folder
-    from textkiln.classifier.folder import load_model
-    from textkiln.classifier.tabular import read_test_rows
+    from textkiln.fitting.distillation.folder import distill_to_folder
+    from textkiln.model.folder import load_model
+    from textkiln.model.tabular import read_test_rows
 
     teacher = load_model(model, device)
     rows = read_test_rows(teacher, data, reading, label, label_separator)

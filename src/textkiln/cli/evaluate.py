@@ -13,7 +13,7 @@ from textkiln.cli.common import (
     print_table,
 )
 from textkiln.cli.next_step import print_next, reading_flags
-from textkiln.tables.options import TableOptions
+from textkiln.data.tables.options import TableOptions
 
 
 def evaluate(
@@ -29,8 +29,8 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Score a model on labelled rows that it was not trained on."""
-    from textkiln.classifier.folder import load_model
-    from textkiln.classifier.tabular import read_test_rows, score_rows
+    from textkiln.model.folder import load_model
+    from textkiln.model.tabular import read_test_rows, score_rows
 
     loaded = load_model(model, device)
     scores = score_rows(

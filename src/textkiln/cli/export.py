@@ -2,8 +2,8 @@ from pathlib import Path
 
 from textkiln.cli.common import ModelFolder, Reading
 from textkiln.cli.next_step import print_next
-from textkiln.tables.lists import first_texts
-from textkiln.tables.options import TableOptions
+from textkiln.data.tables.lists import first_texts
+from textkiln.data.tables.options import TableOptions
 
 _CHECKED_ROWS = 1000
 
@@ -32,7 +32,7 @@ def export(
     check
         A table whose first 1,000 texts to compare the two models on, in place of made-up ones.
     """
-    from textkiln.classifier.export import export_model
+    from textkiln.fitting.export import export_model
 
     texts = first_texts(check, reading, _CHECKED_ROWS) if check else []
     found = export_model(model, out, int8, texts)

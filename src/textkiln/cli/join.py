@@ -5,10 +5,10 @@ from cyclopts import Parameter
 
 from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator, task_name
 from textkiln.cli.next_step import print_evaluate
+from textkiln.data.tables.labelled import read_training_rows
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.network.site.policy import Policy
-from textkiln.tables.labelled import read_training_rows
-from textkiln.tables.options import TableOptions
 
 
 def join(

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from textkiln._support.phrases import count
+from textkiln._support.sockets import listen_on_flag
 from textkiln.cli.common import Device, Encoders, MultiLabel, Reading
 from textkiln.cli.next_step import print_next
+from textkiln.data.tables.classes import read_classes
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
-from textkiln.phrases import count
-from textkiln.sockets import listen_on_flag
-from textkiln.tables.classes import read_classes
-from textkiln.tables.options import TableOptions
 
 
 def label(

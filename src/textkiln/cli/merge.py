@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import Reading
 from textkiln.cli.next_step import print_evaluate
-from textkiln.tables.lists import first_texts
-from textkiln.tables.options import TableOptions
+from textkiln.data.tables.lists import first_texts
+from textkiln.data.tables.options import TableOptions
+from textkiln.fitting.recipe import Recipe
 
 
 def merge(

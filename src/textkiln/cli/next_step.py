@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from textkiln.progress import printable
-from textkiln.tables.options import TableOptions
+from textkiln._support.progress import printable
+from textkiln.data.tables.options import TableOptions
 
 
 def print_next(purpose: str, *words: object) -> None:

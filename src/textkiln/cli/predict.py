@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from textkiln.cli.common import Data, Device, ModelFolder, Reading, Repair
-from textkiln.tables.options import TableOptions
+from textkiln.data.tables.options import TableOptions
 
 
 def predict(
@@ -33,9 +33,9 @@ def predict(
     examples
         A labelled table, such as the training rows. Adds the three nearest of its texts.
     """
-    from textkiln.classifier.folder import load_model
-    from textkiln.classifier.tabular import predict_table, read_test_rows
-    from textkiln.tables.reader import open_table
+    from textkiln.data.tables.reader import open_table
+    from textkiln.model.folder import load_model
+    from textkiln.model.tabular import predict_table, read_test_rows
 
     loaded = load_model(model, device)
     # The flags that name columns are about DATA; the examples have the model's own.

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from textkiln._support.sockets import listen_on_flag
 from textkiln.cli.common import Device, ModelFolder
 from textkiln.errors import require
-from textkiln.sockets import listen_on_flag
 
 
 def serve(
@@ -42,7 +42,7 @@ def serve(
             "Set the variable TEXTKILN_TOKEN to a secret, or pass --no-token to allow that.",
         )
 
-        from textkiln.classifier.folder import load_model
+        from textkiln.model.folder import load_model
         from textkiln.serving.server import serve_model
 
         serve_model(load_model(model, device), listener, host, token)

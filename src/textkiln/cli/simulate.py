@@ -3,7 +3,6 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from textkiln.classifier.recipe import Recipe
 from textkiln.cli.common import (
     AsJson,
     Device,
@@ -19,11 +18,12 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.federation_output import print_label_mix, print_outcome
 from textkiln.cli.next_step import print_next
+from textkiln.data.tables.labelled import read_labelled, read_training_rows
+from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.federated.options import Split, Training
 from textkiln.federated.settings import Privacy
-from textkiln.tables.labelled import read_labelled, read_training_rows
-from textkiln.tables.options import TableOptions
+from textkiln.fitting.recipe import Recipe
 
 
 def simulate(

@@ -1,7 +1,6 @@
 from pathlib import Path
 
-from textkiln.atomic import require_file_destination
-from textkiln.classifier.recipe import Recipe
+from textkiln._support.atomic import require_file_destination
 from textkiln.cli.common import (
     Data,
     Device,
@@ -13,8 +12,9 @@ from textkiln.cli.common import (
     megabytes,
 )
 from textkiln.cli.next_step import print_next
-from textkiln.tables.labelled import read_training_rows
-from textkiln.tables.options import TableOptions
+from textkiln.data.tables.labelled import read_training_rows
+from textkiln.data.tables.options import TableOptions
+from textkiln.fitting.recipe import Recipe
 
 
 def summarize(

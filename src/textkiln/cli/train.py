@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from textkiln.classifier.recipe import Recipe
+from textkiln._support.folders import check_destination
+from textkiln._support.progress import log
 from textkiln.cli.common import (
     AsJson,
     Device,
@@ -18,14 +19,13 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.evaluate import overall, print_confusions
 from textkiln.cli.next_step import print_evaluate, print_next, reading_flags
+from textkiln.data.tables.classes import read_classes
+from textkiln.data.tables.labelled import read_training_rows
+from textkiln.data.tables.options import TableOptions
+from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
 from textkiln.errors import require
-from textkiln.folders import check_destination
+from textkiln.fitting.recipe import Recipe
 from textkiln.perturb.resources import Resources
-from textkiln.progress import log
-from textkiln.tables.classes import read_classes
-from textkiln.tables.labelled import read_training_rows
-from textkiln.tables.options import TableOptions
-from textkiln.tables.pools import Unlabelled, read_further_pool, read_pool
 
 _NO_ESTIMATE = (
     "There is no estimate of its accuracy, and its confidences are not calibrated: both need "
@@ -78,7 +78,7 @@ def train(
     elif unlabelled:
         pool = read_pool(unlabelled, reading)
 
-    from textkiln.classifier.train import Checkpoint, train_to_folder
+    from textkiln.fitting.train import Checkpoint, train_to_folder
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
     model = train_to_folder(rows, out, recipe, device, checkpoint, resources, pool, named)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from textkiln.chunks import chunks
+from textkiln._support.chunks import chunks
+from textkiln._support.progress import progress
+from textkiln.encoders.reach import START
 from textkiln.encoders.tokens import Tokens, Window
-from textkiln.progress import progress
-from textkiln.reach import START
 
 _PER_SORT = (1_000_000, 4096)  # characters, texts
 _PADDING_SHARE = 0.05

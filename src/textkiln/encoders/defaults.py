@@ -1,6 +1,6 @@
 """The encoders to try for a set of texts."""
 
-from textkiln.progress import log
+from textkiln._support.progress import log
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from tokenizers import Tokenizer
 
+from textkiln._support.storage import write_json
 from textkiln.encoders.base import Batch, WindowEncoder
+from textkiln.encoders.reach import START, Reach
 from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
-from textkiln.reach import START, Reach
-from textkiln.storage import write_json
 
 ONNX_FILE = "model.onnx"
 _PROMPT_FILE = "prompt.json"

@@ -19,9 +19,9 @@ from huggingface_hub.errors import (
     RemoteEntryNotFoundError,
 )
 
+from textkiln._support.progress import log
 from textkiln.encoders.defaults import PINS
 from textkiln.errors import InputError, first_line, require
-from textkiln.progress import log
 
 # For a program that imported the library before textkiln could set the variable.
 if os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1":

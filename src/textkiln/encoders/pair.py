@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from textkiln._support.storage import write_json
 from textkiln.encoders.base import Encoder
-from textkiln.storage import write_json
 
 SECOND, SCALES_FILE = "second", "pair.json"
 

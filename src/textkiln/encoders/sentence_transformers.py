@@ -10,11 +10,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from textkiln._support.progress import log
+from textkiln._support.storage import write_json
 from textkiln.encoders.hub import Find
 from textkiln.encoders.pooling import MODES, Dense, Normalize, Pooling
 from textkiln.errors import require
-from textkiln.progress import log
-from textkiln.storage import write_json
 
 _PROMPTS, _SETTINGS = "config_sentence_transformers.json", "sentence_bert_config.json"
 _FLAGS = "cls_token max_tokens mean_tokens mean_sqrt_len_tokens weightedmean_tokens lasttoken"

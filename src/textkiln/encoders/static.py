@@ -9,11 +9,11 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-from textkiln.chunks import chunks
+from textkiln._support.chunks import chunks
 from textkiln.encoders.base import Encoder
+from textkiln.encoders.reach import SPREAD, Reach
 from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens
 from textkiln.errors import InputError, first_line, require
-from textkiln.reach import SPREAD, Reach
 
 TABLE_FILE = "table.safetensors"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
-from textkiln.chunks import chunks
+from textkiln._support.chunks import chunks
+from textkiln.encoders.reach import START, Reach, spaced_out
 from textkiln.errors import require
-from textkiln.reach import START, Reach, spaced_out
 
 # Cutting a text to so many characters a token first only spares the tokenizer work. No first
 # window comes near its figure, and a long text's mean is about half the other.

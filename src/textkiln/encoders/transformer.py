@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from textkiln.chunks import chunks
-from textkiln.devices import mixed_precision, side_by_side
+from textkiln._support.chunks import chunks
+from textkiln._support.devices import mixed_precision, side_by_side
+from textkiln._support.progress import log
 from textkiln.encoders import packing
 from textkiln.encoders.base import Batch, WindowEncoder
 from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
@@ -26,7 +27,6 @@ from textkiln.encoders.linear import use_onednn
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
 from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, require
-from textkiln.progress import log
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
 _PACKING = {"albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}

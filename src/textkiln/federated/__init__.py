@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from textkiln.lazy import lazy_names
+from textkiln._support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from textkiln.federated.modules.definition import Task as Task

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.atomic import atomic_path, beside
+from textkiln._support.atomic import atomic_path, beside
+from textkiln._support.progress import log
+from textkiln._support.storage import Format, chosen, require_same_run
 from textkiln.errors import require
 from textkiln.federated import attributes
 from textkiln.federated.results import json_lines, without_draw
@@ -19,8 +21,6 @@ from textkiln.federated.settings import Rounds
 from textkiln.federated.site_files import SiteFiles
 from textkiln.federated.strategies.base import own_attributes
 from textkiln.federated.weights import Weights
-from textkiln.progress import log
-from textkiln.storage import Format, chosen, require_same_run
 
 FORMAT = Format("textkiln federated checkpoint", 4)
 _CHECKPOINT, _HISTORY = "checkpoint.safetensors", "history.jsonl"

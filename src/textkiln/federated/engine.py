@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from textkiln._support.progress import log, progress
 from textkiln.errors import TrainingError, require
 from textkiln.federated.checkpoint import RunState
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Transport, Update
@@ -19,7 +20,6 @@ from textkiln.federated.privacy.updates import private_mean
 from textkiln.federated.settings import Rounds
 from textkiln.federated.strategies.base import acts_at_sites, own_attributes
 from textkiln.federated.weights import Weights, fault, in_type_of, read_weights, size_in_bytes
-from textkiln.progress import log, progress
 
 _MISSED_ROUNDS_TO_GIVE_UP = 20
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from textkiln._support.progress import log
 from textkiln.errors import require
 from textkiln.federated.plan import HEAD_ROUNDS, MASKS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan, Plan
 from textkiln.federated.settings import STRATEGIES, Rounds, require_site_limit
-from textkiln.progress import log
 from textkiln.training.names import AdversaryName, SamplerName
 
 _HEAD_STEPS = 20

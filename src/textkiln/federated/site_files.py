@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from textkiln._support.storage import Format
 from textkiln.federated.weights import Weights
-from textkiln.storage import Format
 
 
 class SiteFiles:

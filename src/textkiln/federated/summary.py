@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg, sparse
 
+from textkiln.data.tables.names import listed
 from textkiln.errors import require
-from textkiln.tables.names import listed
 from textkiln.training.labels import MAX_CLASSES
 
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.storage import Format
 from textkiln.errors import InputError, first_line, require
 from textkiln.federated.summary import Summary, require_class_limit
-from textkiln.storage import Format
 
 FORMAT = Format("textkiln site summary", 2)
 _OLD = "version_1/"

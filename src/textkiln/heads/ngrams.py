@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from textkiln.chunks import chunks
+from textkiln._support.chunks import chunks
 from textkiln.heads.examples import distinct_rows
 
 # Stored models and site summaries depend on all three of these.

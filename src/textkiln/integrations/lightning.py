@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
 
+from textkiln._support.progress import log
 from textkiln.errors import TrainingError, import_extra, require
 from textkiln.integrations.makers import Maker, as_maker, for_step, storable
 from textkiln.integrations.pk_rows import PKRows
-from textkiln.progress import log
 from textkiln.training.adversaries import FGM
 from textkiln.training.sampler import PKSampler
 

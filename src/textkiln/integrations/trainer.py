@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils.data import IterableDataset
 
+from textkiln._support.progress import log
 from textkiln.errors import import_extra, require
 from textkiln.integrations.makers import Maker, as_maker, for_step
 from textkiln.integrations.pk_rows import PKRows
-from textkiln.progress import log
 from textkiln.training.adversaries import FGM
 from textkiln.training.labels import dataset_labels
 from textkiln.training.sampler import PKSampler

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.progress import progress
 from textkiln.audit.diagnostics import likely_mislabelled
 from textkiln.audit.verdicts import Verdict
-from textkiln.classifier.preparation import load_frozen
-from textkiln.classifier.recipe import Recipe
-from textkiln.classifier.targets import Targets
+from textkiln.data.language import main_language
+from textkiln.data.tables.labelled import Labelled
 from textkiln.encoders.defaults import default_candidates
 from textkiln.encoders.remembering import Remembering
+from textkiln.fitting.preparation import load_frozen
+from textkiln.fitting.recipe import Recipe
+from textkiln.fitting.targets import Targets
 from textkiln.heads.examples import duplicate_groups
 from textkiln.heads.fit import Settings
 from textkiln.labelling.near_duplicates import conflicts
 from textkiln.labelling.quick_model import MAX_ROWS, QuickModel, Taught
-from textkiln.language import main_language
-from textkiln.progress import progress
-from textkiln.tables.labelled import Labelled
 
 # A stiff head follows the many right labels, and not the wrong one next door.
 _SETTINGS = Settings(penalty=1.0)

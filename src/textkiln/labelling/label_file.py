@@ -8,21 +8,21 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
+from textkiln.data.tables.columns import joined, named_column
+from textkiln.data.tables.editing import Editor, editor_for
+from textkiln.data.tables.guard import unguarded
+from textkiln.data.tables.label_lists import only_label, split_labels
+from textkiln.data.tables.labelled import as_seen
+from textkiln.data.tables.names import plain
+from textkiln.data.tables.options import TableOptions
+from textkiln.data.tables.reader import open_table
+from textkiln.data.tables.sheet_reader import Sheet
+from textkiln.data.tables.table import BLANK
+from textkiln.data.tables.unanswered import NOTE
 from textkiln.errors import InputError, require
 from textkiln.labelling.pool import text_id
-from textkiln.phrases import some
-from textkiln.progress import log
-from textkiln.tables.columns import joined, named_column
-from textkiln.tables.editing import Editor, editor_for
-from textkiln.tables.guard import unguarded
-from textkiln.tables.label_lists import only_label, split_labels
-from textkiln.tables.labelled import as_seen
-from textkiln.tables.names import plain
-from textkiln.tables.options import TableOptions
-from textkiln.tables.reader import open_table
-from textkiln.tables.sheet_reader import Sheet
-from textkiln.tables.table import BLANK
-from textkiln.tables.unanswered import NOTE
 
 LABEL = "label"
 SEPARATOR = ";"

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from textkiln.classifier.arguments import Classes, Source, described, encoder_names, text_list
-from textkiln.classifier.preparation import load_frozen
-from textkiln.classifier.recipe import Recipe
-from textkiln.classifier.targets import read_labels
+from textkiln._support.progress import reporting
+from textkiln._support.storage import native
 from textkiln.encoders.remembering import Remembering
 from textkiln.errors import require
+from textkiln.fitting.arguments import Classes, Source, described, encoder_names, text_list
+from textkiln.fitting.preparation import load_frozen
+from textkiln.fitting.recipe import Recipe
+from textkiln.fitting.targets import read_labels
 from textkiln.labelling.pool import Pool, text_id
 from textkiln.labelling.quick_model import QuickModel, Taught
-from textkiln.progress import reporting
-from textkiln.storage import native
 
 
 class ActiveLearner:

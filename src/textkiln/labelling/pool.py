@@ -5,12 +5,12 @@ from hashlib import blake2b
 
 import numpy as np
 
+from textkiln.data.language import main_language
 from textkiln.encoders.defaults import default_candidates
 from textkiln.encoders.remembering import Remembering
 from textkiln.heads.examples import duplicate_key
 from textkiln.labelling.choosing import CANDIDATES, choose
 from textkiln.labelling.quick_model import QuickModel
-from textkiln.language import main_language
 
 _FEW_CLASSES, _CHARACTERS_FOR_TWO = 10, 2_000_000
 

@@ -10,25 +10,25 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from textkiln.atomic import require_file_destination
+from textkiln._support.atomic import require_file_destination
+from textkiln._support.phrases import count
+from textkiln._support.progress import log
+from textkiln._support.storage import Format, write_json
+from textkiln.data.tables.columns import describe, joined, text_columns
+from textkiln.data.tables.labelled import as_seen
+from textkiln.data.tables.names import plain
+from textkiln.data.tables.options import TableOptions
+from textkiln.data.tables.pools import limited
+from textkiln.data.tables.reader import open_table
+from textkiln.data.tables.sheet_writer import require_fits_sheet
+from textkiln.data.tables.table import BLANK
+from textkiln.data.tables.unanswered import labelling_folder
+from textkiln.data.tables.writer import with_added, writable_suffix
 from textkiln.encoders.remembering import Remembering
 from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
 from textkiln.labelling.pool import Pool
 from textkiln.labelling.quick_model import QuickModel, Taught
-from textkiln.phrases import count
-from textkiln.progress import log
-from textkiln.storage import Format, write_json
-from textkiln.tables.columns import describe, joined, text_columns
-from textkiln.tables.labelled import as_seen
-from textkiln.tables.names import plain
-from textkiln.tables.options import TableOptions
-from textkiln.tables.pools import limited
-from textkiln.tables.reader import open_table
-from textkiln.tables.sheet_writer import require_fits_sheet
-from textkiln.tables.table import BLANK
-from textkiln.tables.unanswered import labelling_folder
-from textkiln.tables.writer import with_added, writable_suffix
 from textkiln.training.labels import MAX_CLASSES
 
 FORMAT = Format("textkiln labelling state", 1)

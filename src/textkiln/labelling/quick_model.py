@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from textkiln.audit.verdicts import Judge, Verdict
-from textkiln.classifier.targets import Targets
 from textkiln.encoders.base import Encoder
+from textkiln.fitting.targets import Targets
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver, calibrate
 from textkiln.heads.head import Head

@@ -5,15 +5,15 @@ from hashlib import blake2b
 
 import numpy as np
 
-from textkiln.classifier.preparation import load_frozen
-from textkiln.classifier.recipe import Recipe
+from textkiln._support.progress import log
+from textkiln._support.storage import Format
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.remembering import Remembering
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.errors import InputError
+from textkiln.fitting.preparation import load_frozen
+from textkiln.fitting.recipe import Recipe
 from textkiln.labelling.project import Project
-from textkiln.progress import log
-from textkiln.storage import Format
 
 FORMAT = Format("textkiln vector cache", 1)
 

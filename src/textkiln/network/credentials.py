@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from filelock import FileLock
 
-from textkiln.atomic import atomic_path, require_writable
+from textkiln._support.atomic import atomic_path, require_writable
+from textkiln._support.storage import Format, write_json
 from textkiln.errors import InputError, first_line, import_extra, require
-from textkiln.storage import Format, write_json
 
 import_extra("cryptography", "flower")
 from textkiln.network import keys  # noqa: E402

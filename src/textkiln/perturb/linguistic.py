@@ -7,8 +7,8 @@ from random import Random
 
 from textkiln.annotation.annotator import annotate
 from textkiln.annotation.records import Word
+from textkiln.data.language import main_language
 from textkiln.errors import MissingExtraError, TextkilnError, import_extra, require
-from textkiln.language import main_language
 from textkiln.perturb import thesaurus
 from textkiln.perturb.resources import Resources
 from textkiln.perturb.words import Edit, changeable_words, match_case

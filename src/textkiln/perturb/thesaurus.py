@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from textkiln.data.tables.text_file import TextFile
 from textkiln.errors import InputError, require
-from textkiln.tables.text_file import TextFile
 
 # From a lemma and its UPOS tag to other lemmas.
 Thesaurus = Callable[[str, str], list[str]]

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from textkiln.atomic import atomic_path
+from textkiln._support.atomic import atomic_path
 from textkiln.errors import require
 from textkiln.report import charts
 

@@ -7,10 +7,10 @@ import socket
 from typing import Annotated, Any
 
 import textkiln
-from textkiln.classifier.model import Model
+from textkiln._support.progress import log
 from textkiln.encoders.pair import members_of
 from textkiln.errors import import_extra
-from textkiln.progress import log
+from textkiln.model.model import Model
 from textkiln.serving.batcher import LANES, Batcher
 
 uvicorn = import_extra("uvicorn", "serve")

@@ -6,11 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from textkiln.classifier.folder import save_model
-from textkiln.classifier.model import Model
-from textkiln.classifier.objective import Objective
-from textkiln.classifier.tabular import warn_of_unknown_labels
-from textkiln.devices import choose_device
+from textkiln._support.devices import choose_device
+from textkiln._support.folders import check_destination
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
+from textkiln.data.language import main_language
+from textkiln.data.tables.labelled import Labelled
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from textkiln.errors import require
 from textkiln.federated.engine import History
@@ -19,16 +20,15 @@ from textkiln.federated.options import Training
 from textkiln.federated.results import result_files, results
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, read_weights, travelling
-from textkiln.folders import check_destination
-from textkiln.language import main_language
+from textkiln.fitting.objective import Objective
+from textkiln.model.folder import save_model
+from textkiln.model.model import Model
+from textkiln.model.tabular import warn_of_unknown_labels
 from textkiln.network.coordinator.checkpoint import as_begun
 from textkiln.network.coordinator.run import Coordinator, count_sites, site_sizes
 from textkiln.network.credentials import Federation
 from textkiln.network.messages import request
-from textkiln.phrases import some
-from textkiln.progress import log
 from textkiln.scores import score_round
-from textkiln.tables.labelled import Labelled
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.task import TextTask

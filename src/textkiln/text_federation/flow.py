@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.model import Model
-from textkiln.classifier.objective import Objective
-from textkiln.classifier.repair import count_words
+from textkiln._support.progress import log, progress
+from textkiln.data.language import main_language
+from textkiln.data.tables.labelled import labels_alike
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.engine import History
@@ -16,9 +16,9 @@ from textkiln.federated.head_rounds import HeadRounds
 from textkiln.federated.plan import Setup
 from textkiln.federated.summary import Ridge, Summary, solve
 from textkiln.federated.weights import Weights
-from textkiln.language import main_language
-from textkiln.progress import log, progress
-from textkiln.tables.labelled import labels_alike
+from textkiln.fitting.objective import Objective
+from textkiln.model.model import Model
+from textkiln.model.repair import count_words
 from textkiln.text_federation import frozen
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.task import TextTask

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.model import Model
-from textkiln.classifier.sentences import usual_length_in
-from textkiln.classifier.targets import Targets
 from textkiln.encoders.base import Encoder
 from textkiln.federated.head_rounds import HeadRounds
 from textkiln.federated.privacy.noise import noise_multiplier
 from textkiln.federated.privacy.rows import RowPrivacy, clipped
 from textkiln.federated.summary import Ridge, Summary
 from textkiln.federated.weights import Weights
+from textkiln.fitting.targets import Targets
 from textkiln.heads.fit import class_targets
 from textkiln.heads.head import LINEAR_SHARE, Head, Projection
+from textkiln.model.model import Model
+from textkiln.model.sentences import usual_length_in
 from textkiln.text_federation.plan import TextPlan
 
 # Sums cannot show which rows are misjudged. These follow held-out rows of several data sets.

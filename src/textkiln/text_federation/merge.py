@@ -4,8 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from textkiln.classifier.folder import save_model
-from textkiln.classifier.model import Model
+from textkiln._support.folders import check_destination
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
+from textkiln.data.language import main_language
+from textkiln.data.tables.labelled import Labelled
+from textkiln.data.tables.names import listed
 from textkiln.errors import InputError, require
 from textkiln.federated.plan import Setup
 from textkiln.federated.settings import require_site_limit
@@ -16,12 +20,8 @@ from textkiln.federated.summary_file import (
     matching_files,
     require_classes_within_limit,
 )
-from textkiln.folders import check_destination
-from textkiln.language import main_language
-from textkiln.phrases import some
-from textkiln.progress import log
-from textkiln.tables.labelled import Labelled
-from textkiln.tables.names import listed
+from textkiln.model.folder import save_model
+from textkiln.model.model import Model
 from textkiln.text_federation import flow
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from textkiln.classifier.model import Model
-from textkiln.classifier.preparation import load_encoder, report_fit
-from textkiln.classifier.recipe import Recipe
-from textkiln.classifier.vocabulary import is_english
-from textkiln.classifier.withholding import without_rare_names
-from textkiln.devices import choose_device
+from textkiln._support.devices import choose_device
+from textkiln.data.language import main_language
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.defaults import default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
@@ -17,8 +13,12 @@ from textkiln.errors import require
 from textkiln.federated.options import Training
 from textkiln.federated.plan import HEAD_ROUNDS, ONE_ROUND, Plan, added
 from textkiln.federated.settings import STRATEGIES, Rounds
+from textkiln.fitting.preparation import load_encoder, report_fit
+from textkiln.fitting.recipe import Recipe
+from textkiln.fitting.withholding import without_rare_names
 from textkiln.heads.head import Head
-from textkiln.language import main_language
+from textkiln.model.model import Model
+from textkiln.model.vocabulary import is_english
 from textkiln.text_federation.summaries import Features, no_waves, sharpness_for
 from textkiln.training.names import AdversaryName, SamplerName
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.folder import save_model
-from textkiln.classifier.model import Model
-from textkiln.classifier.objective import Objective
-from textkiln.classifier.tabular import warn_of_unknown_labels
-from textkiln.classifier.targets import Targets
+from textkiln._support.progress import progress
+from textkiln.data.language import main_language
+from textkiln.data.tables.labelled import Labelled
+from textkiln.data.tables.names import listed
 from textkiln.encoders.remembering import Remembering
 from textkiln.errors import require
 from textkiln.federated.checkpoint import stored_version
@@ -27,11 +26,12 @@ from textkiln.federated.simulation.partitions import SiteRows
 from textkiln.federated.simulation.simulator import Execution, run_simulation
 from textkiln.federated.summary import Ridge, Summary, solve_rows
 from textkiln.federated.weights import Weights, size_in_bytes
-from textkiln.language import main_language
-from textkiln.progress import progress
+from textkiln.fitting.objective import Objective
+from textkiln.fitting.targets import Targets
+from textkiln.model.folder import save_model
+from textkiln.model.model import Model
+from textkiln.model.tabular import warn_of_unknown_labels
 from textkiln.scores import score_round
-from textkiln.tables.labelled import Labelled
-from textkiln.tables.names import listed
 from textkiln.text_federation import flow, frozen
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share

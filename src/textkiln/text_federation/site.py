@@ -11,8 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.classifier.folder import save_model
-from textkiln.classifier.model import Model
+from textkiln._support.folders import check_destination
+from textkiln._support.phrases import count, some
+from textkiln._support.progress import log
+from textkiln.data.language import main_language
+from textkiln.data.tables.labelled import Labelled
+from textkiln.data.tables.names import listed
 from textkiln.encoders.defaults import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, default_encoder
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
@@ -20,8 +24,8 @@ from textkiln.federated.simulation.partitions import hold_out
 from textkiln.federated.site import SiteTrainer
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, fault, read_weights, travelling, write_weights
-from textkiln.folders import check_destination
-from textkiln.language import main_language
+from textkiln.model.folder import save_model
+from textkiln.model.model import Model
 from textkiln.network.credentials import Invitation
 from textkiln.network.flower.connection import Connection
 from textkiln.network.messages import Message
@@ -29,11 +33,7 @@ from textkiln.network.site.client import Client
 from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import Policy, Refusal
-from textkiln.phrases import count, some
-from textkiln.progress import log
 from textkiln.scores import score_tally, tally, tally_sets
-from textkiln.tables.labelled import Labelled
-from textkiln.tables.names import listed
 from textkiln.text_federation import flow, frozen
 from textkiln.text_federation.plan import TextPlan
 from textkiln.text_federation.summaries import rows_to_share

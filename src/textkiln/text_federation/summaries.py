@@ -8,7 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from textkiln.classifier.sentences import LENGTH_BINS, length_histogram
+from textkiln._support.phrases import count, some
+from textkiln._support.progress import log
+from textkiln.data.tables.names import listed
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
@@ -16,9 +18,7 @@ from textkiln.federated.summary import Summary
 from textkiln.heads.head import BLAS, Waves
 from textkiln.heads.ngrams import FoldedNgrams
 from textkiln.heads.waves import directions
-from textkiln.phrases import count, some
-from textkiln.progress import log
-from textkiln.tables.names import listed
+from textkiln.model.sentences import LENGTH_BINS, length_histogram
 
 # Stored summaries depend on these.
 _WAVES_PER_DIMENSION = 4

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from textkiln.classifier.model import Model
-from textkiln.classifier.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated import lora
 from textkiln.federated.settings import Rounds
 from textkiln.federated.site import SiteTask
 from textkiln.federated.weights import Weights, trainable
+from textkiln.fitting.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
 from textkiln.heads.head import LINEAR_SHARE, Head, Waves
+from textkiln.model.model import Model
 from textkiln.perturb.augment import Augmenter
 from textkiln.text_federation.frozen import read_head
 from textkiln.text_federation.plan import TextPlan

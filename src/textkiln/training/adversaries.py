@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
 from textkiln.errors import InputError, TrainingError, require
-from textkiln.phrases import some
-from textkiln.progress import log
 from textkiln.training import passes
 from textkiln.training.perturbation import Perturbation, find_embeddings
 from textkiln.training.weight_shift import WeightShift, matching_parameters

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from textkiln.progress import log
+from textkiln._support.progress import log
 from textkiln.training.interception import untraced
 
 _KNOWN: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()

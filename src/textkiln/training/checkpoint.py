@@ -16,9 +16,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from safetensors.numpy import load, save
 from torch import nn
 
-from textkiln.atomic import beside
-from textkiln.progress import log
-from textkiln.storage import Format, require_same_run
+from textkiln._support.atomic import beside
+from textkiln._support.progress import log
+from textkiln._support.storage import Format, require_same_run
 
 FORMAT = Format("textkiln training checkpoint", 3)
 RULES = 3  # How a run trains. Up to version 2, a file's version says it.

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from textkiln.progress import log
+from textkiln._support.progress import log
 
 Hook = Callable[[nn.Module, tuple[Any, ...], Any], Any]
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
+from textkiln._support.progress import log
 from textkiln.errors import InputError, require
-from textkiln.progress import log
 
 MAX_CLASSES = 5000
 _COLUMNS = ("labels", "label")

@@ -14,9 +14,9 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from textkiln.devices import rank_and_world_size
+from textkiln._support.devices import rank_and_world_size
+from textkiln._support.progress import log, progress
 from textkiln.errors import TrainingError
-from textkiln.progress import log, progress
 from textkiln.training.adversaries import Adversary
 from textkiln.training.checkpoint import Checkpoint
 from textkiln.training.step import train_step

@@ -1,6 +1,6 @@
 """A process's place among the ranks, for an object that may be made before they start."""
 
-from textkiln.devices import rank_and_world_size
+from textkiln._support.devices import rank_and_world_size
 
 
 class Ranks:

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
+from textkiln._support.progress import log
 from textkiln.errors import require
-from textkiln.progress import log
 from textkiln.training import launchers
 from textkiln.training.labels import class_numbers, dataset_labels
 from textkiln.training.pk_plan import plan_classes, plan_rows

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from textkiln._support.phrases import some
 from textkiln.errors import InputError, require
-from textkiln.phrases import some
 from textkiln.training.perturbation import default_sizes, unit_rows
 
 

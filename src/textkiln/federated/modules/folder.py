@@ -10,13 +10,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from textkiln.atomic import recover
-from textkiln.cards import CARD_FILE, bullets, card, literal
+from textkiln._support.atomic import recover
+from textkiln._support.cards import CARD_FILE, bullets, card, literal
+from textkiln._support.folders import model_folder
+from textkiln._support.manifest import MANIFEST, require_complete, undamaged
+from textkiln._support.storage import Format
 from textkiln.errors import InputError, first_line, require
 from textkiln.federated.settings import Rounds
-from textkiln.folders import model_folder
-from textkiln.manifest import MANIFEST, require_complete, undamaged
-from textkiln.storage import Format
 
 IMAGE_FORMAT = Format("textkiln image model", 1)
 TASK_FORMAT = Format("textkiln task model", 1)

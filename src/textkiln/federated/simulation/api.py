@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from textkiln.devices import choose_device
+from textkiln._support.devices import choose_device
+from textkiln._support.progress import reporting
 from textkiln.errors import require
 from textkiln.federated import attributes
 from textkiln.federated.modules.optimizers import is_plain_sgd, settled_lr
@@ -25,7 +26,6 @@ from textkiln.federated.simulation.module_run import Simulation, train_module
 from textkiln.federated.simulation.personal import local_names
 from textkiln.federated.simulation.simulator import Execution
 from textkiln.federated.strategies.base import Strategy, overrides, own_attributes
-from textkiln.progress import reporting
 from textkiln.training.adversaries import Adversary
 
 

@@ -10,6 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from textkiln._support.folders import check_destination
+from textkiln._support.progress import log, progress
+from textkiln.data.tables.names import listed
 from textkiln.errors import require
 from textkiln.federated.checkpoint import run_folder
 from textkiln.federated.engine import History
@@ -19,10 +22,7 @@ from textkiln.federated.results import result_files, results
 from textkiln.federated.settings import Privacy, Rounds
 from textkiln.federated.simulation.partitions import SiteRows, group_rows, hold_out, partition
 from textkiln.federated.simulation.simulator import Execution
-from textkiln.folders import check_destination
-from textkiln.progress import log, progress
 from textkiln.report.charts import accuracy_by_round
-from textkiln.tables.names import listed
 from textkiln.training.labels import sorted_classes
 
 # The history, and a function that writes the model folder with some further files.

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from textkiln.devices import choose_device
+from textkiln._support.devices import choose_device
 from textkiln.errors import require
 from textkiln.federated.aggregation import weighted_mean
 from textkiln.federated.checkpoint import RunState

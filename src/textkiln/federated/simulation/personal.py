@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
 from textkiln.errors import require
 from textkiln.federated.weights import travelling
-from textkiln.phrases import some
-from textkiln.progress import log
 
 Pattern = str | type[nn.Module]
 

@@ -12,7 +12,8 @@ from typing import Any
 from joblib import cpu_count
 from torch import nn
 
-from textkiln.devices import choose_device, gpu_count, worker_device
+from textkiln._support.devices import choose_device, gpu_count, worker_device
+from textkiln._support.workers.pool import Lost, Pool
 from textkiln.errors import require
 from textkiln.federated.checkpoint import RunState
 from textkiln.federated.messages import Failure, Order, Transport, Update
@@ -24,7 +25,6 @@ from textkiln.federated.simulation.liars import Lie, liar_names, reverse, with_l
 from textkiln.federated.site import SiteTask, SiteTrainer
 from textkiln.federated.strategies.base import overrides
 from textkiln.federated.weights import trainable
-from textkiln.workers.pool import Lost, Pool
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from textkiln._support.chunks import chunks
+from textkiln._support.progress import log
 from textkiln.audit.diagnostics import likely_mislabelled
 from textkiln.audit.verdicts import Verdict
-from textkiln.chunks import chunks
 from textkiln.errors import first_line
 from textkiln.heads.head import BLAS
 from textkiln.labelling.curve import Curve, learning_curve
@@ -14,7 +15,6 @@ from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import Project
 from textkiln.labelling.quick_model import QuickModel
 from textkiln.labelling.vectors import CachedEncoder
-from textkiln.progress import log
 
 # The page opens on this many characters of the pool. The rest is embedded between refits.
 _TO_START, _PER_TURN = 100_000, 10_000

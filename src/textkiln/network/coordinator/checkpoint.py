@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from textkiln._support.storage import Format, require_same_run
 from textkiln.federated.checkpoint import run_folder
 from textkiln.federated.options import Training
 from textkiln.federated.plan import ONE_ROUND, AnyPlan, Setup
-from textkiln.storage import Format, require_same_run
 
 FORMAT = Format("textkiln coordinator checkpoint", 3)
 FILE = "opening.safetensors"

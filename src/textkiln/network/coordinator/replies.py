@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.progress import log
 from textkiln.errors import TrainingError
 from textkiln.federated.messages import Failure, Mean, Order, Reply, Update
 from textkiln.federated.plan import Plan
@@ -16,7 +17,6 @@ from textkiln.network.flower.secure_sum import WHOLE_NUMBERS
 from textkiln.network.flower.superlink import ABSENT, LOST, SAYS
 from textkiln.network.messages import Message, request
 from textkiln.network.ranges import buffer_scale
-from textkiln.progress import log
 from textkiln.scores import score_sites, score_tally
 from textkiln.training.labels import MAX_CLASSES
 

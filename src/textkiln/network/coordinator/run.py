@@ -13,6 +13,8 @@ from typing import Any
 
 from torch import nn
 
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
 from textkiln.errors import TrainingError, require
 from textkiln.federated.checkpoint import run_folder
 from textkiln.federated.engine import History, Record
@@ -26,8 +28,6 @@ from textkiln.network.coordinator.sites import Sites
 from textkiln.network.credentials import Federation, require_member_limit
 from textkiln.network.flower.superlink import SuperLink
 from textkiln.network.messages import RELEASE, Message, request
-from textkiln.phrases import some
-from textkiln.progress import log
 from textkiln.training.labels import MAX_CLASSES
 
 _SECONDS_TO_SAY_GOODBYE = 5

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
 from textkiln.errors import InputError
 from textkiln.federated.plan import Plan
 from textkiln.federated.weights import Weights
@@ -14,8 +16,6 @@ from textkiln.network.flower.secure_sum import SecureSum
 from textkiln.network.flower.superlink import SuperLink
 from textkiln.network.messages import Message
 from textkiln.network.ranges import narrowed, widened
-from textkiln.phrases import some
-from textkiln.progress import log
 
 Causes = dict[str, str]  # why each of some sites gave nothing
 

@@ -23,10 +23,10 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from textkiln._support.progress import log
 from textkiln.errors import InputError, TrainingError, first_line
 from textkiln.network import keys
 from textkiln.network.credentials import Invitation
-from textkiln.progress import log
 
 _SECONDS_BETWEEN_HEARTBEATS = 3
 # Flower takes two heartbeat intervals to believe that a site's earlier process is gone.

@@ -16,9 +16,9 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.types import ASGIApp
 
+from textkiln._support.sockets import listen_on
 from textkiln.errors import InputError, first_line
 from textkiln.network.credentials import Federation, join_address, split_address
-from textkiln.sockets import listen_on
 
 
 def fleet_api(states: LinkStateFactory) -> FastAPI:

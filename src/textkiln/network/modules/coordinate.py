@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.devices import choose_device
+from textkiln._support.devices import choose_device
+from textkiln._support.folders import check_destination
 from textkiln.errors import TrainingError, require
 from textkiln.federated.engine import Record
 from textkiln.federated.modules.definition import Task
@@ -17,7 +18,6 @@ from textkiln.federated.options import Training
 from textkiln.federated.results import result_files, results
 from textkiln.federated.settings import Rounds
 from textkiln.federated.weights import Weights, read_weights, travelling
-from textkiln.folders import check_destination
 from textkiln.network.coordinator.checkpoint import as_begun
 from textkiln.network.coordinator.run import Coordinator, count_sites, site_sizes
 from textkiln.network.credentials import Federation

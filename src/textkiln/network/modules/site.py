@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from textkiln.devices import choose_device
+from textkiln._support.devices import choose_device
+from textkiln._support.folders import check_destination
 from textkiln.errors import require
 from textkiln.federated.modules.definition import Task
 from textkiln.federated.modules.folder import save_module
@@ -18,7 +19,6 @@ from textkiln.federated.modules.scoring import score
 from textkiln.federated.simulation.partitions import hold_out
 from textkiln.federated.site import SiteTrainer
 from textkiln.federated.weights import Weights, fault, read_weights, travelling, write_weights
-from textkiln.folders import check_destination
 from textkiln.network.credentials import Invitation
 from textkiln.network.flower.connection import Connection
 from textkiln.network.flower.secure_sum import WHOLE_NUMBERS

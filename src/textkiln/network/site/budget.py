@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.phrases import count, some
+from textkiln._support.progress import log
+from textkiln._support.storage import Format
 from textkiln.errors import require
 from textkiln.federated.head_rounds import schedule
 from textkiln.federated.plan import Plan
@@ -24,9 +27,6 @@ from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import LARGEST_DELTA, Policy, Refusal
 from textkiln.network.site.sent_log import SentLog
-from textkiln.phrases import count, some
-from textkiln.progress import log
-from textkiln.storage import Format
 
 FORMAT = Format("textkiln site answer", 1)
 _ROUNDING = 1 + 1e-6

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from textkiln.atomic import beside
+from textkiln._support.atomic import beside
+from textkiln._support.progress import log
 from textkiln.errors import InputError, TrainingError, first_line
 from textkiln.federated.plan import Plan
 from textkiln.federated.settings import SERVER_ONLY
@@ -23,7 +24,6 @@ from textkiln.network.site.handlers import Handlers
 from textkiln.network.site.ledger import Ledger
 from textkiln.network.site.policy import Policy, Refusal, describe
 from textkiln.network.site.sent_log import SentLog
-from textkiln.progress import log
 
 
 @dataclass

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.phrases import count
+from textkiln._support.progress import log
 from textkiln.federated.messages import Order
 from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.updates import clipped_change
@@ -14,8 +16,6 @@ from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights, difference
 from textkiln.network.messages import Message
 from textkiln.network.ranges import buffer_scale
-from textkiln.phrases import count
-from textkiln.progress import log
 
 
 class Handlers(ABC):

@@ -16,8 +16,8 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_data_path
 
+from textkiln._support.storage import Format, write_json
 from textkiln.errors import OutputError, require
-from textkiln.storage import Format, write_json
 
 FORMAT = Format("textkiln privacy ledger", 1)
 _BY_CHANCE = 0.01  # Unrelated tables may have this share of rows in common, such as "Thanks".

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of texts or models: a small job a file."""

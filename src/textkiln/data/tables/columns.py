@@ -1,0 +1,130 @@
+"""Pick the text and label columns when that is obvious, and otherwise say how to."""
+
+from collections.abc import Callable, Collection, Sequence
+from difflib import get_close_matches
+from itertools import islice
+
+from textkiln._support.progress import log
+from textkiln.data.tables.names import LABEL_NAMES, TEXT_NAMES, Names, listed, plain
+from textkiln.data.tables.table import Table
+from textkiln.errors import InputError, require
+
+_SAMPLE_ROWS = 2000
+
+
+def named_column(table: Table, name: str, flag: str) -> int:
+    found = _matches(table, name)
+    require(len(found) < 2, f"{table.name} has {len(found)} columns named {name!r}. Rename one.")
+    if not found:
+        close = get_close_matches(name, table.columns, n=1)
+        hint = f"Did you mean {flag} {close[0]!r}?" if close else f"Choose one with {flag}."
+        raise InputError(f"{table.name} has no column {name!r}. {_listing(table)} {hint}")
+    return found[0]
+
+
+def text_columns(table: Table, given: Names, usual: Names = None) -> list[int]:
+    """`usual` are the columns that a model was trained on; unlike `given`, they may be absent."""
+    wanted, usual = list(dict.fromkeys(listed(given))), listed(usual)
+    if not wanted and len(usual) > 1:
+        wanted = [name for name in usual if _matches(table, name)]
+        if 0 < len(wanted) < len(usual):
+            log.warning("The model was trained on columns %s, and finds only %s.", usual, wanted)
+    if wanted:
+        return [named_column(table, name, "--text") for name in wanted]
+    return [_choose(table, "text", None, next(iter(usual), None), TEXT_NAMES, _looks_like_text, ())]
+
+
+def joined(cells: list[str], columns: list[int]) -> str:
+    if len(columns) == 1:
+        return cells[columns[0]]
+    return "\n".join(cells[column] for column in columns if cells[column].strip())
+
+
+def describe(table: Table, columns: list[int]) -> str:
+    return (
+        "column"
+        + "s" * (len(columns) > 1)
+        + " "
+        + " and ".join(repr(table.columns[c]) for c in columns)
+    )
+
+
+def label_column(table: Table, given: str | None, usual: str | None, taken: Collection[int]) -> int:
+    column = _choose(table, "label", given, usual, LABEL_NAMES, _looks_like_labels, taken)
+    require(
+        column not in taken,
+        f"Column {table.columns[column]!r} cannot be the labels and serve another purpose too. "
+        "Choose with --text and --label.",
+    )
+    return column
+
+
+def _choose(
+    table: Table,
+    role: str,
+    given: str | None,
+    usual: str | None,
+    names: Collection[str],
+    looks_right: Callable[[Sequence[str]], bool],
+    taken: Collection[int],
+) -> int:
+    flag = f"--{role}"
+    if given is not None:
+        return named_column(table, given, flag)
+    if usual and _matches(table, usual):
+        return named_column(table, usual, flag)
+    sample = [cells for _, cells in islice(table.rows(), _SAMPLE_ROWS)]
+    values = [[cells[i] for cells in sample if cells[i].strip()] for i in range(len(table.columns))]
+    free = [i for i, column in enumerate(values) if i not in taken and (column or not sample)]
+    known = [i for i in free if plain(table.columns[i]) in names]
+    likely = [i for i in free if looks_right(values[i])]
+    if _matches(table, role):
+        return _naming_rivals(table, role, named_column(table, role, flag), known)
+    if len(known) == 1:
+        return _naming_rivals(table, role, known[0], likely)
+    candidates = known or (free if len(free) == 1 else likely)
+    if len(candidates) == 1:
+        name = table.columns[candidates[0]]
+        require(
+            not (_looks_like_data(name) or name in values[candidates[0]]),
+            f"{table.name} seems to have no header: its first row holds {name[:60]!r}. Add a row "
+            f"of column names, such as text,label; or if that is a name, pass it to {flag}.",
+        )
+        return candidates[0]
+    raise InputError(
+        f"Cannot tell which column of {table.name} holds the {role}s. {_listing(table)} "
+        f"Choose one with {flag}{', or repeat that to join several' * (role == 'text')}."
+    )
+
+
+def _naming_rivals(table: Table, role: str, chosen: int, others: list[int]) -> int:
+    if rivals := [repr(table.columns[column][:60]) for column in others if column != chosen]:
+        message = "Taking %r for the %ss, though %s could be too. --%s chooses."
+        log.warning(message, table.columns[chosen], role, " or ".join(rivals[:5]), role)
+    return chosen
+
+
+def _matches(table: Table, name: str) -> list[int]:
+    exact = [i for i, column in enumerate(table.columns) if column == name]
+    return exact or [i for i, column in enumerate(table.columns) if plain(column) == plain(name)]
+
+
+def _listing(table: Table) -> str:
+    return f"Its columns are {', '.join(repr(name[:60]) for name in table.columns[:40])}."
+
+
+def _looks_like_data(name: str) -> bool:
+    return len(name.split()) > 2 or len(name.encode()) > 30 or name.endswith(tuple(".?!。"))
+
+
+def _looks_like_text(values: Sequence[str]) -> bool:
+    wordy = sum(
+        (" " in value.strip() or not value.isascii())
+        and 2 * sum(map(str.isalpha, value)) > len(value)
+        for value in values
+    )
+    return 2 * min(wordy, len(set(values))) > len(values)
+
+
+def _looks_like_labels(values: Sequence[str]) -> bool:
+    return 2 * len(set(values)) <= len(values)

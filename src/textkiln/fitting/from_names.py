@@ -1,0 +1,119 @@
+"""A model from the names of its classes alone, which unlabelled texts improve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from textkiln._support.phrases import some
+from textkiln._support.progress import log
+from textkiln.data.language import language_of_names, main_language
+from textkiln.encoders.defaults import default_candidates
+from textkiln.errors import require
+from textkiln.fitting import self_training
+from textkiln.fitting.preparation import load_frozen
+from textkiln.fitting.recipe import Recipe
+from textkiln.fitting.targets import Targets
+from textkiln.fitting.withholding import without_rare_numbers
+from textkiln.heads.calibration import temperature_for
+from textkiln.heads.examples import Examples, Guesses
+from textkiln.heads.fit import Settings, Solver
+from textkiln.heads.head import Head, Landmarks
+from textkiln.heads.ngrams import Ngrams
+from textkiln.model.model import Model
+from textkiln.model.repair import count_words
+
+_NGRAM_SHARE = 0.1
+# Fewer texts do not show where a class lies.
+_TEXTS_A_CLASS, _FEWEST_TEXTS = 5, 50
+_NEIGHBOURS, _SMOOTHINGS, _STEPS, _SOFTNESS = 10, 2, 12, 0.05
+_TEXTS_A_NEIGHBOUR = 300  # Among few texts, even the nearest is of another class.
+_BLOCK = 1024
+# Nothing is there to calibrate on. These are about what the public sets would choose.
+_TEMPERATURE, _TEMPERATURE_WITH_POOL = 0.023, 0.015
+
+
+def fit_from_names(
+    classes: Mapping[Any, str], recipe: Recipe, device: str, unlabelled: Sequence[str] = ()
+) -> Model:
+    for flag in ("multi_label", "precision", "epochs"):
+        needs = f"--{flag.replace('_', '-')} needs labelled rows. Make some with textkiln label."
+        require(not getattr(recipe, flag), needs)
+    require(len(classes) > 1, "Training needs two classes or more.")
+    targets = replace(Targets.of(list(classes)), descriptions=classes)
+    texts, numbers = targets.names_as_texts()
+    mute = [repr(targets.names[n]) for n in np.setdiff1d(targets.classes, numbers)]
+    require(not mute, f"These names say nothing of their class: {some(mute)}. Describe each.")
+    pool = without_rare_numbers(self_training.choose_pool(unlabelled, (), recipe.seed))
+    needed = max(_TEXTS_A_CLASS * len(texts), _FEWEST_TEXTS)
+    if 0 < len(pool) < needed:
+        log.warning("The unlabelled texts are not used: these classes need %d or more.", needed)
+    language = main_language(pool) if pool else language_of_names(texts)
+    pool = pool if len(pool) >= needed else []
+    sources, encoder = load_frozen(recipe.model or default_candidates(language), recipe, device)
+    names = Examples(texts, encoder.embed(texts), numbers)
+    head = _nearest_name(names)
+    if pool:
+        head = _improved(head, names, pool, encoder.embed(pool, "Embedding unlabelled texts"))
+    # The names' few words would pull other words towards them, so only a pool repairs spelling.
+    words = count_words(pool + texts) if recipe.repair and pool else {}
+    facts = {"rows": 0, "unlabelled": len(pool), "language": language, "epochs": 0}
+    recipe = replace(recipe, preset="fast", model=sources)
+    return Model(encoder, head, targets.names, recipe, words, facts)
+
+
+def _nearest_name(names: Examples) -> Head:
+    """The cosine to each name, and a little for the letters that a text shares with it."""
+    ngrams, count = Ngrams.fit(names.texts, 8_000_000 // len(names.texts), 1000), len(names.texts)
+    linear = np.vstack([names.embeddings.T, np.zeros(count, np.float32)])
+    nothing = Landmarks(names.embeddings[:1], 0.0), np.zeros((1, count), np.float32)
+    shared = _NGRAM_SHARE * ngrams(names.texts).T.toarray()
+    return Head(*nothing, _TEMPERATURE, ngrams, shared, linear)
+
+
+def _improved(by_name: Head, names: Examples, pool: list[str], vectors: np.ndarray) -> Head:
+    """A head fitted to the pool's clusters, mixed with `by_name`: the more so, the fewer texts."""
+    count = len(names.texts)
+    guesses = Guesses(pool, vectors, _clusters(vectors, names.embeddings))
+    head, _ = Solver(count, 1000)(names, Settings(), guesses=guesses, to_store=True)
+    learnt, nearness = head.scores(pool, vectors), vectors @ names.embeddings.T
+    share = 0.4 + 0.4 / (1 + len(pool) / count / 20)
+    spreads = [max(float(s.var(axis=1).mean()), 1e-12) ** 0.5 for s in (learnt, nearness)]
+    scale = np.float32(share / (1 - share) * spreads[0] / spreads[1])
+    confidence = softmax(nearness / _TEMPERATURE_WITH_POOL, axis=1).max(axis=1).mean()
+    temperature = temperature_for(learnt + scale * nearness, confidence)
+    assert by_name.linear is not None
+    return replace(head, linear=scale * by_name.linear, temperature=temperature)
+
+
+def _clusters(texts: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """Each text's share in each class, by soft k-means that starts at the names and stays near."""
+    # Names are unlike sentences in a way that they all share, so each set is centred by itself.
+    own, anchors = (_unit(vectors - vectors.mean(axis=0)) for vectors in (texts, names))
+    graph, smooth = _neighbours(own, min(_NEIGHBOURS, len(own) // _TEXTS_A_NEIGHBOUR)), own
+    for _ in range(_SMOOTHINGS):
+        smooth = _unit(graph @ smooth + 0.3 * own)
+    centres = anchors
+    for _ in range(_STEPS):
+        shares = softmax(smooth @ centres.T / _SOFTNESS, axis=1)
+        centres = _unit(shares.T @ smooth / (shares.sum(axis=0)[:, None] + 1) + anchors)
+    return softmax(smooth @ centres.T / _SOFTNESS, axis=1)
+
+
+def _neighbours(vectors: np.ndarray, count: int) -> sparse.csr_array:
+    """Averages each vector with its nearest ones, and with those that it is nearest to."""
+    blocks = np.split(vectors, range(_BLOCK, len(vectors), _BLOCK))
+    near = np.vstack(
+        [np.argpartition(-b @ vectors.T, count)[:, : count + 1].copy() for b in blocks]
+    )
+    places = np.repeat(np.arange(len(vectors)), count + 1), near.ravel()
+    links = sparse.csr_array((np.ones(near.size, np.float32), places), (len(vectors),) * 2)
+    links += links.T
+    return sparse.csr_array(links / links.sum(axis=1)[:, None])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)

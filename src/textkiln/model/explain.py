@@ -1,0 +1,92 @@
+"""Say why a text got its label: the words that weigh most, and the nearest labelled texts."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from textkiln._support.chunks import chunks
+from textkiln.data.tables.labelled import Labelled
+from textkiln.model.model import Model
+from textkiln.scores import label_matrix
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0971-\u0eff"
+_LETTERS = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+"
+_WORD = re.compile(
+    rf"[{_UNSPACED}\u2600-\u27bf\U0001f300-\U0001faff]|{_LETTERS}(?:['’]{_LETTERS})*"
+)
+# A text with more distinct words loses them in groups first, and the weightiest groups go on.
+_SINGLY, _GROUPS, _GROUPS_KEPT = 48, 16, 4
+_CHARACTERS_PER_PASS = 20_000
+_SCORES_PER_BLOCK = 20_000_000
+
+Weights = list[tuple[str, float]]
+
+
+def weigh_words(
+    model: Model, texts: Sequence[str], count: int, repair: bool = True
+) -> list[Weights]:
+    """For each text, up to `count` words, with the confidence that is lost without each."""
+    parts = chunks(map(model.encoder.reach, texts), len, _CHARACTERS_PER_PASS, 128)
+    return [own[:count] for part in parts for own in _weigh(model, part, repair)]
+
+
+def _weigh(model: Model, texts: list[str], repair: bool) -> list[Weights]:
+    whole = model.probabilities(texts, repair)
+    decided = model.decide(whole, threshold=0)
+    chosen = label_matrix([d if model.recipe.multi_label else [d] for d in decided], model.labels)
+    spelt = [{word.casefold(): word for word in _WORD.findall(text)[::-1]} for text in texts]
+    left = {row: list(words)[::-1] for row, words in enumerate(spelt) if chosen[row].any()}
+    found: list[Weights] = [[] for _ in texts]
+    while left:
+        groups = {row: _grouped(words) for row, words in left.items()}
+        trials = [_without(texts[row], set(group)) for row in groups for group in groups[row]]
+        results, left = iter(model.probabilities(trials, repair)), {}
+        for row, own in groups.items():
+            lost = [(group, float((whole[row] - next(results)) @ chosen[row])) for group in own]
+            lost.sort(key=lambda pair: -pair[1])
+            if any(group[1:] for group in own):
+                left[row] = list(chain.from_iterable(group for group, _ in lost[:_GROUPS_KEPT]))
+            else:
+                found[row] = [(spelt[row][word], weight) for (word,), weight in lost if weight > 0]
+    return found
+
+
+def _grouped(words: list[str]) -> list[list[str]]:
+    size = 1 if len(words) <= _SINGLY else -(-len(words) // _GROUPS)
+    return [words[start : start + size] for start in range(0, len(words), size)]
+
+
+def _without(text: str, words: Collection[str]) -> str:
+    rest = _WORD.sub(lambda found: "" if found[0].casefold() in words else found[0], text)
+    return re.sub(" +", " ", rest).strip()
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Labelled texts, as a model's encoder sees them."""
+
+    embed: Callable[..., np.ndarray]
+    rows: Labelled
+    vectors: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model, rows: Labelled, repair: bool = True) -> Self:
+        def embed(texts: Sequence[str], title: str | None = None) -> np.ndarray:
+            return model.encoder.embed(model.repaired(texts) if repair else texts, title)
+
+        return cls(embed, rows, embed(rows.texts, "Embedding examples"))
+
+    def nearest(self, texts: Sequence[str], count: int) -> list[list[int]]:
+        """For each text, the places of the nearest rows, the very nearest first."""
+        found, step = [], max(1, _SCORES_PER_BLOCK // len(self.vectors))
+        vectors, count = self.embed(texts), min(count, len(self.vectors))
+        for start in range(0, len(texts), step):
+            for distances in -vectors[start : start + step] @ self.vectors.T:
+                near = np.sort(np.argpartition(distances, count - 1)[:count])
+                found.append(near[np.argsort(distances[near], kind="stable")].tolist())
+        return found
