@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mkdocs.structure.files import File
 
-from textkiln.cli.app import app
+from textkiln.cli.app import app, flags
 from textkiln.cli.guide import guide, subcommands
 
 ROOT = Path(__file__).parents[1]
@@ -31,7 +31,7 @@ def on_page_markdown(markdown, **_):
 
 def commands(parent):
     for words, command in subcommands(app, parent):
-        yield from section(guide(app, words)) if command.default_command else commands(words)
+        yield from section(guide(app, flags, words)) if command.default_command else commands(words)
 
 
 def section(found):

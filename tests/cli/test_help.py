@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from support.tiny import TICKETS
 
-from textkiln.cli.app import app
+from textkiln.cli.app import app, flags
 from textkiln.cli.guide import _FIRST, EVERYDAY, guide, subcommands
 
 COMMANDS = [
@@ -20,7 +20,7 @@ SCREEN = (80, 32)
 def test_help_fits_a_screen_and_names_every_flag(words, cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(SCREEN[0]))
     short, whole = cli(*words, "--help"), cli(*words, "--help-all")
-    lines, found = short.out.splitlines(), guide(app, words)
+    lines, found = short.out.splitlines(), guide(app, flags, words)
     assert (short.status, whole.status) == (0, 0)
     assert max(map(len, lines)) <= SCREEN[0]
     assert len(lines) <= SCREEN[1]
@@ -38,7 +38,7 @@ def test_help_fits_a_screen_and_names_every_flag(words, cli, monkeypatch):
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 def test_each_example_parses(words):
-    app.parse_args(shlex.split(guide(app, words).example)[1:], exit_on_error=False)
+    app.parse_args(shlex.split(guide(app, flags, words).example)[1:], exit_on_error=False)
 
 
 def test_help_wins_wherever_it_stands_but_not_after_two_dashes(cli):

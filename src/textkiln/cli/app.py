@@ -24,6 +24,7 @@ from textkiln.cli.coordinate import coordinate
 from textkiln.cli.distill import distill
 from textkiln.cli.evaluate import evaluate
 from textkiln.cli.export import export
+from textkiln.cli.flags import Flags
 from textkiln.cli.help import asked_help
 from textkiln.cli.join import join
 from textkiln.cli.label import label
@@ -122,14 +123,15 @@ for group, commands in _COMMANDS:
         group.command(_sparing_inputs(_escaping_output(command)))
 app.command(federate)
 app.command(completion)
+flags = Flags(app)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     try:
         # Under torchrun one rank speaks for all; the others still show their warnings.
-        with reporting(os.environ.get("RANK", "0") == "0"):
-            if page := asked_help(app, arguments):
+        with reporting(os.environ.get("RANK", "0") == "0"), flags.in_log():
+            if page := asked_help(app, flags, arguments):
                 print(page)
             status = 0 if page else app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
@@ -141,7 +143,7 @@ def run(arguments: Sequence[str]) -> int:
     except CycloptsError as error:
         return _fail(" ".join(f"{error} See --help.".splitlines()))
     except (TextkilnError, OSError) as error:
-        return _fail(str(error))
+        return _fail(flags.respell(str(error)))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

@@ -7,6 +7,8 @@ from typing import Any
 
 from cyclopts import App
 
+from textkiln.cli.flags import Flags
+
 # For each command, an example's arguments and the flags of everyday use.
 _FIRST = {
     "train": ("tickets.csv --out model", "--out --text --label --preset --classes"),
@@ -73,14 +75,14 @@ def summary(command: App) -> str:
     return _description(command).partition("\n\n")[0]
 
 
-def guide(app: App, words: Sequence[str]) -> Guide:
+def guide(app: App, flags: Flags, words: Sequence[str]) -> Guide:
     name, command = " ".join(words), _find(app, words)
     example, everyday = _FIRST[name][0], _FIRST[name][1].split()
     with app.app_stack(list(words)):  # The parents decide which flags have negatives.
         arguments = command.assemble_argument_collection(parse_docstring=True)
     groups: dict[str, list[Entry]] = {ARGUMENTS: [], EVERYDAY: [], OTHER: []}
     for argument in (argument for argument in arguments if not argument.children):
-        entry, group = _entry(argument), argument.parameter.group[0].name  # type: ignore[index]
+        entry, group = _entry(argument, flags), argument.parameter.group[0].name  # type: ignore[index]
         group = EVERYDAY if entry.name in everyday else group.replace("Parameters", OTHER)
         groups.setdefault(group, []).append(entry)
     groups[EVERYDAY].sort(key=lambda entry: everyday.index(entry.name))
@@ -89,7 +91,8 @@ def guide(app: App, words: Sequence[str]) -> Guide:
     parts += [str(entry) for entry in groups[EVERYDAY] if entry.needed]
     groups = {title: entries for title, entries in groups.items() if entries}
     usage = " ".join(["textkiln", name, *parts, *["[FLAGS]"] * (len(groups) > 1)])
-    return Guide(name, _description(command), usage, f"textkiln {name} {example}", groups)
+    description = flags.respell(_description(command))
+    return Guide(name, description, usage, f"textkiln {name} {example}", groups)
 
 
 def _find(app: App, words: Sequence[str]) -> App:
@@ -106,9 +109,9 @@ def is_switch(argument: Any) -> bool:
     return argument.is_flag() or argument.hint == bool | None
 
 
-def _entry(argument: Any) -> Entry:
+def _entry(argument: Any, flags: Flags) -> Entry:
     field, name = argument.field_info, argument.name
-    meaning, value = " ".join((argument.parameter.help or "").split()), ""
+    meaning, value = flags.respell(" ".join((argument.parameter.help or "").split())), ""
     repeats = field.kind is field.VAR_POSITIONAL
     if choices := argument.get_choices():
         meaning += f" One of {', '.join(choices)}."

@@ -7,13 +7,14 @@ from textwrap import TextWrapper
 
 from cyclopts import App
 
+from textkiln.cli.flags import Flags
 from textkiln.cli.guide import ARGUMENTS, EVERYDAY, Guide, guide, subcommands, summary
 
 _SHORT, _ALL = {"--help", "-h"}, "--help-all"
 _WIDEST, _NAME_ROOM = 100, 22
 
 
-def asked_help(app: App, arguments: Sequence[str]) -> str | None:
+def asked_help(app: App, flags: Flags, arguments: Sequence[str]) -> str | None:
     """The page that these arguments ask for, if they ask for one."""
     given = list(takewhile("--".__ne__, arguments))
     plain = [word for word in given if word not in (*_SHORT, _ALL)]
@@ -22,7 +23,7 @@ def asked_help(app: App, arguments: Sequence[str]) -> str | None:
         return None
     if not apps[-1].default_command:
         return None if rest else "\n".join(_listing(app, words, apps[-1]))
-    return None if plain == given else "\n".join(_page(guide(app, words), _ALL in given))
+    return None if plain == given else "\n".join(_page(guide(app, flags, words), _ALL in given))
 
 
 def _listing(app: App, words: Sequence[str], parent: App) -> Iterator[str]:
