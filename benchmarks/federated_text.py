@@ -10,7 +10,7 @@ from sets import TITLES, columns, measure, read, write_pairs
 
 from textkiln import TextClassifier, federated
 from textkiln.encoders.remembering import Remembering
-from textkiln.text_federation.flow import with_own_words
+from textkiln.federated.tasks.text.flow import with_own_words
 
 SPLITS = {
     "A single site": (1, "iid"),

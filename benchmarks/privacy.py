@@ -12,8 +12,8 @@ from textkiln.federated import image_model, partition, read_idx, simulate
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
 from textkiln.federated.simulation.simulator import Execution
-from textkiln.text_federation.plan import TextPlan
-from textkiln.text_federation.simulate import TextExperiment
+from textkiln.federated.tasks.text.plan import TextPlan
+from textkiln.federated.tasks.text.simulate import TextExperiment
 
 EPSILONS = (1, 4, 8)
 SETS = {"banking-all": "Banking77", "hwu64": "HWU64"}

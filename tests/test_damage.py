@@ -14,8 +14,8 @@ from support.tiny import FIXTURES
 from textkiln import TextClassifier, TextkilnError
 from textkiln._support.storage import Format
 from textkiln.federated import image_model, load_weights
-from textkiln.federated.modules.folder import save_module
 from textkiln.federated.settings import Rounds
+from textkiln.federated.tasks.modules.folder import save_module
 
 STORED = FIXTURES / "8242f3c"
 

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader
 
 # Imported while the default encoder is patched, these would keep the tiny one for later tests.
 from textkiln.encoders import defaults
-from textkiln.text_federation import coordinate, site
+from textkiln.federated.tasks.text import coordinate, site
 
 # Each list of pages runs in a folder of its own, which has a trained `model`.
 PAGES = [

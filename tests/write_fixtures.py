@@ -34,8 +34,8 @@ from test_stored_formats import (
 from textkiln import TextClassifier
 from textkiln.cli.app import run
 from textkiln.data.tables.options import TableOptions
-from textkiln.federated.modules.folder import save_module
 from textkiln.federated.settings import Rounds
+from textkiln.federated.tasks.modules.folder import save_module
 from textkiln.fitting.distillation import lessons, student
 from textkiln.labelling.project import open_project
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from textkiln import TextClassifier
 from textkiln.federated import image_model
-from textkiln.text_federation.plan import TextPlan
+from textkiln.federated.tasks.text.plan import TextPlan
 
 TRAIN, TEST = tiny.TICKETS / "train.csv", tiny.TICKETS / "test.csv"
 

@@ -10,9 +10,9 @@ from support.network import Command, isolated, write_table
 
 from textkiln.federated import partition, simulate
 from textkiln.federated.plan import Plan
+from textkiln.federated.privacy.policy import Policy, Refusal
 from textkiln.federated.summary import Summary
 from textkiln.federated.summary_file import SummaryFile
-from textkiln.network.site.policy import Policy, Refusal
 from textkiln.training.labels import MAX_CLASSES
 
 MANY_LABELS = [f"class {n}" for n in range(5001)]

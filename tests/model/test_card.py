@@ -13,8 +13,8 @@ from support import tiny
 from textkiln import TextClassifier
 from textkiln._support.cards import bullets, literal
 from textkiln.federated import image_model
-from textkiln.federated.modules.folder import save_module
 from textkiln.federated.settings import Rounds
+from textkiln.federated.tasks.modules.folder import save_module
 from textkiln.model.card import model_card
 from textkiln.model.folder import load_model
 

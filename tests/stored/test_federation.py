@@ -16,8 +16,8 @@ from support.tiny import FIXTURES
 
 from textkiln.encoders.reach import START
 from textkiln.federated import Strategy, image_model, simulate
-from textkiln.federated.modules.folder import TASK_FORMAT
-from textkiln.text_federation.plan import TextPlan
+from textkiln.federated.tasks.modules.folder import TASK_FORMAT
+from textkiln.federated.tasks.text.plan import TextPlan
 
 
 def image_logits(folder):

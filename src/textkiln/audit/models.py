@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from textkiln._support.run_record import stored_results
 from textkiln.audit.robustness import audit
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
-from textkiln.federated.results import stored_results
 from textkiln.model.folder import load_model
 from textkiln.model.tabular import read_test_rows, warn_of_unknown_labels
 

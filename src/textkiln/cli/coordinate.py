@@ -84,19 +84,22 @@ def coordinate(
     listen
         The HOST or HOST:PORT to listen on. By default all interfaces, at the port given to init.
     """
-    from textkiln.network.credentials import Federation
+    from textkiln.federated.backends.network.credentials import Federation
 
     members = Federation(federation)
     share = (0 if test or privacy.epsilon else 0.1) if validation is None else validation
     if name := task_name(task, model, labels or windows or multi_label or random_head):
-        from textkiln.network.modules.coordinate import ModulePlan, coordinate_module
+        from textkiln.federated.tasks.modules.remote.coordinate import (
+            ModulePlan,
+            coordinate_module,
+        )
 
         plan = ModulePlan(privacy, validation=share, max_site_rows=max_site_rows, task=name)
         rest = (test, resume, device, listen, timeout, wait)
         print_outcome(coordinate_module(members, out, plan, training, *rest), out, as_json)
         return
 
-    from textkiln.text_federation.coordinate import TextPlan, coordinate
+    from textkiln.federated.tasks.text.coordinate import TextPlan, coordinate
 
     names = read_label_names(labels, reading.encoding) if labels else []
     text: dict[str, Any] = {"model": model, "max_length": max_length, "random_head": random_head}

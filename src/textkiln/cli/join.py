@@ -8,7 +8,7 @@ from textkiln.cli.next_step import print_evaluate
 from textkiln.data.tables.labelled import read_training_rows
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
-from textkiln.network.site.policy import Policy
+from textkiln.federated.privacy.policy import Policy
 
 
 def join(
@@ -46,13 +46,13 @@ def join(
     threads
         For fine-tuning on a CPU. More are faster; 1 gives exactly the simulator's weights.
     """
-    from textkiln.network.credentials import Invitation
+    from textkiln.federated.backends.network.credentials import Invitation
 
     invited, separator = Invitation.read(invitation), label_separator if multi_label else None
     out = out or Path(f"{Path(invited.site).name}-model")
     require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
     if name := task_name(task, model, multi_label or label or (policy.min_class_rows or 1) > 1):
-        from textkiln.network.modules.site import join_module
+        from textkiln.federated.tasks.modules.remote.site import join_module
 
         join_module(invited, name, data, out, policy, device, threads, wait)
     else:
@@ -61,7 +61,7 @@ def join(
         )
         rows = read_training_rows(data, reading, label, separator=separator)
 
-        from textkiln.text_federation.site import join
+        from textkiln.federated.tasks.text.site import join
 
         join(invited, rows, out, policy, model, device, threads, wait)
     print(f"The run has finished. The model is in {out}.")

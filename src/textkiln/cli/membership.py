@@ -19,7 +19,7 @@ def init(folder: Path, /, *sites: str, address: str) -> None:
     address
         Where sites reach the coordinator: HOST or HOST:PORT. The port is 9092 by default.
     """
-    from textkiln.network.credentials import Federation
+    from textkiln.federated.backends.network.credentials import Federation
 
     _print_invitations(Federation.create(folder, address, sites), sites)
 
@@ -34,7 +34,7 @@ def invite(folder: Path, /, *sites: str) -> None:
     sites
         The new sites' names.
     """
-    from textkiln.network.credentials import Federation
+    from textkiln.federated.backends.network.credentials import Federation
 
     federation = Federation(folder)
     federation.invite(sites)
@@ -51,7 +51,7 @@ def revoke(folder: Path, site: str, /) -> None:
     site
         The site's name.
     """
-    from textkiln.network.credentials import Federation
+    from textkiln.federated.backends.network.credentials import Federation
 
     Federation(folder).revoke(site)
     print(f"{site}'s invitation no longer works.")

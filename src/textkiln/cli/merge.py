@@ -30,7 +30,7 @@ def merge(
     words
         At a site: its own table or texts. This copy then also repairs spelling to their words.
     """
-    from textkiln.text_federation.merge import merge_summaries
+    from textkiln.federated.tasks.text.merge import merge_summaries
 
     own_texts = first_texts(words, reading) if words else []
     merged = merge_summaries(files, out, model, balance, own_texts)

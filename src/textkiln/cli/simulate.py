@@ -83,7 +83,7 @@ def simulate(
         require(not (multi_label or windows), "--multi-label and --windows are for texts only.")
         experiment = ImageExperiment(data, test, model or "2nn")
     else:
-        from textkiln.text_federation.simulate import TextExperiment, TextPlan
+        from textkiln.federated.tasks.text.simulate import TextExperiment, TextPlan
 
         separator = label_separator if multi_label else None
         rows = read_training_rows(data, reading, label, split.site_column, separator)

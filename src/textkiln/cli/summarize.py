@@ -46,7 +46,7 @@ def summarize(
     max_length
         Tokens that the encoder reads at once; the same at every site.
     """
-    from textkiln.text_federation.merge import TextPlan, write_summary
+    from textkiln.federated.tasks.text.merge import TextPlan, write_summary
 
     require_file_destination(out)
     separator = label_separator if multi_label else None

@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING
 from textkiln._support.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from textkiln.federated.modules.definition import Task as Task
-    from textkiln.federated.modules.folder import load_weights as load_weights
-    from textkiln.federated.modules.images import image_model as image_model
-    from textkiln.federated.modules.images import read_idx as read_idx
     from textkiln.federated.simulation.api import simulate as simulate
     from textkiln.federated.simulation.partitions import partition as partition
     from textkiln.federated.strategies.base import Strategy as Strategy
+    from textkiln.federated.tasks.modules.definition import Task as Task
+    from textkiln.federated.tasks.modules.folder import load_weights as load_weights
+    from textkiln.federated.tasks.modules.images import image_model as image_model
+    from textkiln.federated.tasks.modules.images import read_idx as read_idx
 
 _MODULES = {
     "Strategy": "strategies.base",
-    "Task": "modules.definition",
-    "image_model": "modules.images",
-    "load_weights": "modules.folder",
+    "Task": "tasks.modules.definition",
+    "image_model": "tasks.modules.images",
+    "load_weights": "tasks.modules.folder",
     "partition": "simulation.partitions",
-    "read_idx": "modules.images",
+    "read_idx": "tasks.modules.images",
     "simulate": "simulation.api",
 }
 __all__ = sorted(_MODULES)

@@ -13,10 +13,10 @@ import numpy as np
 
 from textkiln._support.atomic import atomic_path, beside
 from textkiln._support.progress import log
+from textkiln._support.run_record import json_lines, without_draw
 from textkiln._support.storage import Format, chosen, require_same_run
 from textkiln.errors import require
 from textkiln.federated import attributes
-from textkiln.federated.results import json_lines, without_draw
 from textkiln.federated.settings import Rounds
 from textkiln.federated.site_files import SiteFiles
 from textkiln.federated.strategies.base import own_attributes

@@ -9,12 +9,12 @@ from random import Random
 import numpy as np
 
 from textkiln._support.folders import check_destination
+from textkiln._support.run_record import stored_files
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.pair import Pair, members_of
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import TextkilnError, import_extra, require
-from textkiln.federated.results import stored_files
 from textkiln.model.folder import load_model, save_model
 from textkiln.model.model import Model
 

@@ -8,9 +8,9 @@ import pytest
 from support.federation import mlp, run_engine, sites, write_idx
 from support.tiny import TICKETS
 
+from textkiln._support.run_record import stored_files
 from textkiln.errors import TrainingError
 from textkiln.federated import simulate
-from textkiln.federated.results import stored_files
 
 SAMPLED = {"epsilon": 8, "fraction": 0.5}
 HARMLESS = {"round", "skipped", "loss", "accuracy", "macro_f1", "mean_site_accuracy"}

@@ -14,10 +14,10 @@ from torch.utils.data import StackDataset
 from textkiln import FGM
 from textkiln.federated import image_model, simulate
 from textkiln.federated.engine import site_seed
-from textkiln.federated.modules.rows import Rows
-from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.batched_mlp import can_batch
+from textkiln.federated.tasks.modules.rows import Rows
+from textkiln.federated.tasks.modules.task import ModuleTask
 from textkiln.training.batches import Batches
 
 

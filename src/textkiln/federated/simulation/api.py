@@ -17,8 +17,6 @@ from textkiln._support.devices import choose_device
 from textkiln._support.progress import reporting
 from textkiln.errors import require
 from textkiln.federated import attributes
-from textkiln.federated.modules.optimizers import is_plain_sgd, settled_lr
-from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.rounds import Additions
 from textkiln.federated.settings import MAX_SITES, Rounds, require_site_limit
 from textkiln.federated.simulation.liars import reverse
@@ -26,6 +24,8 @@ from textkiln.federated.simulation.module_run import Simulation, train_module
 from textkiln.federated.simulation.personal import local_names
 from textkiln.federated.simulation.simulator import Execution
 from textkiln.federated.strategies.base import Strategy, overrides, own_attributes
+from textkiln.federated.tasks.modules.optimizers import is_plain_sgd, settled_lr
+from textkiln.federated.tasks.modules.task import ModuleTask
 from textkiln.training.adversaries import Adversary
 
 

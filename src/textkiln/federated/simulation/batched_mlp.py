@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from textkiln.federated.messages import Order, Update
-from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.rounds import Additions
 from textkiln.federated.settings import Rounds
 from textkiln.federated.strategies.base import acts_at_sites
+from textkiln.federated.tasks.modules.task import ModuleTask
 from textkiln.federated.weights import Weights, as_tensor
 
 _SITES_AT_ONCE = 16

@@ -12,13 +12,14 @@ import numpy as np
 
 from textkiln._support.folders import check_destination
 from textkiln._support.progress import log, progress
+from textkiln._support.run_record import result_files
 from textkiln.data.tables.names import listed
 from textkiln.errors import require
 from textkiln.federated.checkpoint import run_folder
 from textkiln.federated.engine import History
 from textkiln.federated.options import Split, Training
 from textkiln.federated.plan import Plan
-from textkiln.federated.results import result_files, results
+from textkiln.federated.results import results
 from textkiln.federated.settings import Privacy, Rounds
 from textkiln.federated.simulation.partitions import SiteRows, group_rows, hold_out, partition
 from textkiln.federated.simulation.simulator import Execution

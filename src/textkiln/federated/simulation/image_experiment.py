@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 
 from textkiln.errors import require
-from textkiln.federated.modules.folder import save_module
-from textkiln.federated.modules.images import idx_files, image_model, read_idx
-from textkiln.federated.modules.rows import Rows
-from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Plan
 from textkiln.federated.settings import Privacy, Rounds
@@ -18,6 +14,10 @@ from textkiln.federated.simulation.experiment import Outcome
 from textkiln.federated.simulation.module_run import train_module
 from textkiln.federated.simulation.partitions import SiteRows
 from textkiln.federated.simulation.simulator import Execution
+from textkiln.federated.tasks.modules.folder import save_module
+from textkiln.federated.tasks.modules.images import idx_files, image_model, read_idx
+from textkiln.federated.tasks.modules.rows import Rows
+from textkiln.federated.tasks.modules.task import ModuleTask
 
 
 class ImageExperiment:

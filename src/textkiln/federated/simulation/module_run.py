@@ -10,15 +10,15 @@ from torch import nn
 
 from textkiln._support.devices import choose_device
 from textkiln.errors import require
-from textkiln.federated.aggregation import weighted_mean
 from textkiln.federated.checkpoint import RunState
-from textkiln.federated.modules.rows import Rows
-from textkiln.federated.modules.scoring import record_scores, score
-from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.rounds import Additions
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.simulator import Execution, run_simulation
+from textkiln.federated.strategies.aggregation import weighted_mean
 from textkiln.federated.strategies.base import Strategy
+from textkiln.federated.tasks.modules.rows import Rows
+from textkiln.federated.tasks.modules.scoring import record_scores, score
+from textkiln.federated.tasks.modules.task import ModuleTask
 from textkiln.federated.weights import Weights, read_weights, travelling, write_weights
 
 

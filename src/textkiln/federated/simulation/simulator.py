@@ -17,13 +17,13 @@ from textkiln._support.workers.pool import Lost, Pool
 from textkiln.errors import require
 from textkiln.federated.checkpoint import RunState
 from textkiln.federated.messages import Failure, Order, Transport, Update
-from textkiln.federated.modules.task import ModuleTask
 from textkiln.federated.rounds import Additions, Keeping, train_in_rounds
 from textkiln.federated.settings import Rounds
 from textkiln.federated.simulation.batched_mlp import BatchedTransport, can_batch
 from textkiln.federated.simulation.liars import Lie, liar_names, reverse, with_liars
 from textkiln.federated.site import SiteTask, SiteTrainer
 from textkiln.federated.strategies.base import overrides
+from textkiln.federated.tasks.modules.task import ModuleTask
 from textkiln.federated.weights import trainable
 
 

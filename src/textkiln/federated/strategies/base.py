@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from textkiln.federated.aggregation import weighted_mean
 from textkiln.federated.messages import Update
 from textkiln.federated.settings import Rounds
+from textkiln.federated.strategies.aggregation import weighted_mean
 from textkiln.federated.weights import Weights
 
 

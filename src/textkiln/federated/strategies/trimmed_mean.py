@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from textkiln.federated.aggregation import middle_mean
 from textkiln.federated.messages import Update
+from textkiln.federated.strategies.aggregation import middle_mean
 from textkiln.federated.strategies.base import Strategy
 from textkiln.federated.weights import Weights
 

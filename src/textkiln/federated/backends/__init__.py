@@ -1,0 +1,1 @@
+"""How a stage's orders reach the sites, and where a run is stored."""

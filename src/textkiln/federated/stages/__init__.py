@@ -1,0 +1,1 @@
+"""What a site computes, and how the totals are used."""

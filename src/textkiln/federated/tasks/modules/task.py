@@ -1,0 +1,140 @@
+"""A user's model, with the way that sites train it."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from textkiln.errors import require
+from textkiln.federated import lora
+from textkiln.federated.seeding import generators_in
+from textkiln.federated.settings import Rounds
+from textkiln.federated.site import LocalStep, SiteTask
+from textkiln.federated.tasks.modules.calling import Caller
+from textkiln.federated.tasks.modules.losses import Criterion, Loss
+from textkiln.federated.tasks.modules.optimizers import Factory, make_optimizer
+from textkiln.federated.tasks.modules.rows import Collate, Rows
+from textkiln.training.adversaries import Adversary
+from textkiln.training.batches import Batches
+
+_FROZEN_VALUES_TO_SHARE = 10_000_000
+
+
+@dataclass
+class ModuleTask(SiteTask):
+    given: nn.Module
+    loss_function: Loss = nn.functional.cross_entropy
+    collate: Collate | None = None
+    make_optimizer: Factory | None = None
+    make_adversary: Callable[[nn.Module], Adversary] | None = None
+    local_step: LocalStep | None = None
+    rank: int | None = None  # of LoRA's adapters
+    seed: int = 0  # of those
+    sites: Mapping[str, Rows] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        model = self.given
+        require(
+            isinstance(model, nn.Module),
+            f"The model is a {type(model).__name__}, not an nn.Module.",
+        )
+        require(
+            not any(map(nn.parameter.is_lazy, model.parameters())),
+            "The model has lazy layers. Run it once on a batch first, to size them.",
+        )
+        require(
+            not (self.local_step and self.make_adversary),
+            "A local_step= takes the place of the adversary's step. Call the adversary inside it.",
+        )
+        self.call, self.criterion = Caller(model), Criterion(self.loss_function, model)
+        self.template = model
+        if self.rank is not None:
+            self.template = model = copy.deepcopy(model)
+            lora.add_adapters(model, self.rank, self.seed, lora.head_of(model))
+        trained = [p for p in model.parameters() if p.requires_grad]
+        require(trained, "The model has no trainable parameters.")
+        self.dtype = next(
+            (p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32
+        )
+        self._normalises = any(isinstance(part, _BatchNorm) for part in model.modules())
+
+    def read(self, source: Any) -> Rows:
+        return Rows(source, self.collate, self.dtype)
+
+    def plain(self, model: nn.Module) -> nn.Module:
+        """A trained model in the form that the user gave."""
+        if self.rank is None:
+            return model
+        model, given = lora.merged(model), dict(self.given.named_parameters())
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(given[name].requires_grad)
+        return model
+
+    def rows(self, site: str) -> int:
+        return len(self.sites[site])
+
+    def model(self, device: torch.device) -> nn.Module:
+        return copy.deepcopy(self.template).to(device)
+
+    def fresh(self, model: nn.Module) -> nn.Module:
+        """Counters, caches and hidden states must not pass from one site to the next."""
+        frozen = [p for p in model.parameters() if not p.requires_grad]
+        large = sum(p.numel() for p in frozen) > _FROZEN_VALUES_TO_SHARE
+        model = copy.deepcopy(model, {id(p): p for p in frozen if large})
+        for part in model.modules():
+            if isinstance(part, _BatchNorm) and part.track_running_stats:
+                part.register_forward_pre_hook(_stand_still_for_one_value)
+                part.register_forward_hook(_go_on)
+        return model
+
+    def generators(self, site: str) -> list[Any]:
+        return generators_in(self.sites[site])
+
+    def optimizer(self, model: nn.Module, settings: Rounds) -> torch.optim.Optimizer:
+        return make_optimizer(self.make_optimizer, model, settings.lr, settings.momentum)
+
+    def adversary(self, model: nn.Module) -> Adversary | None:
+        return self.make_adversary(model) if self.make_adversary else None
+
+    def batch_rows(self, site: str, settings: Rounds, seed: int) -> Iterator[np.ndarray]:
+        count, size = self.rows(site), settings.batch_size
+        batches = Batches(np.zeros(count), size, seed)
+        stream, per_epoch = iter(batches), batches.per_epoch
+        if self._normalises and count > size > 1 and count % size == 1:
+            # One row has no spread to normalise by, so it joins the batch before it.
+            stream, per_epoch = _without_lone_rows(stream, per_epoch), per_epoch - 1
+        return islice(stream, settings.steps(per_epoch))
+
+    def batches(self, model: nn.Module, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
+        device, source = next(model.parameters()).device, self.sites[site]
+        return (source.take(rows, device) for rows in self.batch_rows(site, settings, seed))
+
+    def loss(self, model: nn.Module, batch: Any) -> Tensor:
+        loss = self.criterion(self.call(model, batch))
+        require(
+            isinstance(loss, Tensor) and loss.numel() == 1,
+            "The loss must be a tensor with one value: the mean over the batch.",
+        )
+        return loss.reshape(()) if loss.ndim else loss
+
+
+def _without_lone_rows(batches: Iterator[np.ndarray], per_epoch: int) -> Iterator[np.ndarray]:
+    while True:
+        yield from islice(batches, per_epoch - 2)
+        yield np.concatenate(list(islice(batches, 2)))
+
+
+def _stand_still_for_one_value(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+    """A site with a single row trains on the running statistics, where torch would stop."""
+    layer.paused = layer.training and inputs[0].numel() == inputs[0].shape[1]
+    layer.training &= not layer.paused
+
+
+def _go_on(layer: Any, *_: Any) -> None:
+    layer.training |= layer.paused

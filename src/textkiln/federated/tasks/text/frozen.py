@@ -1,0 +1,103 @@
+"""The heads on a frozen encoder: what a site sums, and what the total is solved to.
+
+A head travels and is checkpointed as named arrays, and `frozen_model` reads them back.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from textkiln.encoders.base import Encoder
+from textkiln.federated.privacy.noise import noise_multiplier
+from textkiln.federated.privacy.rows import RowPrivacy, clipped
+from textkiln.federated.stages.head_rounds import HeadRounds
+from textkiln.federated.summary import Ridge, Summary
+from textkiln.federated.tasks.text.plan import TextPlan
+from textkiln.federated.weights import Weights
+from textkiln.fitting.targets import Targets
+from textkiln.heads.fit import class_targets
+from textkiln.heads.head import LINEAR_SHARE, Head, Projection
+from textkiln.model.model import Model
+from textkiln.model.sentences import usual_length_in
+
+# Sums cannot show which rows are misjudged. These follow held-out rows of several data sets.
+_TEMPERATURE = 0.55
+_LABEL_TEMPERATURE, _LABEL_CENTRE = 0.068, 0.4
+
+
+def summarize(
+    plan: TextPlan,
+    texts: Sequence[str],
+    embeddings: np.ndarray,
+    labels: Sequence[Any],
+    sharers: int = 1,
+) -> Summary:
+    """A private summary has every label of the run: which ones a site has is not to show."""
+    features = plan.features(embeddings.shape[1])
+    if not plan.protects_rows:
+        return features.summarize(texts, embeddings, labels)
+    summary = Summary.of([(clipped(features(texts, embeddings), LINEAR_SHARE), labels)])
+    return _row_privacy(plan).protect(summary.over(plan.labels), sharers)
+
+
+def ridge_head(plan: TextPlan, ridge: Ridge, histogram: np.ndarray, balance: float) -> Weights:
+    if plan.multi_label:
+        weights, temperature = ridge.weights, _LABEL_TEMPERATURE
+    else:
+        weights = ridge.weights * class_targets(ridge.counts, balance)
+        temperature = _TEMPERATURE * math.sqrt(ridge.error) / math.log(len(ridge.labels) + 1)
+    span = usual_length_in(histogram) if plan.recipe.windows > 1 else None
+    arrays = {"weights": weights.astype(np.float32), "temperature": np.array(temperature)}
+    return arrays | ({"span": np.array(span)} if span else {})
+
+
+def private_head(plan: TextPlan, total: Summary, noises: float, encoder: Encoder) -> Weights:
+    found = _row_privacy(plan).solve(total, noises, name_vectors(plan, encoder))
+    weights, arrays = found.weights, {"temperature": np.array(1.0)}
+    if plan.summary_version > 1:
+        arrays["bias"] = found.bias.astype(np.float32)
+    else:
+        # The first release's sites take no bias, but all rows reach about as far along their mean.
+        weights = weights + np.outer(found.centre / (found.centre @ found.centre), found.bias)
+    return arrays | {"weights": weights.astype(np.float32)}
+
+
+def head_rounds(plan: TextPlan, width: int) -> HeadRounds:
+    epsilon, delta = plan.privacy.epsilon, plan.privacy.delta
+    multiplier = noise_multiplier(epsilon, delta) if epsilon else 0
+    return HeadRounds(plan.head_steps, len(plan.labels), width, multiplier)
+
+
+def name_vectors(plan: TextPlan, encoder: Encoder) -> np.ndarray:
+    """Labels are public, and their names hint at where their classes lie. Some say nothing."""
+    texts, numbers = Targets(plan.labels, np.arange(0)).names_as_texts()
+    vectors = np.zeros((len(plan.labels), encoder.width), np.float32)
+    vectors[numbers] = encoder.embed(texts)
+    return vectors
+
+
+def read_head(plan: TextPlan, arrays: Weights, width: int) -> Head:
+    weights = arrays["weights"]
+    if plan.head_steps:
+        return Head(Projection(arrays["basis"]), weights, head_rounds(plan, width).temperature)
+    features, bias = plan.features(width), arrays.get("bias")
+    return Head(
+        features.waves,
+        weights[: features.dense],
+        arrays["temperature"].item(),
+        features.ngrams,
+        features.ngram_weights(weights),
+        None if bias is None else np.vstack([np.zeros_like(weights), bias]),
+        _LABEL_CENTRE if plan.multi_label else None,
+    )
+
+
+def frozen_model(plan: TextPlan, arrays: Weights, encoder: Encoder) -> Model:
+    span = int(arrays["span"].item()) if "span" in arrays else None
+    return plan.classifier(encoder, read_head(plan, arrays, encoder.width), span)
+
+
+def _row_privacy(plan: TextPlan) -> RowPrivacy:
+    return RowPrivacy(plan.privacy.epsilon or 0, plan.privacy.delta, LINEAR_SHARE)

@@ -1,0 +1,114 @@
+"""Fine-tuning the encoder at sites, as a task for the round engine."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from random import Random
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.federated import lora
+from textkiln.federated.settings import Rounds
+from textkiln.federated.site import SiteTask
+from textkiln.federated.tasks.text.frozen import read_head
+from textkiln.federated.tasks.text.plan import TextPlan
+from textkiln.federated.tasks.text.summaries import no_waves
+from textkiln.federated.weights import Weights, trainable
+from textkiln.fitting.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
+from textkiln.heads.head import LINEAR_SHARE, Head, Waves
+from textkiln.model.model import Model
+from textkiln.perturb.augment import Augmenter
+from textkiln.training.adversaries import Adversary
+from textkiln.training.batches import Batches
+
+# The head was solved on the very rows that it now sees, so at its own temperature it would be
+# too sure of them to teach the encoder anything.
+_SOFTENING = 1.5
+
+
+class FixedHead(nn.Module):
+    """The closed-form head. Holding it still keeps sites with few classes from drifting apart."""
+
+    vectors: Tensor
+    weights: Tensor
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self._sharpness = head.basis.sharpness
+        weights = torch.tensor(head.weights) / (_SOFTENING * head.temperature)
+        self.register_buffer("vectors", torch.tensor(head.basis.vectors), persistent=False)
+        self.register_buffer("weights", weights, persistent=False)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return Waves(self.vectors, self._sharpness)(embeddings, torch) @ self.weights
+
+
+@dataclass(frozen=True)
+class TextTask(SiteTask):
+    plan: TextPlan
+    head: Head | None  # without one, the sites also train a head that starts at random
+    sites: Mapping[str, tuple[list[str], list[str]]] = field(default_factory=dict)  # texts, labels
+    encoder: TransformerEncoder | None = None  # to copy; a worker process loads its own
+    max_grad_norm = MAX_GRAD_NORM
+
+    @classmethod
+    def under(cls, plan: TextPlan, head: Weights | None, encoder: TransformerEncoder) -> Self:
+        return cls(plan, read_head(plan, head, encoder.width) if head else None, {}, encoder)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"encoder": None}
+
+    def rows(self, site: str) -> int:
+        return len(self.sites[site][0])
+
+    def classes(self, site: str) -> np.ndarray:
+        numbers = {name: number for number, name in enumerate(self.plan.labels)}
+        return np.array([numbers[label] for label in self.sites[site][1]])
+
+    def model(self, device: torch.device) -> Objective:
+        plan = self.plan
+        if loaded := self.encoder:
+            unchanging = {id(part): part for part in (loaded.tokenizer, loaded.tokens)}
+            encoder = deepcopy(loaded, unchanging).to(device)
+        else:
+            encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device, plain=True)
+        if plan.lora:
+            lora.add_adapters(encoder.model, plan.lora, plan.seed)
+        if self.head is not None:
+            return Objective(encoder, FixedHead(self.head), plan.recipe)
+        start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))
+        return Objective(encoder, Prototypes(start), plan.recipe)
+
+    def classifier(self, objective: Any) -> Model:
+        """What the objective has learnt so far."""
+        if (head := self.head) is None:
+            vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
+            head = Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
+        encoder = objective.encoder
+        if self.plan.lora:
+            encoder = lora.merged(encoder, (encoder.tokenizer, encoder.tokens))
+        return self.plan.classifier(encoder, head)
+
+    def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
+        if settings.new_strategy().needs_plain_sgd:
+            return torch.optim.SGD(trainable(model).values(), settings.lr)
+        model.recipe = replace(model.recipe, lr=settings.lr)
+        return model.optimizer()
+
+    def adversary(self, model: Any) -> Adversary | None:
+        return model.adversary(model)
+
+    def loss(self, model: Any, batch: Any) -> Tensor:
+        return model(batch)
+
+    def batches(self, model: Any, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
+        texts, classes = self.sites[site][0], self.classes(site)
+        augment, rng = Augmenter(self.plan.recipe.augment), Random(seed)
+        batches = Batches(classes, settings.batch_size, seed, self.plan.sampler)
+        for rows in islice(batches, settings.steps(batches.per_epoch)):
+            yield model.batch(augment([texts[r] for r in rows], rng), classes[rows])
