@@ -77,7 +77,7 @@ def test_a_file_is_a_document_with_paragraphs(unit, run, tmp_path, caplog):
     (tmp_path / "book.txt").write_text("\n" + BOOK)
     written = run("book.txt", "conllu", unit=unit).read_text()
     assert (written.count("# newdoc id = book\n"), written.count("# newpar")) == (1, len(PROSE))
-    assert ("--unit" in caplog.text) == (unit == "line")
+    assert ("`unit=" in caplog.text) == (unit == "line")
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])

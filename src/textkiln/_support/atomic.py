@@ -94,7 +94,7 @@ def require_writable(target: Path) -> None:
 
 
 def require_file_destination(target: Path) -> None:
-    require(not target.is_dir(), f"{target} is a folder. Give --out a file name.")
+    require(not target.is_dir(), f"{target} is a folder. Give `out=` a file name.")
     require_writable(target)
 
 
@@ -130,7 +130,7 @@ def _explaining_no_room(target: Path) -> Iterator[None]:
             raise
         raise OutputError(
             f"Cannot write {target}: {os.strerror(number)}. Anything there before is unchanged. "
-            "Make room, and run again; a command with --resume goes on from its checkpoint."
+            "Make room, and run again; a command with `resume=True` goes on from its checkpoint."
         ) from error
 
 

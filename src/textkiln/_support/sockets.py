@@ -14,9 +14,9 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 
 def listen_on_flag(host: str, port: int) -> socket.socket:
-    """For a port that the user chooses with --port."""
+    """For a port that the user chooses."""
     try:
         return listen_on(host, port)
     except (OSError, OverflowError) as error:
-        advice = "Try another --port."
+        advice = "Try another `port=`."
         raise InputError(f"Cannot listen on {host}:{port} ({error}). {advice}") from error

@@ -18,7 +18,7 @@ def require_same_run(stored: str, fingerprint: str, path: Path) -> None:
     require(
         stored == fingerprint,
         f"{path} is from a run with other data or settings. "
-        "Repeat that run's command, or leave out --resume to start again.",
+        "Repeat that run's command, or leave out `resume=True` to start again.",
     )
 
 

@@ -41,7 +41,7 @@ def find_files(paths: Sequence[Path], reading: Reading, out: Path) -> list[Path]
             continue
         found = {file: _is_wanted(file, reading) for file in _walk(path, out.resolve())}
         kind = "tables" if reading.text else "plain text or CoNLL-U"
-        advice = "Leave out --text for text files" if reading.text else "For tables, give --text"
+        advice = "Leave out `text=` for text files" if reading.text else "For tables, give `text=`"
         require(any(found.values()), f"{path} has no {kind}. {advice}.")
         if others := [file for file, wanted in found.items() if not wanted]:
             log.warning(
@@ -82,7 +82,7 @@ def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
         require(
             reading.text is not None
             or uncompressed_name(path).suffix.lower() not in TABLE_SUFFIXES,
-            f"{path} looks like a table. Name its column of texts with --text.",
+            f"{path} looks like a table. Name its column of texts with `text=`.",
         )
         if distinct.setdefault(path.resolve(), path) is not path:
             log.warning("%s is given twice, and is annotated once.", path)

@@ -88,7 +88,7 @@ class Run:
         return Summary._of(tallies, words / (time.monotonic() - started) if left else None)
 
     def _plan(self, files: Sequence[Path], out: Path) -> list[_Input]:
-        require(not out.is_file(), f"{out} is a file. Give --out a folder.")
+        require(not out.is_file(), f"{out} is a file. Give `out=` a folder.")
         require_writable(out / STATE_FOLDER)
         shared = {
             "settings": chosen(replace(self.settings, model=Path(str(self.settings.model)).name)),
@@ -114,15 +114,18 @@ class Run:
         if wrapped := [item.path for item in inputs if item.found.wrapped]:
             log.warning(
                 "This looks hard-wrapped, and reading it by lines cuts its sentences: %s. "
-                "Use --unit paragraph, or --unit running if no blank lines part the paragraphs.",
+                'Use `unit="paragraph"`, or `unit="running"` if no blank lines part the '
+                "paragraphs.",
                 some(wrapped),
             )
         if not self.keep and any(item.found.annotated for item in inputs):
-            log.info("The output has only the engine's tags and heads. --keep all keeps the given.")
+            log.info(
+                "The output has only the engine's tags and heads. `keep='all'` keeps the given."
+            )
         if earlier := [item.store.output for item in inputs if item.store.version == 1]:
             log.warning(
                 "An earlier release began %s, so its rules still apply there, such as spaCy's "
-                "tags without the parser. For today's, choose another --out.",
+                "tags without the parser. For today's, choose another `out=`.",
                 some(earlier),
             )
 

@@ -56,9 +56,11 @@ class Settings:
     def resolved(self) -> Self:
         """Settle the engine and the model, and check that they can do what is asked."""
         require(self.engine in (None, "stanza", "spacy"), "The engine must be stanza or spacy.")
-        require(self.max_tokens is None or self.max_tokens > 0, "--max-tokens must be 1 or more.")
-        require(self.max_tokens or not self.tokenizer, "--tokenizer needs --max-tokens.")
-        require(not (self.fast and self.dependencies), "--dependencies cannot go with --fast.")
+        require(self.max_tokens is None or self.max_tokens > 0, "`max_tokens=` must be 1 or more.")
+        require(self.max_tokens or not self.tokenizer, "`tokenizer=` needs `max_tokens=`.")
+        require(
+            not (self.fast and self.dependencies), "`dependencies=True` cannot go with `fast=True`."
+        )
         engine = self.engine or self._likely_engine()
         if not find_spec(engine):
             raise MissingExtraError(
@@ -67,7 +69,7 @@ class Settings:
             )
         require(
             engine == "stanza" or not self.parse,
-            "spaCy has no constituency parser. Use --engine stanza, or leave out --parse.",
+            'spaCy has no constituency parser. Use `engine="stanza"`, or leave out `parse=True`.',
         )
         genre = "web" if self.lang in ("en", "zh") else "news"
         model = self.model or ("default" if engine == "stanza" else f"{self.lang}_core_{genre}_sm")

@@ -98,7 +98,9 @@ def _records(path: Path, reading: Reading, keep: Sequence[str]) -> Iterator[Sour
             _check_length(len(block), path, number)
             yield Source(number, block, layers=layers)
         return
-    require(not keep, f"{path} has no columns to --keep. For a table, name its texts with --text.")
+    require(
+        not keep, f"{path} has no columns for `keep=`. For a table, name its texts with `text=`."
+    )
     blocks = read() if reading.unit == "line" else _blocks(read(), reading.unit == "running", path)
     following = None  # the line after the last one with text
     for number, text in blocks:
@@ -112,11 +114,11 @@ def _records(path: Path, reading: Reading, keep: Sequence[str]) -> Iterator[Sour
 
 
 def _rows(table: Table, text: str, keep: Sequence[str]) -> Iterator[Source]:
-    column = named_column(table, text, "--text")
+    column = named_column(table, text, "text")
     names = [
         part for name in keep for part in ([name] if name in table.columns else name.split(","))
     ]
-    places = (named_column(table, name.strip(), "--keep") for name in names)
+    places = (named_column(table, name.strip(), "keep") for name in names)
     kept = {table.columns[at]: at for at in places}
     for number, cells in table.rows():
         if not is_blank(cells):
@@ -164,5 +166,5 @@ def _check_length(length: int, path: Path, number: int) -> None:
     if length > MAX_RECORD_CHARACTERS:
         raise InputError(
             f"{path}, line {number} starts a record over the limit of {MAX_RECORD_CHARACTERS:,} "
-            "characters. Break it into lines, and use --unit running."
+            'characters. Break it into lines, and use `unit="running"`.'
         )

@@ -34,13 +34,13 @@ def load_pipeline(spacy: Any, settings: Settings) -> Any:
     for name in senters:
         nlp.enable_pipe(name)
     assigned = {field for name in nlp.pipe_names for field in nlp.get_pipe_meta(name).assigns}
-    for wanted, fields, component, flag in (
+    for wanted, fields, component, keyword in (
         (settings.dependencies, {"token.dep"}, "parser", "dependencies"),
         (settings.entities, {"doc.ents", "doc.spans"}, "ner", "entities"),
     ):
         require(
             assigned & fields or not wanted,
-            f"This pipeline has no {component}. Choose another, or leave out --{flag}.",
+            f"This pipeline has no {component}. Choose another, or leave out `{keyword}=True`.",
         )
     return nlp
 

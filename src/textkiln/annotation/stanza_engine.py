@@ -13,7 +13,7 @@ from textkiln.annotation.records import Draft, Entity, Token, Word
 from textkiln.annotation.settings import Settings
 from textkiln.errors import InputError, TextkilnError, first_line, import_extra, require
 
-_FLAGS = {"constituency": "--parse", "depparse": "--dependencies", "ner": "--entities"}
+_KEYWORDS = {"constituency": "parse", "depparse": "dependencies", "ner": "entities"}
 _SHARED_PARTS = ("pretrain", "forward_charlm", "backward_charlm")
 _FIELDS = {"pos": ("upos", "xpos", "feats"), "lemma": ("lemma",)}
 _SPLITTERS = ("tokenize", "mwt")
@@ -31,7 +31,7 @@ class StanzaEngine:
             "tokenize",
             "pos",
             "lemma",
-            *(p for p, on in zip(_FLAGS, optional, strict=True) if on),
+            *(p for p, on in zip(_KEYWORDS, optional, strict=True) if on),
         ]
         self._document, self._capped = stanza.Document, not settings.first_release
         self.most_tokens = _TOKENS_TO_PARSE if any(optional[:2]) else _TOKENS_TO_TAG
@@ -51,8 +51,8 @@ class StanzaEngine:
         except Exception as error:  # Stanza passes on whatever its downloads and torch raise.
             raise InputError(
                 f"Cannot load Stanza's {settings.model!r} models for {settings.lang!r} "
-                f"({first_line(error)[:200]}). Check --lang and --model. A package needs the "
-                "network once; without it, give --model a folder of models."
+                f"({first_line(error)[:200]}). Check `lang=` and `model=`. A package needs the "
+                "network once; without it, give `model=` a folder of models."
             ) from error
         for processor in wanted:
             require(processor in self._nlp.processors, _lacks(processor, settings.lang))
@@ -136,7 +136,7 @@ def _source(model: str, lang: str, wanted: list[str], scratch: Path) -> dict[str
     require(
         (folder / lang).is_dir(),
         f"{folder} has no folder {lang!r}. Lay models out as <lang>/<processor>/<name>.pt, "
-        "and name the language with --lang.",
+        "and name the language with `lang=`.",
     )
     options: dict[str, Any] = {"dir": str(folder), "download_method": None}
     catalogue = folder / "resources.json"
@@ -166,5 +166,5 @@ def _only_model(folder: Path) -> str | None:
 
 
 def _lacks(processor: str, lang: str) -> str:
-    way_out = f", or leave out {_FLAGS[processor]}" if processor in _FLAGS else ""
-    return f"Stanza has no {processor} model for {lang!r} here. Choose another --model{way_out}."
+    way_out = f", or leave out `{_KEYWORDS[processor]}=True`" if processor in _KEYWORDS else ""
+    return f"Stanza has no {processor} model for {lang!r} here. Choose another `model=`{way_out}."

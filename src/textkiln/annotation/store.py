@@ -51,13 +51,13 @@ class Store:
         path = self._folder / "manifest.json"
         require(
             path.exists(),
-            f"{self.output} exists and was not written by annotate. Choose another --out.",
+            f"{self.output} exists and was not written by annotate. Choose another `out=`.",
         )
         earlier = FORMAT.read_json(path)
         require(
             any(earlier[name] == self._manifest[name] for name in ("source", "input"))
             or not (self.output.parent / earlier["source"]).exists(),
-            f"{self.output} is the annotation of {earlier['source']}. Choose another --out.",
+            f"{self.output} is the annotation of {earlier['source']}. Choose another `out=`.",
         )
         for done in self._folder.glob("*.done"):
             with suppress(FileNotFoundError):  # Another rank has begun.

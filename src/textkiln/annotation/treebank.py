@@ -29,7 +29,9 @@ def kept_layers(names: Collection[str]) -> frozenset[str]:
     """A head, its relation and the enhanced graph only make sense together."""
     wanted = {part.strip().lower() for name in names for part in name.split(",")}
     unknown = sorted(wanted - {*COLUMNS, "all"})
-    require(not unknown, f"CoNLL-U has no column {unknown}. --keep takes all, {', '.join(LAYERS)}.")
+    require(
+        not unknown, f"CoNLL-U has no column {unknown}. `keep=` takes all, {', '.join(LAYERS)}."
+    )
     wanted |= _SYNTAX if wanted & _SYNTAX else set()
     return frozenset(LAYERS if "all" in wanted else wanted & set(LAYERS))
 

@@ -121,7 +121,7 @@ class LabelFile:
                     f"{self.path} has no column {name!r}, so it holds no labels of this pool. "
                     "Choose another --out.",
                 )
-            at, given = named_column(table, LABEL, "--out"), _numbered(self._given)
+            at, given = named_column(table, LABEL, "out"), _numbered(self._given)
             lacking = [
                 name for name, key in zip(self._given, given, strict=True) if key not in found
             ]

@@ -36,7 +36,7 @@ def find_wordnet(given: str | None) -> Path:
             return path
     raise InputError(
         f"WordNet is not {f'in {given}' if given else 'installed'}. Install Debian's wordnet-base, "
-        "or give --synonyms its folder or a list of your own."
+        "or give `synonyms=` its folder or a list of your own."
     )
 
 

@@ -141,7 +141,7 @@ def test_other_encodings_are_read_and_quoted(encoding, text, read, caplog):
     rows = [(f"{text} {n}", "x") for n in range(9)]
     assert read(as_csv([("text", "label"), *rows]).encode(encoding)) == rows
     assert text.split()[1] in caplog.text
-    assert "--encoding" in caplog.text
+    assert "`encoding=`" in caplog.text
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -202,8 +202,8 @@ def test_labels_that_look_alike_are_reported(pair, tmp_path):
 def test_a_rival_column_is_named(read, caplog):
     rows = [(f"Review {n}", text, "mail", label) for n, (text, label) in enumerate(ROWS)]
     read(as_csv([("title", "review_text", "type", "team"), *rows]))
-    assert "'review_text' could be too. --text" in caplog.text
-    assert "'team' could be too. --label" in caplog.text
+    assert "'review_text' could be too. `text=`" in caplog.text
+    assert "'team' could be too. `label=`" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_workbook(read, tmp_path):
     assert read(None, "data.xlsx") == [*ROWS, ("a number", "7")]
     book.copy_worksheet(sheet)
     book.save(tmp_path / "data.xlsx")
-    with pytest.raises(InputError, match="--sheet"):
+    with pytest.raises(InputError, match="`sheet=`"):
         read(None, "data.xlsx")
     assert len(read(None, "data.xlsx", sheet="Data")) == 6
 
@@ -140,9 +140,9 @@ def test_columns_are_found_by_their_content(read):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("subject,body,label\na b,c d,x\n", {}, "'subject', 'body', 'label'.*--text"),
-        ("text,class,topic\na b,c,x\n", {}, "--label"),
-        (as_csv(), {"label": "lable"}, "Did you mean --label 'label'"),
+        ("subject,body,label\na b,c d,x\n", {}, "'subject', 'body', 'label'.*`text=`"),
+        ("text,class,topic\na b,c,x\n", {}, "`label=`"),
+        (as_csv(), {"label": "lable"}, "Did you mean `label='label'`"),
         (as_csv(), {"label": "text"}, "cannot be the labels"),
         ("text,text,label\na,b,c\n", {}, "2 columns named"),
         ("my card is lost,card\nwhere is it,delivery\n", {}, "no header"),
@@ -156,7 +156,7 @@ def test_columns_are_found_by_their_content(read):
         (b"PK\x03\x04 broken", {}, "damaged"),
         (b"\xd0\xcf\x11\xe0 broken", {}, "not a readable workbook"),
         (b"PAR1 broken", {}, "not a readable Parquet"),
-        (b"text,label\ncaf\xe9,x\n", {"encoding": "utf-8"}, "--encoding"),
+        (b"text,label\ncaf\xe9,x\n", {"encoding": "utf-8"}, "`encoding=`"),
         (as_csv([("a" * (MAX_CELL_CHARACTERS + 1), "x")]), {}, "line 2 has a cell over the limit"),
     ],
     ids=lambda value: str(value)[:30],

@@ -12,12 +12,15 @@ from textkiln.errors import InputError, require
 _SAMPLE_ROWS = 2000
 
 
-def named_column(table: Table, name: str, flag: str) -> int:
+def named_column(table: Table, name: str, keyword: str) -> int:
+    """`keyword` is the one by which the user names it."""
     found = _matches(table, name)
     require(len(found) < 2, f"{table.name} has {len(found)} columns named {name!r}. Rename one.")
     if not found:
         close = get_close_matches(name, table.columns, n=1)
-        hint = f"Did you mean {flag} {close[0]!r}?" if close else f"Choose one with {flag}."
+        hint = (
+            f"Did you mean `{keyword}={close[0]!r}`?" if close else f"Choose one with `{keyword}=`."
+        )
         raise InputError(f"{table.name} has no column {name!r}. {_listing(table)} {hint}")
     return found[0]
 
@@ -30,7 +33,7 @@ def text_columns(table: Table, given: Names, usual: Names = None) -> list[int]:
         if 0 < len(wanted) < len(usual):
             log.warning("The model was trained on columns %s, and finds only %s.", usual, wanted)
     if wanted:
-        return [named_column(table, name, "--text") for name in wanted]
+        return [named_column(table, name, "text") for name in wanted]
     return [_choose(table, "text", None, next(iter(usual), None), TEXT_NAMES, _looks_like_text, ())]
 
 
@@ -54,7 +57,7 @@ def label_column(table: Table, given: str | None, usual: str | None, taken: Coll
     require(
         column not in taken,
         f"Column {table.columns[column]!r} cannot be the labels and serve another purpose too. "
-        "Choose with --text and --label.",
+        "Choose with `text=` and `label=`.",
     )
     return column
 
@@ -68,18 +71,17 @@ def _choose(
     looks_right: Callable[[Sequence[str]], bool],
     taken: Collection[int],
 ) -> int:
-    flag = f"--{role}"
     if given is not None:
-        return named_column(table, given, flag)
+        return named_column(table, given, role)
     if usual and _matches(table, usual):
-        return named_column(table, usual, flag)
+        return named_column(table, usual, role)
     sample = [cells for _, cells in islice(table.rows(), _SAMPLE_ROWS)]
     values = [[cells[i] for cells in sample if cells[i].strip()] for i in range(len(table.columns))]
     free = [i for i, column in enumerate(values) if i not in taken and (column or not sample)]
     known = [i for i in free if plain(table.columns[i]) in names]
     likely = [i for i in free if looks_right(values[i])]
     if _matches(table, role):
-        return _naming_rivals(table, role, named_column(table, role, flag), known)
+        return _naming_rivals(table, role, named_column(table, role, role), known)
     if len(known) == 1:
         return _naming_rivals(table, role, known[0], likely)
     candidates = known or (free if len(free) == 1 else likely)
@@ -88,18 +90,18 @@ def _choose(
         require(
             not (_looks_like_data(name) or name in values[candidates[0]]),
             f"{table.name} seems to have no header: its first row holds {name[:60]!r}. Add a row "
-            f"of column names, such as text,label; or if that is a name, pass it to {flag}.",
+            f"of column names, such as text,label; or if that is a name, pass it to `{role}=`.",
         )
         return candidates[0]
     raise InputError(
         f"Cannot tell which column of {table.name} holds the {role}s. {_listing(table)} "
-        f"Choose one with {flag}{', or repeat that to join several' * (role == 'text')}."
+        f"Choose one with `{role}=`{', or repeat that to join several' * (role == 'text')}."
     )
 
 
 def _naming_rivals(table: Table, role: str, chosen: int, others: list[int]) -> int:
     if rivals := [repr(table.columns[column][:60]) for column in others if column != chosen]:
-        message = "Taking %r for the %ss, though %s could be too. --%s chooses."
+        message = "Taking %r for the %ss, though %s could be too. `%s=` chooses."
         log.warning(message, table.columns[chosen], role, " or ".join(rivals[:5]), role)
     return chosen
 

@@ -49,7 +49,7 @@ def editor_for(path: Path, table: Table, rows: list[Row]) -> Editor:
     require(
         table.format == written_format(path),
         f"{path} is in {table.format} format, and writing it as {written_format(path)} could lose "
-        "some of it. Save it in the format that its name says, or choose another --out.",
+        "some of it. Save it in the format that its name says, or choose another `out=`.",
     )
     numbers, read = [n for n, _ in rows], [list(table.columns), *(list(row) for _, row in rows)]
     if isinstance(table.layout, Delimited):

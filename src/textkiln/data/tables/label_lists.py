@@ -13,7 +13,7 @@ _SEPARATORS = ";|,"
 
 def split_labels(cells: list[str], separator: str) -> list[list[str]]:
     """From lists as JSON or Python writes them, or from labels with the separator between."""
-    require(separator, "--label-separator is empty. Give one, such as ';'.")
+    require(separator, "`label_separator=` is empty. Give one, such as ';'.")
     distinct = set(cells)
     parts = {cell: _as_list(cell) for cell in distinct}
     plain = [cell for cell in distinct if parts[cell] is None]
@@ -21,7 +21,7 @@ def split_labels(cells: list[str], separator: str) -> list[list[str]]:
         other = likely_separator(plain)
         require(
             not other,
-            f"The labels seem to be joined by {other!r}. Add --label-separator '{other}'.",
+            f"The labels seem to be joined by {other!r}. Add `label_separator={other!r}`.",
         )
     parts = {cell: cell.split(separator) if own is None else own for cell, own in parts.items()}
     clean = {
@@ -36,7 +36,7 @@ def only_label(cell: str, place: str) -> str:
         return cell
     require(
         len(set(labels)) < 2,
-        f"{place} has {len(labels)} labels. Keep one, or train with --multi-label.",
+        f"{place} has {len(labels)} labels. Keep one, or train with `multi_label=True`.",
     )
     return "".join(labels[:1])
 

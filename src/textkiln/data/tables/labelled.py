@@ -53,7 +53,7 @@ def read_labelled(
     With a `separator` each row has a list of labels, which may be empty.
     """
     with open_table(path, options, (label, site, *usual)) as table:
-        site_at = [named_column(table, site, "--site-column")] if site else []
+        site_at = [named_column(table, site, "site_column")] if site else []
         text_at = text_columns(table, options.text, usual[0])
         label_at = label_column(table, label, usual[1], taken=[*text_at, *site_at])
         names = [table.columns[column] for column in text_at]
@@ -100,10 +100,10 @@ def read_labelled(
         data.labels[:] = split_labels(data.labels, separator)
         log.info("Rows with no label, which count as examples of none: %d.", data.labels.count([]))
     elif found := likely_separator(set(data.labels)):
-        flags = "--multi-label" + f" --label-separator '{found}'" * (found != ";")
+        keywords = "`multi_label=True`" + f" `label_separator={found!r}`" * (found != ";")
         log.warning(
             "The labels look like lists, but each counts as one class. For lists, train with %s.",
-            flags,
+            keywords,
         )
     return data
 

@@ -88,5 +88,5 @@ def open_text(path: Path, name: str, encoding: str, newline: str) -> Iterator[IO
             number += block.partition(_UNDECODED)[0].count("\n")
             raise InputError(
                 f"{name}, line {number} has bytes that are not {encoding}. "
-                "Name the file's encoding with --encoding, or save it as UTF-8."
+                "Name the file's encoding with `encoding=`, or save it as UTF-8."
             ) from error

@@ -46,7 +46,7 @@ def read_workbook(
         log.warning("%s It is not read.", problem)
     require(headers, f"{name} is empty.")
     likely = [title for title, header in headers.items() if header.known_names] or list(headers)
-    advice = "Choose one with --sheet."
+    advice = "Choose one with `sheet=`."
     if needed:
         names = set(map(plain, needed))
         fitting = [t for t, header in headers.items() if names <= set(map(plain, header.cells))]

@@ -33,7 +33,7 @@ def require_fits_sheet(rows: Iterable[Row], name: str) -> None:
         require(
             done <= SHEET_ROWS and max(map(len, cells)) <= _CELL_CHARACTERS,
             f"A workbook holds {SHEET_ROWS:,} rows of {_CELL_CHARACTERS:,} characters a cell, "
-            f"which {name} {number} exceeds. End --out in .csv or .parquet.",
+            f"which {name} {number} exceeds. End `out=` in .csv or .parquet.",
         )
 
 
@@ -45,7 +45,7 @@ def require_replaceable(path: Path) -> None:
             require(
                 same and b"<AppVersion>12.0000<" in book.read("docProps/app.xml"),
                 f"{path} was saved by another program, and replacing it would lose its sheets, "
-                "formulas and formatting. Choose another --out, or delete it first.",
+                "formulas and formatting. Choose another `out=`, or delete it first.",
             )
 
 
@@ -117,7 +117,7 @@ def workbook_writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[li
                 failed = sheet.write_rich_string(at, column, "<", "r", value[2:])
             else:
                 failed = value and sheet.write_string(at, column, value)
-            require(not failed, f"Row {at + 1} does not fit a workbook. End --out in .csv.")
+            require(not failed, f"Row {at + 1} does not fit a workbook. End `out=` in .csv.")
 
     with tempfile.TemporaryDirectory() as scratch, path.open("wb") as file:
         book = xlsxwriter.Workbook(

@@ -39,7 +39,7 @@ class TextFile:
             words = re.findall(r"\S{0,15}[^\0-\x7f]\S{0,15}", sample.decode(encoding, "ignore"))
             log.warning(
                 "%s is not Unicode. Read as %s, it has %s. If that is garbled, name its encoding "
-                "with --encoding.",
+                "with `encoding=`.",
                 *(name, encoding, ", ".join(map(repr, list(dict.fromkeys(words))[:4]))),
             )
         return cls(path, name, encoding)

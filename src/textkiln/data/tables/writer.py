@@ -59,7 +59,7 @@ def writable_suffix(path: Path | None) -> str:
     suffix = path.suffix.lower() if path else ".csv"
     require(
         suffix not in _UNWRITTEN,
-        f"Cannot write {suffix} files. End --out in .csv, .tsv, .jsonl, .xlsx or .parquet.",
+        f"Cannot write {suffix} files. End `out=` in .csv, .tsv, .jsonl, .xlsx or .parquet.",
     )
     return suffix
 
