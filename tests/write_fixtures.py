@@ -1,4 +1,4 @@
-"""Store an example of each format, the results that they give, and the public interface.
+"""Store an example of each format, and the results that they give.
 
 Run once on a release's code: python tests/write_fixtures.py tests/fixtures/COMMIT
 """
@@ -20,7 +20,6 @@ import torch
 from support import tiny
 from support.federation import write_idx
 from support.network import Command, isolated, write_table
-from test_public_interface import INTERFACES
 from test_stored_formats import (
     Slowing,
     digest,
@@ -292,8 +291,6 @@ def main(target):
         write_formats(tmp_path=Path(folder))
         logs = shutil.ignore_patterns("*.out", "*.err", "*.lock", "lock")
         shutil.copytree(folder, target, ignore=logs)
-    interface = {kind: describe() for kind, describe in INTERFACES.items()}
-    (target / "interface.json").write_text(json.dumps(interface, indent=1) + "\n")
     for path in filter(Path.is_file, target.rglob("*")):
         for place in (folder, sys.prefix, tiny.ROOT):
             assert os.fsencode(place) not in path.read_bytes(), f"{path} names {place}."
