@@ -17,18 +17,12 @@ from pathlib import Path
 
 import spacy
 import torch
+from stored.test_annotation import digest
+from stored.test_federation import Slowing, image_logits, linear_rounds, resume_with_sites
 from support import tiny
 from support.federation import write_idx
 from support.network import Command, isolated, write_table
-from test_stored_formats import (
-    Slowing,
-    digest,
-    image_logits,
-    linear_rounds,
-    long_results,
-    resume_with_sites,
-    text_results,
-)
+from support.stored import long_results, text_results
 
 from textkiln import TextClassifier
 from textkiln.cli.app import run

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support.tiny import tickets
 
 from textkiln import ActiveLearner
-from textkiln.heads.examples import duplicate_key
+from textkiln.data.duplicates import duplicate_key
 from textkiln.labelling import choosing
 
 

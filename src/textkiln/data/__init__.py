@@ -1,1 +1,1 @@
-"""Rows as users have them. Start at `tables`."""
+"""Rows as users have them. `tables` reads and writes them, and `splits` holds some out."""

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from textkiln.data.duplicates import duplicate_groups
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.reach import Reach
 from textkiln.errors import TrainingError
 from textkiln.fitting.targets import Targets
-from textkiln.heads.examples import Examples, duplicate_groups
+from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver, log_loss
 
 

@@ -12,7 +12,7 @@ from itertools import chain
 
 import regex
 
-from textkiln.heads.examples import FEWEST_ROWS, count_rows
+from textkiln.data.duplicates import FEWEST_ROWS, count_rows
 
 # Scripts without spaces do not show where a word ends.
 _LETTER = r"[[\p{L}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"

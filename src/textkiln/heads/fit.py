@@ -6,15 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from textkiln.data.duplicates import FEWEST_ROWS, distinct_rows, duplicate_groups
 from textkiln.heads.calibration import fit_sigmoid, fit_temperature
-from textkiln.heads.examples import (
-    FEWEST_ROWS,
-    Examples,
-    Guesses,
-    distinct_rows,
-    duplicate_groups,
-    indicator,
-)
+from textkiln.heads.examples import Examples, Guesses, indicator
 from textkiln.heads.head import Head
 from textkiln.heads.landmarks import solve_with_landmarks
 from textkiln.heads.ngrams import Ngrams

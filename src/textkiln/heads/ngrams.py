@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from textkiln._support.chunks import chunks
-from textkiln.heads.examples import distinct_rows
+from textkiln.data.duplicates import distinct_rows
 
 # Stored models and site summaries depend on all three of these.
 _LONGEST = 4

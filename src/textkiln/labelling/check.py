@@ -10,13 +10,13 @@ from textkiln._support.progress import progress
 from textkiln.audit.diagnostics import likely_mislabelled
 from textkiln.audit.verdicts import Verdict
 from textkiln.data.language import main_language
+from textkiln.data.splits import Splitter
 from textkiln.data.tables.labelled import Labelled
 from textkiln.encoders.defaults import default_candidates
 from textkiln.encoders.remembering import Remembering
 from textkiln.fitting.preparation import load_frozen
 from textkiln.fitting.recipe import Recipe
 from textkiln.fitting.targets import Targets
-from textkiln.heads.examples import duplicate_groups
 from textkiln.heads.fit import Settings
 from textkiln.labelling.near_duplicates import conflicts
 from textkiln.labelling.quick_model import MAX_ROWS, QuickModel, Taught
@@ -35,16 +35,16 @@ def check_labels(
     targets = Targets.of(rows.labels, several)
     sources = model or default_candidates(main_language(texts))
     encoder = Remembering(load_frozen(sources, Recipe(), device)[1])
-    vectors, groups = encoder.embed(texts, "Embedding"), duplicate_groups(texts)
+    vectors, splitter = encoder.embed(texts, "Embedding"), Splitter.of(texts, targets.strata)
     numbers = np.unique(targets.classes, axis=0, return_inverse=True)[1].ravel()
     # Copies of a row add nothing, and would outvote the rows around them.
     _, distinct, copy_of = np.unique(
-        np.column_stack([groups, numbers]), axis=0, return_index=True, return_inverse=True
+        np.column_stack([splitter.groups, numbers]), axis=0, return_index=True, return_inverse=True
     )
     found: dict[int, Verdict] = {}
     losses = np.zeros((len(targets.names),) * 2, np.int32)
     with progress("Checking", len(distinct)) as advance:
-        for part in _parts(distinct, groups, targets.strata):
+        for part in _parts(distinct, splitter):
             labels = [(texts[row], rows.labels[row]) for row in part]
             taught = Taught(dict.fromkeys(targets.names, ""), labels, several)
             fitted = QuickModel.fit(encoder, taught, _SETTINGS)
@@ -71,15 +71,10 @@ def check_labels(
     }
 
 
-def _parts(rows: np.ndarray, groups: np.ndarray, strata: np.ndarray) -> Iterator[list[int]]:
+def _parts(rows: np.ndarray, splitter: Splitter) -> Iterator[list[int]]:
     """Each is small enough for one head, and has some of every large class."""
-    rows = np.random.default_rng(0).permutation(rows)
-    rows = rows[np.argsort(strata[rows], kind="stable")]
-    count = -(-len(rows) // _ROWS_A_PART)
-    turns = np.zeros(groups.max() + 1, int)
-    turns[groups[rows]] = np.arange(len(rows)) // _ROWS_TOGETHER % count
-    for turn in range(count):
-        own = rows[turns[groups[rows]] == turn].tolist()
+    for fold in splitter.folds(-(-len(rows) // _ROWS_A_PART), _ROWS_TOGETHER):
+        own = np.intersect1d(fold, rows).tolist()
         yield from (own[start : start + MAX_ROWS] for start in range(0, len(own), MAX_ROWS))
 
 

@@ -8,7 +8,7 @@ from rapidfuzz import fuzz
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from textkiln.heads.examples import duplicate_key
+from textkiln.data.duplicates import duplicate_key
 
 _SAME_LETTERS = 90  # in a hundred
 _CHARACTERS = 5000

@@ -5,10 +5,10 @@ from hashlib import blake2b
 
 import numpy as np
 
+from textkiln.data.duplicates import duplicate_key
 from textkiln.data.language import main_language
 from textkiln.encoders.defaults import default_candidates
 from textkiln.encoders.remembering import Remembering
-from textkiln.heads.examples import duplicate_key
 from textkiln.labelling.choosing import CANDIDATES, choose
 from textkiln.labelling.quick_model import QuickModel
 

@@ -12,8 +12,8 @@ from itertools import chain, filterfalse, islice
 
 from rapidfuzz.distance import DamerauLevenshtein
 
+from textkiln.data.duplicates import FEWEST_ROWS, count_rows
 from textkiln.encoders.reach import SPREAD
-from textkiln.heads.examples import FEWEST_ROWS, count_rows
 from textkiln.perturb.surface import LOOKALIKES
 from textkiln.perturb.words import PROTECTED, PUNCTUATION, Edit, ordinary_words, replace_spans
 

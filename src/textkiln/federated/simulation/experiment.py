@@ -35,6 +35,7 @@ class Experiment(Protocol):
 
     labels: Sequence[Any]  # for each row a label, or a list of them
     site_names: Sequence[str]  # for each row, if the data says
+    texts: Sequence[str]  # if the rows are texts
     test: Any
 
     def plan(self, training: Training, privacy: Privacy, sites: int) -> Plan: ...
@@ -55,7 +56,8 @@ def run_experiment(
     """``textkiln federate simulate``: write the model to `out`, and return the results."""
     check_destination(out)
     share = split.validation if split.validation is not None else 0 if experiment.test else 0.1
-    sites, held = hold_out(_deal(experiment, split, training.seed), share, training.seed)
+    dealt = _deal(experiment, split, training.seed)
+    sites, held = hold_out(dealt, share, training.seed, experiment.texts)
     require(experiment.test or held, "Nothing to score on. Give --test, or raise --validation.")
     if held:
         log.info("The sites hold out %d rows for validation.", sum(map(len, held.values())))

@@ -22,6 +22,7 @@ from textkiln.federated.tasks.modules.task import ModuleTask
 
 class ImageExperiment:
     site_names: Sequence[str] = ()
+    texts: Sequence[str] = ()
 
     def __init__(self, folder: Path, test: Path | None, architecture: str) -> None:
         self._images, self._classes = read_idx(folder)

@@ -1,9 +1,11 @@
 """Deal a data set's rows out to simulated sites."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from textkiln.data.splits import Splitter
 from textkiln.errors import InputError, require
 from textkiln.federated.settings import require_site_limit
 from textkiln.training.labels import class_numbers
@@ -89,12 +91,19 @@ def _dirichlet(
     return [by_label[places] for places in group_rows(site_of_row)]
 
 
-def hold_out(sites: SiteRows, share: float, seed: int) -> tuple[SiteRows, SiteRows]:
-    """Set validation rows aside. They do not depend on the partition, unless it empties a site."""
-    require(0 <= share < 1, "--validation must be at least 0 and below 1.")
-    total = sum(map(len, sites.values()))
-    held = np.random.default_rng([seed, 1]).permutation(total) < np.ceil(share * total)
+def hold_out(
+    sites: SiteRows, share: float, seed: int, texts: Sequence[str] = ()
+) -> tuple[SiteRows, SiteRows]:
+    """Set validation rows aside. They do not depend on the partition, unless it empties a site.
+
+    The duplicates among `texts` are held out together, at whichever sites they are.
+    """
+    require(0 <= share < 1, "`validation=` must be at least 0 and below 1.")
+    held = np.zeros(total := sum(map(len, sites.values())), bool)
+    splitter = Splitter.of(texts, seed=seed) if texts else Splitter.of_unrelated(total, seed)
+    held[splitter.hold_out(share)] = True
     for rows in sites.values():
-        held[rows[0]] &= not held[rows].all()
+        if held[rows].all():
+            held[splitter.with_their_groups(rows[:1])] = False
     training = {name: rows[~held[rows]] for name, rows in sites.items()}
     return training, {name: rows[held[rows]] for name, rows in sites.items() if held[rows].any()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from textkiln._support.phrases import some
 from textkiln._support.progress import log
+from textkiln.data.duplicates import duplicate_groups
 from textkiln.data.language import main_language
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import require
@@ -17,7 +18,6 @@ from textkiln.fitting.distillation.student import train_student
 from textkiln.fitting.estimate import threshold_for
 from textkiln.fitting.withholding import without_rare_names
 from textkiln.heads.calibration import match_temperature
-from textkiln.heads.examples import duplicate_groups
 from textkiln.heads.head import Head
 from textkiln.model.model import Escalation, Model
 from textkiln.model.repair import count_words

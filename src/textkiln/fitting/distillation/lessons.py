@@ -10,10 +10,10 @@ import numpy as np
 from scipy import linalg
 
 from textkiln._support.chunks import chunks
+from textkiln.data.duplicates import FEWEST_ROWS, distinct_texts
 from textkiln.encoders.pair import members_of
 from textkiln.encoders.reach import SPREAD
 from textkiln.encoders.static import Bags
-from textkiln.heads.examples import FEWEST_ROWS, duplicate_key
 from textkiln.model import sentences
 from textkiln.model.model import Model
 
@@ -104,7 +104,7 @@ def starting_table(teacher: Model, texts: Sequence[str]) -> tuple[Bags, np.ndarr
 def rare_pairs(bags: Bags, texts: Sequence[str], size: int) -> np.ndarray:
     """Which of the table's rows are for pairs that few texts have, and so could be chained."""
     having = np.zeros(size, np.int64)
-    for chunk in chunks({duplicate_key(text): text for text in texts}.values(), len, 1_000_000):
+    for chunk in chunks(distinct_texts(texts), len, 1_000_000):
         rows, bounds = bags(chunk)
         text = np.repeat(np.arange(len(chunk)), np.diff(bounds))
         having += np.bincount(np.unique(text * size + rows) % size, minlength=size)

@@ -56,6 +56,7 @@ class TextExperiment:
         self.data, self.test, self._min_class_rows = data, test, min_class_rows
         self.labels: Sequence[Any] = data.labels
         self.site_names: Sequence[str] = data.sites
+        self.texts: Sequence[str] = data.texts
         name, self._encoder = draft.load_encoder(device, data.texts)
         self._draft = replace(draft.with_encoder(name, self._encoder), columns=data.columns)
         self._windows = 0

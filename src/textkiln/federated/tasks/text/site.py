@@ -83,7 +83,8 @@ class TextSite(Handlers):
             has, lacks = ("run", "site") if plan.multi_label else ("site", "run")
             raise Refusal(f"The {has} has --multi-label and the {lacks} has not. Give it to both.")
         self._local = replace(plan, model=self.own_model or plan.model)
-        training, held = hold_out({"": np.arange(len(self.data.texts))}, plan.validation, plan.seed)
+        everything = {"": np.arange(len(self.data.texts))}
+        training, held = hold_out(everything, plan.validation, plan.seed, self.data.texts)
         smallest = self.policy.smallest_class(plan)
         self._held = self.data.take(self._in_large_classes(held.get("", []), smallest))
         texts, labels = self._with_the_runs_labels(*self.data.take(training[""]))

@@ -1,0 +1,47 @@
+"""Texts that differ only in how they are typed count as one row."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import chain
+from unicodedata import category, normalize
+
+import numpy as np
+
+# What fewer distinct rows have could point to one of them, and is never stored.
+FEWEST_ROWS = 3
+
+
+class _Kept(dict[int, int | None]):
+    """For `str.translate`: drops punctuation, spaces and control characters."""
+
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, None if category(chr(code))[0] in "PZC" else code)
+
+
+_KEPT = _Kept()
+
+
+def duplicate_key(text: str) -> str:
+    """The same for texts that differ only in case, spaces, punctuation or Unicode form."""
+    return normalize("NFKC", text).casefold().translate(_KEPT) or text.strip()
+
+
+def distinct_texts(texts: Iterable[str]) -> list[str]:
+    return list({duplicate_key(text): text for text in texts}.values())
+
+
+def count_rows(texts: Iterable[str], terms: Callable[[str], Iterable[str]]) -> Counter[str]:
+    """How many of the texts have each term. Duplicates count once."""
+    return Counter(chain.from_iterable(set(terms(text)) for text in distinct_texts(texts)))
+
+
+def distinct_rows(texts: Iterable[str]) -> np.ndarray:
+    """Where each text comes first."""
+    return np.unique(duplicate_groups(texts), return_index=True)[1]
+
+
+def duplicate_groups(texts: Iterable[str]) -> np.ndarray:
+    """A number for each text, shared by duplicates."""
+    numbers: dict[str, int] = {}
+    keys = map(duplicate_key, texts)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
