@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mkdocs.structure.files import File
 
-from textkiln.cli.app import app, flags
-from textkiln.cli.guide import guide, subcommands
+from textkiln.cli.commands import COMMANDS
+from textkiln.cli.guide import description, guide
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,17 +25,15 @@ def on_page_markdown(markdown, **_):
     markdown = re.sub(r"\.\./(examples/\w+)\.py\)", r"\1.md)", markdown)
     markdown = markdown.replace("../CHANGELOG.md", "changelog.md")
     if "<!-- commands -->" in markdown:
-        markdown = markdown.replace("<!-- commands -->", "\n".join(commands([])))
+        lines = (line for command in COMMANDS for line in section(command))
+        markdown = markdown.replace("<!-- commands -->", "\n".join(lines))
     return markdown
 
 
-def commands(parent):
-    for words, command in subcommands(app, parent):
-        yield from section(guide(app, flags, words)) if command.default_command else commands(words)
-
-
-def section(found):
-    yield f"## {found.name}\n\n{prose(found.description)}\n"
+def section(command):
+    found = guide(command)
+    yield f"## {command.name}\n"
+    yield from (f"{prose(paragraph)}\n" for paragraph in description(command.name))
     yield f"```text\n{found.usage}\n```\n\nFor example:\n\n```sh\n{found.example}\n```\n"
     for title, entries in found.groups.items():
         yield f"| {title} | Meaning |\n|---|---|"

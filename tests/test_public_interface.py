@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from textkiln.cli.app import app
+from textkiln.cli.commands import app
 
 RELEASED = Path(__file__).parent / "fixtures" / "interface.json"
 MODULES = [

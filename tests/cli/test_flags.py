@@ -1,7 +1,7 @@
 import pytest
 
 from textkiln._support.progress import log
-from textkiln.cli.app import flags
+from textkiln.cli.flags import respell, respelling_log
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from textkiln.cli.app import flags
 )
 def test_a_keyword_is_respelt_as_its_flag(keyword, flag):
     message = "The site's label 'a' needs {0}, as the sites' rows do ({0})."
-    assert flags.respell(message.format(keyword)) == message.format(flag)
+    assert respell(message.format(keyword)) == message.format(flag)
 
 
 @pytest.mark.parametrize(
@@ -32,11 +32,11 @@ def test_a_keyword_is_respelt_as_its_flag(keyword, flag):
     ],
 )
 def test_other_text_is_left_as_it_is(text):
-    assert flags.respell(text) == text
+    assert respell(text) == text
 
 
 def test_the_log_is_respelt_only_while_a_command_runs(caplog):
-    with flags.in_log():
+    with respelling_log():
         log.warning("Raise %s.", "`max_length=`")
     log.warning("Raise %s.", "`max_length=`")
     assert caplog.messages == ["Raise --max-length.", "Raise `max_length=`."]

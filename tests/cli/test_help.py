@@ -1,44 +1,41 @@
+import re
 import shlex
 import subprocess
 
 import pytest
 from support.tiny import TICKETS
 
-from textkiln.cli.app import app, flags
-from textkiln.cli.guide import _FIRST, EVERYDAY, guide, subcommands
+from textkiln.cli.commands import COMMANDS, app, arguments_of
+from textkiln.cli.guide import guide
 
-COMMANDS = [
-    words
-    for parent in ([], ["federate"])
-    for words, command in subcommands(app, parent)
-    if command.default_command
-]
+each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
 SCREEN = (80, 32)
 
 
-@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
-def test_help_fits_a_screen_and_names_every_flag(words, cli, monkeypatch):
+@each_command
+def test_help_fits_a_screen_and_names_every_flag(command, cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(SCREEN[0]))
-    short, whole = cli(*words, "--help"), cli(*words, "--help-all")
-    lines, found = short.out.splitlines(), guide(app, flags, words)
+    short, whole = (cli(*command.name.split(), flag) for flag in ("--help", "--help-all"))
+    lines = short.out.splitlines()
     assert (short.status, whole.status) == (0, 0)
     assert max(map(len, lines)) <= SCREEN[0]
     assert len(lines) <= SCREEN[1]
-    assert found.example in "".join(lines[:5])
-    with app.app_stack(words):
-        arguments = app.parse_commands(words)[1][-1].assemble_argument_collection()
-    for argument in arguments:
-        assert argument.children or {*argument.names} & {*short.out.replace("...", "").split()}
-    for entry in (entry for entries in found.groups.values() for entry in entries):
-        assert entry.meaning, entry.name
-        assert entry.meaning in " ".join(whole.out.split())
-    everyday = [entry.name for entry in found.groups.get(EVERYDAY, [])]
-    assert everyday == _FIRST[" ".join(words)][1].split()
+    assert f"textkiln {command.name} {command.example}" in "".join(lines[:5])
+    # Past the example, which names flags too.
+    described, _, named = short.out.partition(command.example + "\n")[2].partition("More flags")
+    for argument in arguments_of(command.name):
+        assert {*argument.names} & {*(described + named).replace("...", "").split()}
+        assert argument.parameter.help, argument.name
+    for entry in (entry for entries in guide(command).groups.values() for entry in entries):
+        assert f"{entry} {entry.meaning}" in " ".join(whole.out.split())
+    assert re.findall(r"^  (--\S+)", described, re.MULTILINE) == command.everyday.split()
+    assert "`" not in whole.out
 
 
-@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
-def test_each_example_parses(words):
-    app.parse_args(shlex.split(guide(app, flags, words).example)[1:], exit_on_error=False)
+@each_command
+def test_each_example_parses(command):
+    function, _, _ = app.parse_args(f"{command.name} {command.example}", exit_on_error=False)
+    assert function.__name__ == command.name.split()[-1]
 
 
 def test_help_wins_wherever_it_stands_but_not_after_two_dashes(cli):

@@ -1,4 +1,4 @@
-"""A file for each command, which parses, calls one function and prints. Start at `app`.
+"""A file for each command, which parses, calls one function and prints. Start at `commands`.
 
 Heavy imports wait until a command runs.
 """

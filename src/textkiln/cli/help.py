@@ -5,41 +5,40 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from textwrap import TextWrapper
 
-from cyclopts import App
-
-from textkiln.cli.flags import Flags
-from textkiln.cli.guide import ARGUMENTS, EVERYDAY, Guide, guide, subcommands, summary
+from textkiln.cli.commands import COMMANDS, Command, app, find
+from textkiln.cli.guide import ARGUMENTS, EVERYDAY, description, guide
 
 _SHORT, _ALL = {"--help", "-h"}, "--help-all"
 _WIDEST, _NAME_ROOM = 100, 22
 
 
-def asked_help(app: App, flags: Flags, arguments: Sequence[str]) -> str | None:
+def asked_help(arguments: Sequence[str]) -> str | None:
     """The page that these arguments ask for, if they ask for one."""
     given = list(takewhile("--".__ne__, arguments))
     plain = [word for word in given if word not in (*_SHORT, _ALL)]
-    words, apps, rest = app.parse_commands(plain)
-    if any(word.startswith("-") for word in words):  # --version
+    words, _, rest = app.parse_commands(plain)
+    if command := next((c for c in COMMANDS if c.name == " ".join(words)), None):
+        return None if plain == given else "\n".join(_page(command, _ALL in given))
+    if rest or any(word.startswith("-") for word in words):  # --version
         return None
-    if not apps[-1].default_command:
-        return None if rest else "\n".join(_listing(app, words, apps[-1]))
-    return None if plain == given else "\n".join(_page(guide(app, flags, words), _ALL in given))
+    return "\n".join(_listing(" ".join(words)))
 
 
-def _listing(app: App, words: Sequence[str], parent: App) -> Iterator[str]:
-    start = " ".join(["textkiln", *words])
-    yield f"Usage: {start} COMMAND\n\n{_wrapped(summary(parent))}\n"
-    for own, command in subcommands(app, words):
-        yield _wrapped(summary(command), f"  {own[-1]:<12}")
+def _listing(group: str) -> Iterator[str]:
+    start = f"textkiln {group}".strip()
+    yield f"Usage: {start} COMMAND\n\n{_wrapped(description(group)[0])}\n"
+    for word in find(group):
+        if not word.startswith("-"):
+            yield _wrapped(description(f"{group} {word}")[0], f"  {word:<12}")
     yield f"\n{start} COMMAND --help shows a command's example and flags."
-    if not words:
+    if not group:
         yield "textkiln --version shows the version."
 
 
-def _page(found: Guide, whole: bool) -> Iterator[str]:
-    paragraphs = found.description.split("\n\n")[: None if whole else 1]
+def _page(command: Command, whole: bool) -> Iterator[str]:
+    found = guide(command)
     yield f"Usage: {found.usage}"
-    yield "\n\n".join(map(_wrapped, paragraphs))
+    yield "\n\n".join(map(_wrapped, description(command.name)[: None if whole else 1]))
     yield f"\nExample:\n  {found.example}\n"
     brief = {}
     for title, entries in found.groups.items():
