@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -16,10 +16,11 @@ from textkiln.annotation.records import Source
 from textkiln.annotation.settings import Reading
 from textkiln.annotation.wrapping import LINES_TO_JUDGE, looks_wrapped
 from textkiln.data.tables.columns import named_column
-from textkiln.data.tables.opener import open_text, uncompressed_name
+from textkiln.data.tables.opener import uncompressed_name
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
 from textkiln.data.tables.table import Table, is_blank
+from textkiln.data.tables.text_file import TextFile
 from textkiln.data.tables.values import value_text
 from textkiln.errors import InputError, require
 
@@ -89,19 +90,21 @@ def _records(path: Path, reading: Reading, keep: Sequence[str]) -> Iterator[Sour
         with open_table(path, options) as table:
             yield from _rows(table, reading.text, keep)
         return
-    read = partial(_lines, path, reading.encoding or "utf-8")
-    with closing(read()) as lines:
-        is_treebank = treebank.looks_like_conllu(line for _, line in lines)
+    file = TextFile(path, str(path), reading.encoding or "utf-8")
+    read = partial(file.lines, "\n", MAX_RECORD_CHARACTERS, _too_long)  # Only a newline ends one.
+    with closing(read()) as start:
+        is_treebank = treebank.looks_like_conllu(start)
+    lines = enumerate(read(), start=1)
     if is_treebank or uncompressed_name(path).suffix.lower() == ".conllu":
         layers = treebank.kept_layers(keep)
-        for number, block in treebank.sentence_blocks(read(), path):
+        for number, block in treebank.sentence_blocks(lines, path):
             _check_length(len(block), path, number)
             yield Source(number, block, layers=layers)
         return
     require(
         not keep, f"{path} has no columns for `keep=`. For a table, name its texts with `text=`."
     )
-    blocks = read() if reading.unit == "line" else _blocks(read(), reading.unit == "running", path)
+    blocks = lines if reading.unit == "line" else _blocks(lines, reading.unit == "running", path)
     following = None  # the line after the last one with text
     for number, text in blocks:
         text = text.removesuffix("\n").removesuffix("\r") if text[-1:] == "\n" else text
@@ -134,16 +137,6 @@ def _plain(cell: str) -> Any:
     return json.loads(json.dumps(value, default=value_text))
 
 
-def _lines(path: Path, encoding: str) -> Generator[Numbered, None, None]:
-    """Lines with their endings. Only a newline ends one."""
-    with open_text(path, str(path), encoding, newline="\n") as file:
-        for number, line in enumerate(
-            iter(partial(file.readline, MAX_RECORD_CHARACTERS + 1), ""), 1
-        ):
-            _check_length(len(line), path, number)
-            yield number, line.removeprefix("\ufeff") if number == 1 else line
-
-
 def _blocks(lines: Iterable[Numbered], running: bool, path: Path) -> Iterator[Numbered]:
     enough, too_much = _RUNNING_TEXT_CHARACTERS
     block: list[str] = []
@@ -164,7 +157,11 @@ def _blocks(lines: Iterable[Numbered], running: bool, path: Path) -> Iterator[Nu
 
 def _check_length(length: int, path: Path, number: int) -> None:
     if length > MAX_RECORD_CHARACTERS:
-        raise InputError(
-            f"{path}, line {number} starts a record over the limit of {MAX_RECORD_CHARACTERS:,} "
-            'characters. Break it into lines, and use `unit="running"`.'
-        )
+        raise _too_long(f"{path}, line {number}")
+
+
+def _too_long(place: str) -> InputError:
+    return InputError(
+        f"{place} starts a record over the limit of {MAX_RECORD_CHARACTERS:,} characters. "
+        'Break it into lines, and use `unit="running"`.'
+    )

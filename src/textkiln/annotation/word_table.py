@@ -11,7 +11,7 @@ from textkiln.annotation.fields import entity_tags, further_fields, with_failed_
 from textkiln.annotation.records import Record, Source
 from textkiln.annotation.settings import Settings
 from textkiln.annotation.treebank import Given
-from textkiln.data.tables.parquet import parquet_writer
+from textkiln.data.tables.formats.parquet import parquet_writer
 from textkiln.data.tables.writer import with_added
 
 _COLUMNS = {

@@ -15,8 +15,8 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.federation_output import print_outcome
 from textkiln.cli.next_step import print_evaluate
+from textkiln.data.tables.classes import read_label_names
 from textkiln.data.tables.labelled import read_labelled
-from textkiln.data.tables.lists import read_label_names
 from textkiln.data.tables.options import TableOptions
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy

@@ -2,8 +2,8 @@ from pathlib import Path
 
 from textkiln.cli.common import Reading
 from textkiln.cli.next_step import print_evaluate
-from textkiln.data.tables.lists import first_texts
 from textkiln.data.tables.options import TableOptions
+from textkiln.data.tables.pools import first_texts
 from textkiln.fitting.recipe import Recipe
 
 

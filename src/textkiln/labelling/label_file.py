@@ -11,16 +11,15 @@ from typing import Any
 from textkiln._support.phrases import some
 from textkiln._support.progress import log
 from textkiln.data.tables.columns import joined, named_column
-from textkiln.data.tables.editing import Editor, editor_for
 from textkiln.data.tables.guard import unguarded
 from textkiln.data.tables.label_lists import only_label, split_labels
 from textkiln.data.tables.labelled import as_seen
 from textkiln.data.tables.names import plain
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
-from textkiln.data.tables.sheet_reader import Sheet
 from textkiln.data.tables.table import BLANK
 from textkiln.data.tables.unanswered import NOTE
+from textkiln.data.tables.writer import editor_for, writer_for
 from textkiln.errors import InputError, require
 from textkiln.labelling.pool import text_id
 
@@ -44,7 +43,7 @@ class LabelFile:
         self.path, self._multi_label = path, multi_label
         self._given, self._text_names = columns, [columns[at] for at in text_at]
         self._backup = backups / f"previous{path.suffix}"
-        self._editor = Editor(path, schema)
+        self._editor = writer_for(path, schema=schema)
         self.sheet: str | None = None  # in a workbook with several
         self._stamp: Any = "unread"
         self._ours = False  # whether the file is as this object wrote it
@@ -128,8 +127,7 @@ class LabelFile:
             read = list(table.rows())
             labels = [self._parse(cells[at], table.place(number)) for number, cells in read]
             rows = [cells + [BLANK] * len(lacking) for _, cells in read]
-            self._editor, layout = editor_for(self.path, table, read), table.layout
-            self.sheet = layout.title if isinstance(layout, Sheet) and not layout.alone else None
+            self._editor, self.sheet = editor_for(self.path, table, read), table.sheet
             return table.columns + lacking, rows, labels
 
     def _parse(self, cell: str, place: str) -> Labels | None:

@@ -20,10 +20,9 @@ from textkiln.data.tables.names import plain
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import limited
 from textkiln.data.tables.reader import open_table
-from textkiln.data.tables.sheet_writer import require_fits_sheet
 from textkiln.data.tables.table import BLANK
 from textkiln.data.tables.unanswered import labelling_folder
-from textkiln.data.tables.writer import with_added, writable_suffix
+from textkiln.data.tables.writer import with_added, writer_for
 from textkiln.encoders.remembering import Remembering
 from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
@@ -56,13 +55,12 @@ def open_project(
 ) -> Iterator["Project"]:
     require_file_destination(out)
     require(out.is_file() or not out.exists(), f"{out} is not a plain file. Choose another --out.")
-    suffix = writable_suffix(out)
+    writer = writer_for(out)
     with open_table(source, reading, lines_ok=True) as table:
         text_at = text_columns(table, reading.text)
         log.info("Texts are in %s.", describe(table, text_at))
         rows = list(limited(table.rows(), f"The pool {table.name}", lambda r: sum(map(len, r[1]))))
-    if suffix == ".xlsx":
-        require_fits_sheet(rows, f"{table.name}, {table.unit}")
+    writer.require_room(rows, f"{table.name}, {table.unit}")
     cells = [row for _, row in rows if row != table.columns]
     del rows  # This frame lives as long as the project.
     pool = Pool([joined(row, text_at) for row in cells])

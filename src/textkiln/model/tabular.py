@@ -14,9 +14,8 @@ from textkiln.data.tables.columns import describe, joined, text_columns
 from textkiln.data.tables.labelled import Labelled, read_labelled
 from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
-from textkiln.data.tables.sheet_writer import require_fits_sheet
 from textkiln.data.tables.table import Table
-from textkiln.data.tables.writer import table_writer, with_added
+from textkiln.data.tables.writer import table_writer, with_added, writer_for
 from textkiln.errors import require
 from textkiln.fitting.recipe import check_threshold
 from textkiln.model.explain import Neighbours, weigh_words
@@ -69,8 +68,8 @@ def predict_table(
     log.info("Texts are in %s.", describe(table, columns))
     # Reading is cheap beside predicting, and finds a bad row before any output is written.
     total = sum(1 for _ in table.rows())
-    if out and out.suffix.lower() == ".xlsx":
-        require_fits_sheet(table.rows(), f"{table.name}, {table.unit}")
+    if out:
+        writer_for(out).require_room(table.rows(), f"{table.name}, {table.unit}")
     tally: Counter[str] = Counter()
     too_long = 0
     why, reasons = _reasons(model, explain, examples, repair)

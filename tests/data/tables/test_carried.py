@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from textkiln.data.tables.formats.parquet import parquet_writer
 from textkiln.data.tables.options import TableOptions
-from textkiln.data.tables.parquet import parquet_writer
 from textkiln.data.tables.reader import open_table
 from textkiln.data.tables.values import json_text
 from textkiln.data.tables.writer import table_writer

@@ -1,6 +1,6 @@
 import pytest
 
-from textkiln.data.tables.lists import read_label_names
+from textkiln.data.tables.classes import read_label_names
 from textkiln.data.tables.pools import read_further_pool
 from textkiln.errors import InputError
 

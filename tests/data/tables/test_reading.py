@@ -225,3 +225,17 @@ def test_a_table_pasted_with_its_code_fence_has_only_its_own_rows(tmp_path):
     (path := tmp_path / "rows.csv").write_text("```csv\ntext,label\nhello there,a\n```\n")
     with open_table(path, TableOptions()) as table:
         assert [cells for _, cells in table.rows()] == [["hello there", "a"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (as_csv().encode("utf-16-le"), "utf-16", "line 1 has bytes that are not utf-16"),
+        (as_csv().encode(), "utf-9", "Unknown encoding 'utf-9'"),
+        (b'[\r\n{"text": "caf\xe9", "label": "x"}]', "utf-8", "line 2 has bytes"),
+    ],
+    ids=["no mark", "unknown", "document"],
+)
+def test_a_wrong_encoding_is_named(content, encoding, message, read):
+    with pytest.raises(InputError, match=message):
+        read(content, encoding=encoding)

@@ -43,13 +43,15 @@ def joined(cells: list[str], columns: list[int]) -> str:
     return "\n".join(cells[column] for column in columns if cells[column].strip())
 
 
+def names_of(table: Table, columns: list[int]) -> str | list[str]:
+    """As a model remembers them."""
+    names = [table.columns[column] for column in columns]
+    return names if names[1:] else names[0]
+
+
 def describe(table: Table, columns: list[int]) -> str:
-    return (
-        "column"
-        + "s" * (len(columns) > 1)
-        + " "
-        + " and ".join(repr(table.columns[c]) for c in columns)
-    )
+    names = " and ".join(repr(table.columns[column]) for column in columns)
+    return f"columns {names}" if columns[1:] else f"column {names}"
 
 
 def label_column(table: Table, given: str | None, usual: str | None, taken: Collection[int]) -> int:

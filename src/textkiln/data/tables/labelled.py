@@ -11,11 +11,19 @@ from unicodedata import category, is_normalized, normalize
 
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
-from textkiln.data.tables.columns import describe, joined, label_column, named_column, text_columns
+from textkiln.data.tables.columns import (
+    describe,
+    joined,
+    label_column,
+    named_column,
+    names_of,
+    text_columns,
+)
 from textkiln.data.tables.label_lists import likely_separator, only_label, split_labels
 from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
+from textkiln.data.tables.table import Table
 from textkiln.data.tables.unanswered import unanswered_rows
 from textkiln.errors import require
 
@@ -56,56 +64,64 @@ def read_labelled(
         site_at = [named_column(table, site, "site_column")] if site else []
         text_at = text_columns(table, options.text, usual[0])
         label_at = label_column(table, label, usual[1], taken=[*text_at, *site_at])
-        names = [table.columns[column] for column in text_at]
-        data = Labelled(
-            names if names[1:] else names[0],
-            table.columns[label_at],
-            table.unit,
-            separator=separator,
+        log.info(
+            "Texts are in %s, labels in %r.", describe(table, text_at), table.columns[label_at]
         )
-        log.info("Texts are in %s, labels in %r.", describe(table, text_at), data.label_column)
-        left_out, alone = defaultdict(list), text_at[0] if len(text_at) == 1 else None
-        unanswered = () if separator is None else unanswered_rows(path, table, label_at)
-        # Prodigy keeps the label of an example that its annotator rejected.
-        answer_at = (
-            table.columns.index("answer")
-            if {"answer", "_task_hash"} <= set(table.columns)
-            else None
-        )
-        for number, cells in table.rows():
-            text, value = joined(cells, text_at) if alone is None else cells[alone], cells[label_at]
-            if separator is None and ("[" in value or "{" in value):
-                value = only_label(value, table.place(number))
-            if not text.strip():
-                left_out["with an empty text"].append(number)
-            elif not value.strip() and separator is None:
-                left_out["with no label"].append(number)
-            elif number in unanswered:
-                left_out["with no answer (for no label, type [])"].append(number)
-            elif cells == table.columns:
-                left_out["repeating the header"].append(number)
-            elif answer_at is not None and cells[answer_at] != "accept":
-                left_out["whose answer is not 'accept'"].append(number)
-            else:
-                data.texts.append(text if type(text) is str else str(text))
-                data.labels.append(value if type(value) is str else str(value))
-                data.numbers.append(number)
-                for column in site_at:
-                    require(cells[column].strip(), f"{table.place(number)} has no site. Name one.")
-                    data.sites.append(str(cells[column]))
+        texts, labels, numbers, sites = [], [], [], []
+        for number, cells, text, value in _usable_rows(path, table, text_at, label_at, separator):
+            texts.append(str(text))
+            labels.append(str(value))
+            numbers.append(number)
+            for column in site_at:
+                require(cells[column].strip(), f"{table.place(number)} has no site. Name one.")
+                sites.append(str(cells[column]))
+    require(texts, f"{table.name} has no rows with both a text and a label.")
+    columns = (names_of(table, text_at), table.columns[label_at])
+    return Labelled(
+        *columns, table.unit, texts, _parsed(labels, separator), numbers, sites, separator
+    )
+
+
+def _usable_rows(
+    path: Path, table: Table, text_at: list[int], label_at: int, separator: str | None
+) -> Iterator[tuple[int, list[str], str, str]]:
+    """Each row's number, cells, text and label. Ends with a warning of those left out."""
+    left_out = defaultdict(list)
+    unanswered = () if separator is None else unanswered_rows(path, table, label_at)
+    # Prodigy keeps the label of an example that its annotator rejected.
+    is_prodigy = {"answer", "_task_hash"} <= set(table.columns)
+    for number, cells in table.rows():
+        text, value = joined(cells, text_at), cells[label_at]
+        if separator is None and ("[" in value or "{" in value):
+            value = only_label(value, table.place(number))
+        if not text.strip():
+            left_out["with an empty text"].append(number)
+        elif not value.strip() and separator is None:
+            left_out["with no label"].append(number)
+        elif number in unanswered:
+            left_out["with no answer (for no label, type [])"].append(number)
+        elif cells == table.columns:
+            left_out["repeating the header"].append(number)
+        elif is_prodigy and cells[table.columns.index("answer")] != "accept":
+            left_out["whose answer is not 'accept'"].append(number)
+        else:
+            yield number, cells, text, value
     for reason, numbers in left_out.items():
-        log.warning("Left out %s %s: %s.", count(len(numbers), "row"), reason, _at(data, numbers))
-    require(data.texts, f"{table.name} has no rows with both a text and a label.")
+        rows = count(len(numbers), "row")
+        log.warning("Left out %s %s: %s.", rows, reason, _at(table.unit, numbers))
+
+
+def _parsed(cells: list[str], separator: str | None) -> list[Any]:
     if separator is not None:
-        data.labels[:] = split_labels(data.labels, separator)
-        log.info("Rows with no label, which count as examples of none: %d.", data.labels.count([]))
-    elif found := likely_separator(set(data.labels)):
-        keywords = "`multi_label=True`" + f" `label_separator={found!r}`" * (found != ";")
+        lists = split_labels(cells, separator)
+        log.info("Rows with no label, which count as examples of none: %d.", lists.count([]))
+        return lists
+    if found := likely_separator(set(cells)):
         log.warning(
             "The labels look like lists, but each counts as one class. For lists, train with %s.",
-            keywords,
+            "`multi_label=True`" + f" `label_separator={found!r}`" * (found != ";"),
         )
-    return data
+    return cells
 
 
 def read_training_rows(
@@ -127,7 +143,7 @@ def label_problems(data: Labelled) -> Iterator[str]:
     for row, text in enumerate(data.texts):
         rows_by_text[_folded(text)].append(row)
     conflicts = [
-        _at(data, [data.numbers[row] for row in rows])
+        _at(data.unit, [data.numbers[row] for row in rows])
         for rows in rows_by_text.values()
         if len({str(data.labels[row]) for row in rows}) > 1
     ]
@@ -166,8 +182,8 @@ def as_seen(label: str) -> str | Decimal:
     )
 
 
-def _at(data: Labelled, numbers: Sequence[int]) -> str:
-    return f"{data.unit}{'s' if len(numbers) > 1 else ''} {some(numbers)}"
+def _at(unit: str, numbers: Sequence[int]) -> str:
+    return f"{unit}{'s' if len(numbers) > 1 else ''} {some(numbers)}"
 
 
 def _folded(text: str) -> str:

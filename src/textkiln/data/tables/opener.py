@@ -1,9 +1,7 @@
-"""The one place where an input file is opened: compressed or not, as bytes or as lines."""
+"""The one place where an input file is opened, compressed or not."""
 
 import bz2
-import codecs
 import gzip
-import io
 import lzma
 import re
 import zipfile
@@ -21,8 +19,6 @@ _OPENERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-_UNDECODED = "\udc00"
-codecs.register_error("textkiln-mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
 
 
 def uncompressed_name(path: Path) -> Path:
@@ -67,26 +63,3 @@ def _only_member(file: IO[bytes], name: str) -> IO[bytes] | None:
         return archive.open(members[0])
     except RuntimeError as error:
         raise InputError(f"Cannot unpack {name} ({first_line(error)}).") from error
-
-
-@contextmanager
-def open_text(path: Path, name: str, encoding: str, newline: str) -> Iterator[IO[str]]:
-    """A byte that cannot be decoded is reported with its line."""
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, gbk or cp1252.") from None
-    with open_bytes(path, name) as raw, io.TextIOWrapper(raw, encoding, newline=newline) as file:
-        try:
-            yield file
-        except UnicodeError as error:
-            # Text is decoded a block at a time, so the error does not say where the byte is.
-            raw.seek(0)
-            marked, number = io.TextIOWrapper(raw, encoding, "textkiln-mark", newline or None), 1
-            while (block := marked.read(2**20)) and _UNDECODED not in block:
-                number += block.count("\n")
-            number += block.partition(_UNDECODED)[0].count("\n")
-            raise InputError(
-                f"{name}, line {number} has bytes that are not {encoding}. "
-                "Name the file's encoding with `encoding=`, or save it as UTF-8."
-            ) from error

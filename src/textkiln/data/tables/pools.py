@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from textkiln._support.progress import log
-from textkiln.data.tables.columns import describe, joined, text_columns
+from textkiln.data.tables.columns import describe, joined, names_of, text_columns
 from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
@@ -54,10 +55,17 @@ def read_further_pool(path: Path, encoding: str | None, usual: Names) -> Unlabel
         return _read(table, columns)
 
 
+def first_texts(path: Path, options: TableOptions, limit: int | None = None) -> list[str]:
+    with open_table(path, options, lines_ok=True) as table:
+        return list(islice(_texts(table, text_columns(table, options.text)), limit))
+
+
+def _texts(table: Table, columns: list[int]) -> Iterator[str]:
+    return (str(joined(cells, columns)) for _, cells in table.rows())
+
+
 def _read(table: Table, columns: list[int]) -> Unlabelled:
     log.info("Unlabelled texts are in %s.", describe(table, columns))
-    found = (str(joined(cells, columns)) for _, cells in table.rows())
-    texts = list(limited(found, f"The pool {table.name}", len))
+    texts = list(limited(_texts(table, columns), f"The pool {table.name}", len))
     require(any(map(str.strip, texts)), f"{table.name} has no texts.")
-    names = [table.columns[column] for column in columns]
-    return Unlabelled(texts, {"text_column": names if names[1:] else names[0]})
+    return Unlabelled(texts, {"text_column": names_of(table, columns)})

@@ -7,20 +7,31 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from textkiln.data.tables import line_formats
-from textkiln.data.tables.delimited import Dialect, read_delimited, sniff
-from textkiln.data.tables.json_formats import STARTS_AS_JSON, read_json
-from textkiln.data.tables.names import Names, listed, plain
-from textkiln.data.tables.opener import open_bytes, uncompressed_name
+from textkiln.data.tables.formats import (
+    delimited,
+    fasttext,
+    json_document,
+    json_lines,
+    parquet,
+    plain,
+)
+from textkiln.data.tables.formats.base import Source
+from textkiln.data.tables.formats.workbook import reader as workbook
+from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
-from textkiln.data.tables.parquet import read_parquet
-from textkiln.data.tables.sheet_reader import read_workbook
 from textkiln.data.tables.table import Table
-from textkiln.data.tables.text_file import TextFile
-from textkiln.errors import InputError, require
+from textkiln.errors import require
 
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_START = 20_000  # characters
+# The first that knows the file reads it. The last takes any text.
+READERS = (
+    workbook.read,
+    parquet.read,
+    json_lines.read,
+    json_document.read,
+    fasttext.read,
+    plain.read,
+    delimited.read,
+)
 
 
 @contextmanager
@@ -48,43 +59,5 @@ def open_table(
             with path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
         names = [column for group in (options.text, *expected) for column in listed(group)]
-        yield _read(path, name, options, names, lines_ok, needed)
-
-
-def _read(
-    path: Path,
-    name: str,
-    options: TableOptions,
-    names: list[str],
-    lines_ok: bool,
-    needed: Collection[str],
-) -> Table:
-    with open_bytes(path, name) as stream:
-        signature = stream.read(4)
-        if signature in _WORKBOOK_SIGNATURES:
-            return read_workbook(signature + stream.read(), name, names, options.sheet, needed)
-    if signature == b"PAR1":
-        return read_parquet(path, name)
-
-    file = TextFile.open(path, name, options.encoding)
-    start, suffix = file.start(_START).strip(), uncompressed_name(path).suffix.lower()
-    if start and (suffix in (".jsonl", ".ndjson", ".json") or STARTS_AS_JSON.match(start)):
-        return read_json(file)
-    if line_formats.FASTTEXT_LABEL.search(start.partition("\n")[0]):
-        return line_formats.read_fasttext(file)
-    dialect = sniff(file, names)
-    if dialect is None:
-        raise InputError(f"{name} is empty.")
-    regular = len(dialect.header.cells) > 1 and dialect.header.fit == 1
-    if "\n__label__" in start and not (regular or _is_evident(dialect, names)):
-        return line_formats.read_fasttext(file)  # whose first line has no label
-    if lines_ok and suffix not in (".csv", ".tsv") and not _is_evident(dialect, names):
-        return line_formats.read_plain(file)
-    return read_delimited(file, dialect)
-
-
-def _is_evident(dialect: Dialect, names: list[str]) -> bool:
-    header = dialect.header
-    if len(header.cells) == 1:
-        return not header.titles and plain(header.cells[0]) in map(plain, ["text", *names])
-    return header.known_names > 0 and header.fit >= 0.5
+        source = Source(path, name, options, names, lines_ok, needed)
+        yield next(table for read in READERS if (table := read(source)))

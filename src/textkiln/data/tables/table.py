@@ -36,6 +36,7 @@ class Table:
     titled: bool = False  # whether rows above the header were skipped
     format: str = "plain text"
     layout: Any = None  # where it lies in its file, if that can hold more than the table
+    sheet: str | None = None  # in a workbook with several
     schema: Any = None  # Arrow's, if the file declares its columns' types
     _warned: bool = False
 

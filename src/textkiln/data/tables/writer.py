@@ -1,94 +1,58 @@
-"""Write rows as CSV, TSV, JSON Lines, XLSX or Parquet."""
+"""The one table writer: chooses the format by the file's name."""
 
-import csv
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from textkiln._support.atomic import atomic_path, require_file_destination
 from textkiln._support.progress import log
-from textkiln.data.tables.guard import guarded
+from textkiln.data.tables.formats.base import Write, Writer
+from textkiln.data.tables.formats.delimited_writer import DelimitedWriter
+from textkiln.data.tables.formats.json_lines import JsonLinesWriter
+from textkiln.data.tables.formats.parquet import ParquetWriter
+from textkiln.data.tables.formats.workbook.writer import WorkbookWriter
 from textkiln.data.tables.opener import COMPRESSED_SUFFIXES
-from textkiln.data.tables.parquet import parquet_writer
-from textkiln.data.tables.sheet_writer import require_replaceable, workbook_writer
-from textkiln.data.tables.values import json_text, value_of
+from textkiln.data.tables.table import Row, Table
 from textkiln.errors import require
 
-_JSON_LINES = (".jsonl", ".ndjson")
+# Any other name gets CSV or TSV, unless it promises a format that is only read.
+WRITERS: dict[str, type[Writer]] = {
+    ".jsonl": JsonLinesWriter,
+    ".ndjson": JsonLinesWriter,
+    ".parquet": ParquetWriter,
+    ".xlsx": WorkbookWriter,
+}
 _UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", *COMPRESSED_SUFFIXES)
 
-Write = Callable[[Sequence[Any]], object]
 
-
-@contextmanager
-def table_writer(
-    path: Path | None, columns: Sequence[str], between: str | None = None, schema: Any = None
-) -> Iterator[Write]:
-    """Yield a function that writes one row, to standard output if there is no path.
-
-    Where a format has no lists, `between` joins their items. `schema` is that of the table whose
-    columns come first.
-    """
-    suffix = writable_suffix(path)
-    if suffix in (*_JSON_LINES, ".parquet"):
-        require(len(set(columns)) == len(columns), "Two columns have one name. Rename one.")
-
-    with ExitStack() as stack:
-        stream: IO[str] = sys.stdout
-        if path is not None:
-            require_file_destination(path)
-            draft = stack.enter_context(atomic_path(path))
-            if suffix == ".parquet":
-                yield stack.enter_context(parquet_writer(draft, columns, schema=schema))
-                return
-            if suffix == ".xlsx":
-                require_replaceable(path)
-                add = stack.enter_context(workbook_writer(draft, columns))
-                yield lambda row: add(_flat(row, between))
-                return
-            stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
-        write = line_writer(stream, suffix, columns, between)
-        if suffix not in _JSON_LINES:
-            write(columns)
-        yield write
-
-
-def writable_suffix(path: Path | None) -> str:
-    suffix = path.suffix.lower() if path else ".csv"
+def writer_for(path: Path, between: str | None = None, schema: Any = None) -> Writer:
+    suffix = path.suffix.lower()
     require(
         suffix not in _UNWRITTEN,
         f"Cannot write {suffix} files. End `out=` in .csv, .tsv, .jsonl, .xlsx or .parquet.",
     )
-    return suffix
+    return WRITERS.get(suffix, DelimitedWriter)(path, between, schema)
 
 
-def written_format(path: Path) -> str:
-    """As `Table.format` names it."""
-    formats = {".xlsx": "workbook", ".parquet": "Parquet"} | dict.fromkeys(
-        _JSON_LINES, "JSON Lines"
+def table_writer(
+    path: Path | None, columns: Sequence[str], between: str | None = None, schema: Any = None
+) -> AbstractContextManager[Write]:
+    """Yield a function that writes one row, as CSV to standard output if there is no path."""
+    if path is None:
+        return nullcontext(DelimitedWriter(Path("-"), between).begin(sys.stdout, columns))
+    return writer_for(path, between, schema).open(columns)
+
+
+def editor_for(path: Path, table: Table, rows: list[Row]) -> Writer:
+    """Of an open table and all its rows. Refuses a file that could not be written as it is."""
+    writer = writer_for(path)
+    require(
+        table.format == writer.format,
+        f"{path} is in {table.format} format, and writing it as {writer.format} could lose "
+        "some of it. Save it in the format that its name says, or choose another `out=`.",
     )
-    return formats.get(writable_suffix(path), "CSV")
-
-
-def line_writer(
-    stream: IO[str], suffix: str, columns: Sequence[str], between: str | None = None
-) -> Write:
-    """For the formats in which a row can be added at the end."""
-    if suffix in _JSON_LINES:
-        return lambda row: print(_json_line(columns, row), file=stream)
-    separator = "\t" if suffix == ".tsv" else ","
-    plain = csv.writer(stream, delimiter=separator, lineterminator="\n")
-    # Before Python 3.13, csv leaves a carriage return unquoted unless lines end in one.
-    quoted = csv.writer(stream, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-
-    def write(row: Sequence[Any]) -> None:
-        cells = [guarded(cell) if isinstance(cell, str) else cell for cell in _flat(row, between)]
-        has_return = any(isinstance(cell, str) and "\r" in cell for cell in cells)
-        (quoted if has_return else plain).writerow(cells)
-
-    return write
+    return writer.editor(table, rows)
 
 
 def with_added(columns: list[str], added: list[str]) -> list[str]:
@@ -100,11 +64,3 @@ def with_added(columns: list[str], added: list[str]) -> list[str]:
                 kept[index] = "input_" + kept[index]
             log.warning("The input's column %r is written as %r.", name, kept[index])
     return kept + added
-
-
-def _flat(row: Sequence[Any], between: str | None) -> list[Any]:
-    return [str(between).join(map(str, c)) if isinstance(c, list) else c for c in row]
-
-
-def _json_line(columns: Sequence[str], row: Sequence[Any]) -> str:
-    return json_text(dict(zip(columns, map(value_of, row), strict=True)))

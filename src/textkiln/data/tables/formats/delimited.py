@@ -1,15 +1,17 @@
-"""CSV and TSV, whatever the separator."""
+"""Read CSV and TSV, whatever the separator."""
 
 import csv
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from textkiln.data.tables.formats.base import Source
 from textkiln.data.tables.guard import unguarded
 from textkiln.data.tables.header import SAMPLE_ROWS, Header, find_header
+from textkiln.data.tables.names import plain
 from textkiln.data.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long
 from textkiln.data.tables.text_file import TextFile
-from textkiln.errors import InputError
+from textkiln.errors import InputError, require
 
 _SEPARATORS = ",\t;|"
 _FENCE = "```"
@@ -19,6 +21,13 @@ _FENCE = "```"
 class Dialect:
     separator: str
     header: Header
+
+    def is_evident(self, expected: Collection[str]) -> bool:
+        """Whether its header shows the file to be a table, and not just lines."""
+        header = self.header
+        if len(header.cells) == 1:
+            return not header.titles and plain(header.cells[0]) in map(plain, ["text", *expected])
+        return header.known_names > 0 and header.fit >= 0.5
 
 
 @dataclass(frozen=True)
@@ -38,11 +47,11 @@ class Delimited:
         return next(_parse(lines, self.separator, spaced=self.spaced))[1]
 
 
-def sniff(file: TextFile, expected: Collection[str]) -> Dialect | None:
-    """The separator under which the first lines look most like a table; None for no lines."""
+def sniff(source: Source) -> Dialect:
+    """The separator under which the first lines look most like a table."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     sample, filled, room = [], 0, MAX_CELL_CHARACTERS
-    for line in file.lines():
+    for line in source.text.lines():
         sample.append(line[:room])
         filled, room = filled + bool(line.strip()), room - len(line)
         if filled == SAMPLE_ROWS or room <= 0:
@@ -50,12 +59,14 @@ def sniff(file: TextFile, expected: Collection[str]) -> Dialect | None:
     dialects = []
     for separator in _SEPARATORS:
         rows = list(_unguarded(_parse(sample, separator, strict=False)))
-        if header := find_header(rows, expected):
+        if header := find_header(rows, source.expected):
             dialects.append(Dialect(separator, header))
-    return max(dialects, key=lambda dialect: dialect.header.evidence, default=None)
+    require(dialects, f"{source.name} is empty.")
+    return max(dialects, key=lambda dialect: dialect.header.evidence)
 
 
-def read_delimited(file: TextFile, dialect: Dialect) -> Table:
+def read(source: Source) -> Table:
+    file, dialect = source.text, sniff(source)
     separator, header = dialect.separator, dialect.header
     # In "text, label" the space belongs to the separator; elsewhere it belongs to the cell.
     spaced = len(header.cells) > 1 and all(cell[:1] == " " for cell in header.cells[1:])
@@ -73,9 +84,9 @@ def read_delimited(file: TextFile, dialect: Dialect) -> Table:
         return _unguarded(islice(parsed, 1, None))
 
     fenced = any(cells[0].startswith(_FENCE) for _, cells in header.titles)
-    source = (lambda: _without_fence(rows())) if fenced else rows
+    body = (lambda: _without_fence(rows())) if fenced else rows
     layout, titled = Delimited(file, separator, header.number, spaced, literal), bool(header.titles)
-    return Table(file.name, header.columns(), source, titled=titled, format="CSV", layout=layout)
+    return Table(file.name, header.columns(), body, titled=titled, format="CSV", layout=layout)
 
 
 def _unguarded(rows: Iterable[Row]) -> Iterator[Row]:

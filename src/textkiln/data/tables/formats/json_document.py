@@ -1,88 +1,37 @@
-"""JSON Lines, and the JSON documents that pandas and annotation tools write."""
+"""The JSON documents that pandas and annotation tools write, which are read whole."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
+from textkiln.data.tables.formats.base import Source
+from textkiln.data.tables.formats.json_lines import ADVICE, Record, decode, is_json, table_of
 from textkiln.data.tables.names import TEXT_NAMES, plain
-from textkiln.data.tables.table import Row, Table, Typed
-from textkiln.data.tables.text_file import MAX_LINE_CHARACTERS, TextFile
-from textkiln.data.tables.values import TypedNumber, json_text
+from textkiln.data.tables.table import Table
 from textkiln.errors import InputError, require
 
 MAX_DOCUMENT_CHARACTERS = 100_000_000
-STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"[^\n]*",\s*"')
-_LAYOUT = 'Save it as JSON Lines, one object a line, such as {"text": "...", "label": "..."}.'
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "results")
 
-Record = dict[str, Any]
 
-
-def _integer(typed: str) -> int | float:
-    """Python refuses to convert thousands of digits."""
-    return int(typed) if len(typed) < 600 else TypedNumber(typed)
-
-
-# pandas writes a missing value as NaN.
-_decode = json.JSONDecoder(
-    parse_int=_integer,
-    parse_float=TypedNumber,
-    parse_constant=lambda c: None if c == "NaN" else float(c),
-).decode
-
-
-def read_json(file: TextFile) -> Table:
-    first, _, rest = file.start(MAX_LINE_CHARACTERS).strip().replace("\r", "\n").partition("\n")
-    if (
-        rest
-        and first.startswith("{")
-        and first.rstrip().endswith("}")
-        and rest.lstrip()[:1] not in ",}"
-    ):
-        return _table(file.name, lambda: _lines(file), "line", "JSON Lines")
+def read(source: Source) -> Table | None:
+    if not is_json(source):
+        return None
+    file = source.text
     content = file.start(MAX_DOCUMENT_CHARACTERS + 2)
     limit = f"the limit of {MAX_DOCUMENT_CHARACTERS:,} characters for one JSON document"
-    require(len(content) <= MAX_DOCUMENT_CHARACTERS, f"{file.name} is over {limit}. {_LAYOUT}")
+    require(len(content) <= MAX_DOCUMENT_CHARACTERS, f"{file.name} is over {limit}. {ADVICE}")
     try:
-        records = _records(document := _decode(content), file.name)
+        records = _records(document := decode(content), file.name)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{file.name}, line {error.lineno} is not JSON ({error.msg}). {_LAYOUT}"
+            f"{file.name}, line {error.lineno} is not JSON ({error.msg}). {ADVICE}"
         ) from error
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"Cannot tell the rows of {file.name} for certain. {_LAYOUT}") from error
+        raise InputError(f"Cannot tell the rows of {file.name} for certain. {ADVICE}") from error
     one_line = len(records) == 1 and records[0] is document
     kind = "JSON Lines" if one_line else "JSON"
-    return _table(file.name, lambda: enumerate(records, start=1), "record", kind)
-
-
-def _table(
-    name: str, records: Callable[[], Iterable[tuple[int, Record]]], unit: str, kind: str
-) -> Table:
-    columns = list(dict.fromkeys(key for _, record in records() for key in record))
-    require(columns, f"{name} is empty.")
-
-    def rows() -> Iterator[Row]:
-        for number, record in records():
-            yield number, [_cell(record.get(column)) for column in columns]
-
-    return Table(name, list(map(_cell, columns)), rows, unit, has_records=True, format=kind)
-
-
-def _lines(file: TextFile) -> Iterator[tuple[int, Record]]:
-    for number, line in enumerate(file.lines(), start=1):
-        if line.strip():
-            try:
-                record = _decode(line)
-            except (ValueError, RecursionError):
-                record = None
-            require(
-                isinstance(record, dict),
-                f"{file.name}, line {number} is not a JSON object. {_LAYOUT}",
-            )
-            yield number, record
+    return table_of(file.name, lambda: enumerate(records, start=1), "record", kind)
 
 
 def _records(document: Any, name: str) -> list[Record]:
@@ -167,13 +116,3 @@ def _from_label_studio(task: Record, name: str, controls: Iterable[str]) -> Reco
         f"The annotations of task {task.get('id')} in {name} disagree. Keep one, and export again.",
     )
     return task["data"] | (answers[0] if answers else {})
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        # Half an emoji, escaped by a program that cut a text short, cannot be encoded again.
-        return _LONE_SURROGATE.sub("\ufffd", value)
-    if type(value) is float:  # Infinity
-        return Typed(json.dumps(value), value)
-    text = "" if value is None else _cell(json_text(value))
-    return Typed(text, _decode(text) if "\ufffd" in text else value)

@@ -14,7 +14,14 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-from textkiln.data.tables.sheet_writer import DATE, DATE_AND_TIME, SHEET_ROWS, sheet_value
+from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name, xl_rowcol_to_cell
+
+from textkiln.data.tables.formats.workbook.cells import (
+    DATE,
+    DATE_AND_TIME,
+    SHEET_ROWS,
+    sheet_value,
+)
 from textkiln.errors import InputError, require
 
 Changes = Mapping[int, Mapping[int, Any]]  # cells by row, counted from 1, and column, from 0
@@ -82,10 +89,10 @@ class SheetEditor:
         row, old, column = self._rows.get(number), {}, -1
         for cell in _elements("c", (row and row["body"]) or ""):
             place = _attribute(cell, "r")
-            old[column := _column(place) if place else column + 1] = cell
+            old[column := xl_cell_to_rowcol(place.upper())[1] if place else column + 1] = cell
         cells = {column: cell[0] for column, cell in old.items()}
         for column, value in changes.items():
-            place = f"{_letters(column)}{number}"
+            place = xl_rowcol_to_cell(number - 1, column)
             if before := old.get(column):
                 require(
                     not any(_elements("f", before["body"] or "")),
@@ -167,18 +174,7 @@ def _widened(head: str, last_row: int, last_column: int) -> str:
     """Some readers stop at the extent that a sheet declares."""
 
     def widen(found: re.Match[str]) -> str:
-        end = _letters(max(_column(found["end"]), last_column))
+        end = xl_col_to_name(max(xl_cell_to_rowcol(found["end"].upper())[1], last_column))
         return f"{found['tag']}A1:{end}{last_row}"
 
     return re.sub(r"""(?P<tag>\bdimension\s+ref=["'])(\w+:)?(?P<end>\w+)""", widen, head)
-
-
-def _column(place: str) -> int:
-    number = 0
-    for letter in place.rstrip("0123456789").upper():
-        number = 26 * number + ord(letter) - ord("A") + 1
-    return number - 1
-
-
-def _letters(column: int) -> str:
-    return (_letters(column // 26 - 1) if column > 25 else "") + chr(ord("A") + column % 26)

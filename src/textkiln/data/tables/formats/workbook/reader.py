@@ -6,17 +6,21 @@ import pickle
 import re
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from textkiln._support.progress import log
+from textkiln.data.tables.formats.base import Source
+from textkiln.data.tables.formats.workbook.cells import FIRST_SHEET
 from textkiln.data.tables.header import SAMPLE_ROWS, find_header
 from textkiln.data.tables.names import plain
-from textkiln.data.tables.sheet_writer import FIRST_SHEET
+from textkiln.data.tables.opener import open_bytes
 from textkiln.data.tables.table import BLANK, Row, Table, Typed
 from textkiln.data.tables.values import value_text
 from textkiln.errors import require
+
+_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,18 @@ class Sheet:
     title: str
     header: int  # its row, counted from 1
     left: int  # the empty columns before the table
-    alone: bool  # whether the other sheets are empty
 
 
-def read_workbook(
-    content: bytes, name: str, expected: Collection[str], sheet: str | None, needed: Collection[str]
-) -> Table:
-    sheets, lefts, too_large = _read_sheets(content, name, sheet)
+def read(source: Source) -> Table | None:
+    if source.signature not in _SIGNATURES:
+        return None
+    with open_bytes(source.path, name := source.name) as file:
+        content = file.read()
+    sheets, lefts, too_large = _read_sheets(content, name, source.options.sheet)
     headers = {
         title: header
         for title, rows in sheets.items()
-        if (header := find_header(rows[:SAMPLE_ROWS], expected))
+        if (header := find_header(rows[:SAMPLE_ROWS], source.expected))
     }
     for title in too_large:
         problem = (
@@ -47,8 +52,8 @@ def read_workbook(
     require(headers, f"{name} is empty.")
     likely = [title for title, header in headers.items() if header.known_names] or list(headers)
     advice = "Choose one with `sheet=`."
-    if needed:
-        names = set(map(plain, needed))
+    if source.needed:
+        names = set(map(plain, source.needed))
         fitting = [t for t, header in headers.items() if names <= set(map(plain, header.cells))]
         likely = [FIRST_SHEET] if FIRST_SHEET in fitting else fitting or likely[:1]
         advice = f"Rename the one that is meant to {FIRST_SHEET}."
@@ -66,9 +71,9 @@ def read_workbook(
                 )
                 yield (last := number), cells
 
-    layout = Sheet(content, likely[0], header.number, lefts[likely[0]], len(headers) == 1)
-    titled = bool(header.titles)
-    return Table(name, header.columns(), body, "row", False, titled, "workbook", layout)
+    layout = Sheet(content, likely[0], header.number, lefts[likely[0]])
+    titled, named = bool(header.titles), likely[0] if len(headers) > 1 else None
+    return Table(name, header.columns(), body, "row", False, titled, "workbook", layout, named)
 
 
 def _read_sheets(
@@ -76,7 +81,7 @@ def _read_sheets(
 ) -> tuple[dict[str, list[Row]], dict[str, int], list[str]]:
     """The sheets' filled rows and first columns, and the titles of those too large for memory."""
     sheets, lefts, too_large, wanted = {}, {}, [], [sheet] if sheet else None
-    command = [sys.executable, "-P", "-m", "textkiln.data.tables.sheet_process"]
+    command = [sys.executable, "-P", "-m", "textkiln.data.tables.formats.workbook.process"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     while wanted != []:
         done = subprocess.run(

@@ -3,13 +3,14 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
+from textkiln.data.tables.formats.base import Source, Write, Writer
+from textkiln.data.tables.formats.parquet_types import Kind
 from textkiln.data.tables.opener import open_bytes
-from textkiln.data.tables.parquet_types import Kind
 from textkiln.data.tables.table import BLANK, Row, Table, Typed
 from textkiln.data.tables.values import json_text, value_of, value_text
 from textkiln.errors import InputError, first_line, import_extra
@@ -25,8 +26,10 @@ class _Stored(Typed):
     at: int
 
 
-def read_parquet(path: Path, name: str) -> Table:
-    arrow, parquet = _libraries()
+def read(source: Source) -> Table | None:
+    if source.signature != b"PAR1":
+        return None
+    (arrow, parquet), path, name = _libraries(), source.path, source.name
 
     def damaged(error: Exception) -> InputError:
         return InputError(f"{name} is not a readable Parquet file ({first_line(error)}).")
@@ -70,6 +73,13 @@ def _values(array: Any) -> list[Any]:
     return [array.to_string(**whole)[1:-1]]
 
 
+class ParquetWriter(Writer):
+    format, repeats_names = "Parquet", False
+
+    def fill(self, draft: Path, columns: Sequence[str]) -> AbstractContextManager[Write]:
+        return parquet_writer(draft, columns, schema=self.schema)
+
+
 @contextmanager
 def parquet_writer(
     path: Path,
@@ -77,7 +87,7 @@ def parquet_writer(
     types: Mapping[str, str] = {},
     rows_per_group: int = _ROWS_PER_GROUP,
     schema: Any = None,
-) -> Iterator[Callable[[Sequence[Any]], None]]:
+) -> Iterator[Write]:
     """The rows wait on disk until every column's type is known. One of mixed types becomes text.
 
     The first columns keep their types in `schema`, unless given a value of another.

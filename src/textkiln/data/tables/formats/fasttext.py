@@ -1,0 +1,42 @@
+"""fastText's format: a text a line, with its labels among its words."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from textkiln.data.tables.formats.base import Source
+from textkiln.data.tables.formats.delimited import sniff
+from textkiln.data.tables.table import Row, Table
+from textkiln.errors import require
+
+# As in fastText, a label is any word with this start, and only ASCII spaces end a word.
+_LABEL = re.compile(r"(?<!\S)__label__(\S*)", re.ASCII)
+
+
+def read(source: Source) -> Table | None:
+    if not _is_fasttext(source):
+        return None
+
+    def rows() -> Iterator[Row]:
+        for number, line in enumerate(source.text.lines(), start=1):
+            labels = list(dict.fromkeys(_LABEL.findall(line)))
+            require(
+                not any(re.search("[,;].", label) for label in labels),
+                f"{source.name}, line {number} has a separator within its label. Put a space after "
+                "each label; or, if this is a CSV file, add a header such as label,text.",
+            )
+            cell = json.dumps(labels, ensure_ascii=False) if labels[1:] else "".join(labels)
+            yield number, [_LABEL.sub("", line).strip(), cell]
+
+    return Table(source.name, ["text", "label"], rows, format="fastText")
+
+
+def _is_fasttext(source: Source) -> bool:
+    if _LABEL.search(source.start.partition("\n")[0]):
+        return True
+    if "\n__label__" not in source.start:
+        return False
+    # The first line is a text with no label, or else a table's header.
+    dialect = sniff(source)
+    regular = len(dialect.header.cells) > 1 and dialect.header.fit == 1
+    return not (regular or dialect.is_evident(source.expected))
