@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import namedtuple
 from pathlib import Path
@@ -24,6 +25,19 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 Result = namedtuple("Result", "status out err")
+
+
+def pytest_sessionstart():
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    # Or each full collection, also in a forked process, walks millions of the libraries' objects.
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -10,13 +10,20 @@ import time
 import pytest
 
 from support.tiny import ROOT
+from support.warm import WarmProcess
 
 _PATH = os.pathsep.join(str(ROOT / name) for name in ("src", "tests"))
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": _PATH}
 
 
-def start(*arguments, **options):
+def start(*arguments, fresh=False, **options):
+    """Start Python. `-m MODULE` alone spares the seconds of importing torch and transformers.
+
+    With `fresh`, or any option of `Popen`, it is a new interpreter.
+    """
     command = [sys.executable, *map(str, arguments)]
+    if arguments[0] == "-m" and not fresh and not options:
+        return WarmProcess(command[2], command[3:], ENVIRONMENT)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, **{"env": ENVIRONMENT} | pipes | options)
 
@@ -29,7 +36,7 @@ def finish(process):
 
 def torchrun(ranks, *arguments):
     launcher = ("-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1")
-    return finish(start(*launcher, "--nproc-per-node", ranks, *arguments))
+    return finish(start(*launcher, "--nproc-per-node", ranks, *arguments, fresh=True))
 
 
 def wait_until(condition, process):
