@@ -1,8 +1,11 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALL := -m pip install --quiet --constraint constraints.txt --editable
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLER ?= $(BIN)/python -m pip install
+INSTALL := $(INSTALLER) --quiet --constraint constraints.txt --editable
 # These tests compare digits that a GPU's bf16 would change. `make test-gpu` has its own.
-PYTEST := CUDA_VISIBLE_DEVICES= $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Two processes fill two cores, and further threads would only wait for each other.
+PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 # These each keep to one core, so they run side by side.
 SCORES := suite federated_text labelling adversaries settings beside_setfit students robustness \
 	federated_images privacy retrieval
@@ -10,48 +13,53 @@ SCORES := suite federated_text labelling adversaries settings beside_setfit stud
 TIMINGS := distillation prediction_speed training_speed scale labelling_speed sampler_speed \
 	federated_speed network annotation_speed gpu
 JOBS ?= 2
+SEVERAL = $(MAKE) --no-print-directory --jobs
 
 .PHONY: demo test test-slow test-gpu docs bench
 
-demo: .venv/.runtime
+demo: $(VENV)/.runtime
 	$(BIN)/textkiln train examples/tickets/train.csv --out build/demo-model
 	$(BIN)/textkiln evaluate build/demo-model examples/tickets/test.csv
 	$(BIN)/textkiln predict build/demo-model examples/tickets/new.txt
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(PYTEST) -m "not slow"
 
-test-slow: .venv/.dev
+test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
-test-gpu: .venv/.dev
+test-gpu: $(VENV)/.dev
 	$(BIN)/pytest -m cuda
 
-docs: .venv/.docs
+docs: $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # QUICK=--quick runs a small version of each, and publishes nothing.
-bench: .venv/.dev
-	$(MAKE) --no-print-directory --jobs $(JOBS) $(SCORES:%=bench-%)
-	$(MAKE) --no-print-directory --jobs 1 $(TIMINGS:%=bench-%)
-	$(if $(QUICK),,$(BIN)/python benchmarks/publish.py)
+bench: $(VENV)/.dev
+ifdef QUICK
+	OMP_NUM_THREADS=1 $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) $(TIMINGS:%=bench-%)
+else
+	$(SEVERAL) $(JOBS) $(SCORES:%=bench-%)
+	$(SEVERAL) 1 $(TIMINGS:%=bench-%)
+	$(BIN)/python benchmarks/publish.py
+endif
 
-bench-%: .venv/.dev
+bench-%: $(VENV)/.dev
 	$(BIN)/python benchmarks/$*.py $(QUICK)
 
-.venv/.runtime: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python $(INSTALL) .
+$(VENV)/.runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) .
 	touch $@
 
-.venv/.docs: .venv/.runtime
-	$(BIN)/python $(INSTALL) '.[docs]'
+$(VENV)/.docs: $(VENV)/.runtime
+	$(INSTALL) '.[docs]'
 	touch $@
 
-.venv/.dev: .venv/.runtime
-	$(BIN)/python $(INSTALL) '.[dev]'
+$(VENV)/.dev: $(VENV)/.runtime
+	$(INSTALL) '.[dev]'
 	touch $@
