@@ -7,7 +7,6 @@ import lzma
 import re
 import textwrap
 import zipfile
-from dataclasses import replace
 
 import pandas
 import pytest
@@ -16,7 +15,6 @@ from support.tiny import tickets
 
 from textkiln import annotate_files
 from textkiln.annotation.records import Record
-from textkiln.annotation.store import FORMAT, Store
 from textkiln.annotation.summary import Tally
 from textkiln.annotation.wrapping import looks_wrapped
 
@@ -40,7 +38,6 @@ def run(blank_spacy, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.slow
 def test_a_tables_columns_reach_every_format(run, cli, blank_spacy):
     write_table("a.csv", ROWS)
     options = {"text": "body", "keep": ["ID,the author", "text"]}
@@ -71,7 +68,6 @@ def test_typed_columns_keep_their_types_and_a_change_starts_afresh(run, tmp_path
         assert table.year.fillna(0).tolist() == [0, 0, year]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["line", "paragraph", "running"])
 def test_a_file_is_a_document_with_paragraphs(unit, run, tmp_path, caplog):
     (tmp_path / "book.txt").write_text("\n" + BOOK)
@@ -127,20 +123,3 @@ def test_failures_of_one_cause_are_counted_together():
     for line, error in enumerate(errors):
         tally.add(Tally.read(Tally.of([Record(line, "", [], error)]).fields()))
     assert tally.causes.most_common() == [("MemoryError: N MB", 2), ("ValueError: odd", 1)]
-
-
-def test_a_run_of_the_first_version_finishes_under_its_rules(
-    run, spacy_model, tmp_path, monkeypatch
-):
-    (tmp_path / "a.txt").write_text("She has\nno idea, and I have not seen that.\n")
-    options = {"model": spacy_model, "unit": "paragraph"}
-    with monkeypatch.context() as patch:
-        patch.setattr("textkiln.annotation.store.FORMAT", replace(FORMAT, version=1))
-        patch.setattr(Store, "save", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            run("a.txt", "conllu", **options)
-    old = (output := run("a.txt", "conllu", **options)).read_text()
-    assert run("a.txt", "conllu", **options).read_text() == old
-    output.unlink()
-    new, fast = (run("a.txt", "conllu", **options, fast=f).read_text() for f in (False, True))
-    assert "# newdoc id = a\n# newpar\n" + old == fast != new

@@ -3,10 +3,10 @@ import shutil
 import pytest
 import spacy
 from support import plain_engines as plain
+from support.annotation import rendered
 from support.tiny import tickets
 
 from textkiln import annotate
-from textkiln.annotation.formats import output_format
 from textkiln.annotation.settings import Settings
 
 TEXTS = ["Maria has flown to New York. That is the city that she likes.", "Yahoo! Mail is down."]
@@ -92,7 +92,7 @@ def test_rules_alone_with_an_entity_across_sentences_spans_and_categories(tmp_pa
     assert [(s.text, s.label) for s in second.spans["ruler"]] == [("down", "STATE")]
     assert second.categories == pytest.approx(nlp(TEXTS[1]).cats, abs=1e-4)
     for name in ("jsonl", "babylm", "parquet", "conllu"):
-        written = output_format(name, False).render(record, Settings(entities=True), "a")
+        written = rendered(record, name, entities=True)
         assert all(part in written for part in ("PRODUCT", "STATE", "news"))
     assert written.count("NER=I-PRODUCT") == 2
 

@@ -3,13 +3,13 @@ import io
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.annotation import rendered
 from udtools.validator import Validator
 
 from textkiln import annotate
 from textkiln.annotation import cutting
 from textkiln.annotation.alignment import align
 from textkiln.annotation.annotator import Annotator
-from textkiln.annotation.formats import output_format
 from textkiln.annotation.records import Draft, Record, Word
 from textkiln.annotation.settings import Settings
 
@@ -99,7 +99,7 @@ def test_a_fused_token_and_a_skipped_character():
         ("Haus", 8, 12, 0),
     ]
     record = Record(1, "> zum \x96 Haus", [sentence])
-    assert "\n1-2\tzum\t" in output_format("conllu", False).render(record, Settings(), "a")
+    assert "\n1-2\tzum\t" in rendered(record, "conllu")
 
 
 @given(odd_text, st.integers(1, 6), st.integers(5, 40))
@@ -144,8 +144,8 @@ def test_a_failure_is_isolated_and_out_of_memory_halves_the_batch(stanza_model):
         [False],
         [True],
     ]
-    assert "\tpoison\t" in output_format("conllu", True).render(records[1], Settings(), "a")
-    babylm = output_format("babylm", True).render(records[3], Settings(parse=True), "a")
+    assert "\tpoison\t" in rendered(records[1], "conllu")
+    babylm = rendered(records[3], "babylm", parse=True)
     assert '"constituency_parse": null' in babylm
 
 

@@ -54,6 +54,13 @@ def atomic_path(target: Path, tidy: bool = True) -> Iterator[Path]:
             _clear(target, draft, previous)
 
 
+def write_bytes(target: Path, content: bytes, mode: int = 0o666, tidy: bool = True) -> None:
+    """`mode` is for a new file; one that replaces another takes that one's."""
+    with atomic_path(target, tidy) as draft:
+        draft.touch(mode)
+        draft.write_bytes(content)
+
+
 def recover(target: Path) -> Path:
     """Finish or undo the writes of killed runs. Returns where the whole output is to be read."""
     place = target.resolve()

@@ -1,4 +1,4 @@
-"""Write a model folder whole or not at all, and never over someone's files or a command's input."""
+"""Open a model folder, and write one whole and never over someone's files or a command's input."""
 
 import hashlib
 import shutil
@@ -7,12 +7,35 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from textkiln._support.atomic import atomic_path, beside, recover, require_writable
+from textkiln._support.atomic import atomic_path, beside, recover, require_writable, write_bytes
 from textkiln._support.inputs import require_not_input
-from textkiln._support.manifest import MANIFEST, edited_cards, files_in, inventory, listed_files
+from textkiln._support.manifest import (
+    MANIFEST,
+    edited_cards,
+    files_in,
+    inventory,
+    listed_files,
+    stated_format,
+    undamaged,
+)
 from textkiln._support.progress import log
 from textkiln._support.storage import Format, write_json
 from textkiln.errors import require
+
+
+@contextmanager
+def opened_model(folder: Path, *kinds: Format) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yield where to read a model of one of these kinds, and its manifest, if it is undamaged."""
+    place = recover(folder)
+    require(
+        (place / MANIFEST).is_file(),
+        f"{place} is not a textkiln model: it has no {MANIFEST}. "
+        "Give the folder that a model was saved to, as by textkiln train.",
+    )
+    kind = next((kind for kind in kinds if kind.name == stated_format(place)), kinds[0])
+    manifest = kind.read_json(place / MANIFEST)
+    with undamaged(place):
+        yield place, manifest
 
 
 def check_destination(folder: Path) -> None:
@@ -65,8 +88,5 @@ def _keep_beside(folder: Path, card: Path) -> None:
     """It describes the earlier model, so it cannot stay. Named by content, it replaces no other."""
     text = card.read_bytes()
     kept = beside(folder, f"README-{hashlib.sha256(text).hexdigest()[:8]}.md")
-    with atomic_path(kept) as draft:
-        draft.write_bytes(text)
-        with suppress(PermissionError):
-            shutil.copymode(card, draft)
+    write_bytes(kept, text, card.stat().st_mode)
     log.warning("The new model has a card of its own. Your edited %s is kept as %s.", card, kept)

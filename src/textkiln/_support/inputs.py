@@ -10,7 +10,7 @@ from pathlib import Path
 
 from textkiln._support.atomic import OURS
 from textkiln._support.manifest import MANIFEST, listed_files
-from textkiln.errors import require
+from textkiln.errors import InputError
 
 _inputs = ContextVar[list[Path] | None]("inputs", default=None)
 
@@ -39,11 +39,26 @@ def require_not_input(out: Path, inputs: Iterable[Path] = ()) -> None:
         with suppress(OSError, ValueError):
             lost = any(os.path.samestat(a, b) for a in _resting_on(source) for b in replaced)
             lost = lost or _is_part(out, source)
-        name = "standard input's file" if str(source) == "-" else source
-        require(
-            not lost,
-            f"Writing {out} would overwrite {name}, which is an input. Choose another output.",
-        )
+        if lost:
+            raise _overwriting(out, "standard input's file" if str(source) == "-" else source)
+
+
+def require_distinct(outputs: Iterable[Path], files: Iterable[Path]) -> None:
+    """For a command that takes some of a folder's files, and may write beside them."""
+    by_identity = {_identity(file): file for file in files}
+    for out in filter(Path.exists, outputs):
+        if source := by_identity.get(_identity(out)):
+            raise _overwriting(out, source)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    return (found := path.stat()).st_dev, found.st_ino
+
+
+def _overwriting(out: Path, source: object) -> InputError:
+    return InputError(
+        f"Writing {out} would overwrite {source}, which is an input. Choose another output."
+    )
 
 
 def _replaced_by(out: Path) -> Iterator[Path]:

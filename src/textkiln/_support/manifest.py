@@ -11,6 +11,7 @@ from typing import Any
 from textkiln._support.atomic import OURS
 from textkiln._support.cards import CARD_FILE
 from textkiln._support.phrases import some
+from textkiln._support.storage import file_checksum
 from textkiln.errors import require
 
 MANIFEST = "textkiln.json"
@@ -38,33 +39,29 @@ def listed_files(folder: Path) -> list[str]:
     return list(map(str, _entry(folder, "files", list)))
 
 
+def stated_format(folder: Path) -> str:
+    return _entry(folder, "format", str)
+
+
 @contextmanager
 def undamaged(folder: Path) -> Iterator[None]:
-    """Check a model's files, if it has checksums. Within this its parts are not checked again."""
+    """Check a model's files, if it is a model. Within this its parts are not checked again."""
     place, checked = folder.resolve(), _found_whole.get()
-    if (checked and place.is_relative_to(checked)) or not (sums := _entry(folder, "sha256", dict)):
+    needed = [name for name in listed_files(folder) if Path(name).name != CARD_FILE]
+    if not needed or (checked and place.is_relative_to(checked)):
         yield
         return
-    require_complete(folder)
-    changed = [name for name in _needed(folder) if not _is_as_saved(folder, name, sums)]
-    require(
-        not changed,
-        f"The model in {folder} is damaged: {some(changed)} changed after it was saved. "
-        "Copy or train it again.",
-    )
+    damaged, advice = f"The model in {folder} is damaged:", "Copy or train it again."
+    missing = [name for name in needed if not (folder / name).is_file()]
+    require(not missing, f"{damaged} it lacks {some(missing)}. {advice}")
+    sums = _entry(folder, "sha256", dict)
+    changed = [name for name in needed if not _is_as_saved(folder, name, sums)]
+    require(not changed, f"{damaged} {some(changed)} changed after it was saved. {advice}")
     token = _found_whole.set(place)
     try:
         yield
     finally:
         _found_whole.reset(token)
-
-
-def require_complete(folder: Path) -> None:
-    missing = [name for name in _needed(folder) if not (folder / name).is_file()]
-    require(
-        not missing,
-        f"The model in {folder} is damaged: it lacks {some(missing)}. Copy or train it again.",
-    )
 
 
 def edited_cards(folder: Path) -> list[Path]:
@@ -74,10 +71,6 @@ def edited_cards(folder: Path) -> list[Path]:
     return [folder / name for name in cards if not _is_as_saved(folder, name, sums)]
 
 
-def _needed(folder: Path) -> list[str]:
-    return [name for name in listed_files(folder) if Path(name).name != CARD_FILE]
-
-
 def _is_as_saved(folder: Path, name: str, sums: dict[str, str]) -> bool:
     return name not in sums or _checksum(folder / name) == sums[name]
 
@@ -85,8 +78,7 @@ def _is_as_saved(folder: Path, name: str, sums: dict[str, str]) -> bool:
 def _checksum(path: Path) -> str:
     if path.suffix in _TEXT:  # Git on Windows changes the ends of lines.
         return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_checksum(path)
 
 
 def _entry(folder: Path, name: str, kind: type) -> Any:

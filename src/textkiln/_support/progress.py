@@ -25,16 +25,11 @@ class Advance(Protocol):
     def __call__(self, amount: float = 1, note: str = "") -> None: ...
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        return prefix + record.getMessage()
-
-
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time: a live bar swaps the stream to keep messages above itself.
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
 def printable(text: str, lines: bool = False) -> str:
@@ -63,7 +58,6 @@ def reporting(enabled: bool = True) -> Iterator[None]:
         yield
         return
     handler = _StandardError()
-    handler.setFormatter(_Formatter())
     level, propagate = log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from textkiln._support.atomic import atomic_path
+from textkiln._support.atomic import write_bytes
 from textkiln.errors import InputError, first_line, require
 
 _CHECKSUM = "checksum"
@@ -37,9 +37,13 @@ def native(value: Any) -> Any:
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2, mode: int = 0o666) -> None:
-    with atomic_path(path, tidy=False) as draft:
-        draft.touch(mode)
-        draft.write_text(json.dumps(value, ensure_ascii=False, indent=indent) + "\n", "utf-8")
+    text = json.dumps(value, ensure_ascii=False, indent=indent) + "\n"
+    write_bytes(path, text.encode(), mode, tidy=False)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum(arrays: Mapping[str, Any], header: Mapping[str, Any]) -> str:
@@ -90,9 +94,7 @@ class Format:
         whole = {name: a if a.flags.c_contiguous else a.copy() for name, a in arrays.items()}
         stamped = json.loads(json.dumps(self.stamp(header)))  # as it will be read
         stamped[_CHECKSUM] = _checksum(whole, stamped)
-        with atomic_path(path, tidy) as draft:
-            draft.touch(0o600)
-            draft.write_bytes(save(whole, {"textkiln": json.dumps(stamped)}))
+        write_bytes(path, save(whole, {"textkiln": json.dumps(stamped)}), 0o600, tidy)
 
     def load_arrays(self, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         with self._opened(path) as (file, header):

@@ -11,7 +11,7 @@ from textkiln.annotation.alignment import align
 from textkiln.annotation.cutting import ends_abruptly, parts, pieces, token_budget
 from textkiln.annotation.engine import load_engine
 from textkiln.annotation.given import filled
-from textkiln.annotation.records import Record, Sentence, Source, Token
+from textkiln.annotation.records import Record, Source, Token
 from textkiln.annotation.settings import EngineName, Settings
 from textkiln.annotation.treebank import Given, as_sentence
 from textkiln.errors import first_line, require
@@ -36,12 +36,12 @@ class Annotator:
     def __init__(self, settings: Settings, device: str = "auto", worker: int = 0) -> None:
         self._budget = token_budget(settings.max_tokens, settings.tokenizer)
         self._engine = load_engine(settings, device, worker)
-        self._parse, self._current = settings.parse, not settings.first_release
+        self._parse = settings.parse
 
     def __call__(self, sources: Iterable[Source | tuple[int, str]]) -> list[Record]:
         found = [unannotated(Source(*source)) for source in sources]
         plain = (record for record, tokens in found if not tokens)
-        spans = ((r, span) for r in plain for span in pieces(r.text, self._budget, self._current))
+        spans = ((r, span) for r in plain for span in pieces(r.text, self._budget))
         for batch in chunks(spans, lambda task: task[1][1] - task[1][0], _CHARACTERS_PER_BATCH):
             self._annotate(self._pieces, batch, self._parse)
         given = ((record, tokens) for record, tokens in found if tokens)
@@ -72,8 +72,9 @@ class Annotator:
             align(record.text, start, end, found) for (record, (start, end)), found in drafts
         ]
         for (record, _), sentences in zip(batch, results, strict=True):
-            if self._current and record.sentences and sentences:
-                _mark_a_cut(record.text, record.sentences[-1], sentences[0])
+            before = record.sentences[-1:]
+            if before and sentences and ends_abruptly(record.text, before[0].end):
+                before[0].split = sentences[0].split = True
             record.sentences += sentences
 
     def _given(self, batch: Sequence[Task], parse: bool) -> None:
@@ -86,11 +87,6 @@ class Annotator:
         ]
         for (record, _), sentence in zip(batch, results, strict=True):
             record.sentences = [sentence]
-
-
-def _mark_a_cut(text: str, before: Sentence, after: Sentence) -> None:
-    if ends_abruptly(text, before.end):
-        before.split = after.split = True
 
 
 def annotate(

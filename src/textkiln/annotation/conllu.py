@@ -13,16 +13,14 @@ from textkiln.annotation.treebank import TEXT_COMMENT, Given
 _TAKEN = re.compile(r"(sent_id|newdoc|newpar|parallel_id|global\.).*|text|constituency|error|split")
 
 
-def conllu(record: Record, settings: Settings, stem: str, source: Source | None = None) -> str:
-    source = source or Source(record.line, record.text)
+def conllu(record: Record, settings: Settings, stem: str, source: Source) -> str:
     if source.layers is not None:
         return _given(record, settings, stem, source)
     lines, position, sentences = [], None, list(with_failed_parts(record))
     tags = entity_tags(sentences)
     kept = [f"# {_key(name)} = {_value(value)}".rstrip() for name, value in source.metadata.items()]
     for number, sentence in enumerate(sentences, start=1):
-        if not settings.first_release:
-            lines += _beginnings(record, source, stem, position, sentence.start)
+        lines += _beginnings(record, source, stem, position, sentence.start)
         position = sentence.end
         lines.append(f"# sent_id = {sentence_id(stem, record.line, number)}")
         lines.append(f"# text = {_field(sentence.text)}")

@@ -51,7 +51,7 @@ def token_budget(max_tokens: int | None, tokenizer: str | None) -> Budget:
     return fitting
 
 
-def pieces(text: str, budget: Budget, paragraphs: bool = True) -> Iterator[tuple[int, int]]:
+def pieces(text: str, budget: Budget) -> Iterator[tuple[int, int]]:
     """Spans that cover every non-space character, ending at a sentence's end, or else at a space.
 
     A run without spaces is kept whole even over the budget, up to the limit of a piece.
@@ -60,7 +60,7 @@ def pieces(text: str, budget: Budget, paragraphs: bool = True) -> Iterator[tuple
     while found := _NEXT_CHARACTER.search(text, position):
         start = found.start()
         window = text[start : start + MAX_PIECE_CHARACTERS + 1]
-        if paragraphs and (gap := BLANK_LINE.search(window)):
+        if gap := BLANK_LINE.search(window):
             window = window[: gap.start()]
         room = min(budget(window), MAX_PIECE_CHARACTERS)
         length = len(window) if room == len(window) else _cut(window, room)

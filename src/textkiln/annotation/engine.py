@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Protocol
 
+from textkiln._support.storage import file_checksum
 from textkiln.annotation.records import Draft, Token
 from textkiln.annotation.settings import Settings
 
@@ -43,8 +44,7 @@ def model_identity(settings: Settings) -> dict[str, str | None]:
         folder = Path(model) / settings.lang if settings.engine == "stanza" else Path(model)
         digest = hashlib.sha256()
         for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+            digest.update(bytes.fromhex(file_checksum(path)))
         identity["model"] = digest.hexdigest()
     elif settings.engine == "spacy":
         with suppress(PackageNotFoundError):  # Loading the model will say so, with the fix.

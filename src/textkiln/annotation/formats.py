@@ -26,7 +26,7 @@ _UNBROKEN = str.maketrans(dict.fromkeys("\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029", 
 @dataclass(frozen=True)
 class OutputFormat:
     suffix: str
-    render: Callable[..., str]  # from a record, the settings, the stem and the record's source
+    render: Callable[[Record, Settings, str, Source], str]  # given its file's stem too
     merge: Callable[[Iterable[IO[bytes]], Path], None]  # the shards' bodies into the output
     separator: str = ""
 
@@ -52,10 +52,10 @@ def _join(bodies: Iterable[IO[bytes]], path: Path, around: Sequence[bytes] = (b"
         merged.write(closing)
 
 
-def _carried(source: Source | None) -> dict[str, Any]:
-    if source and source.layers is not None:
+def _carried(source: Source) -> dict[str, Any]:
+    if source.layers is not None:
         return {"comments": Given.read(source.text).comments}
-    return {"metadata": source.metadata} if source and source.metadata else {}
+    return {"metadata": source.metadata} if source.metadata else {}
 
 
 def _json(fields: dict[str, Any], error: str | None) -> str:
@@ -79,7 +79,7 @@ def _word_fields(word: Word, settings: Settings, start: str, end: str) -> dict[s
     return fields
 
 
-def _jsonl(record: Record, settings: Settings, stem: str, source: Source | None = None) -> str:
+def _jsonl(record: Record, settings: Settings, stem: str, source: Source) -> str:
     sentences = []
     for sentence in record.sentences:
         words = [_word_fields(word, settings, "start", "end") for word in sentence.words]
@@ -100,20 +100,18 @@ def _jsonl(record: Record, settings: Settings, stem: str, source: Source | None 
     return _json(fields, record.error) + "\n"
 
 
-def _babylm(record: Record, settings: Settings, stem: str, source: Source | None = None) -> str:
+def _babylm(record: Record, settings: Settings, stem: str, source: Source) -> str:
     sentences = []
     for sentence in record.sentences:
-        fields: dict[str, Any] = {"sent_text": sentence.text}
+        # Its readers write a sentence a line.
+        fields: dict[str, Any] = {"sent_text": sentence.text.translate(_UNBROKEN)}
         if settings.parse:
             fields["constituency_parse"] = sentence.parse and f"(ROOT {sentence.parse})"
         words = [_word_fields(word, settings, "start_char", "end_char") for word in sentence.words]
         if settings.entities:
             fields["entities"] = entity_fields(sentence.entities)
-        if not settings.first_release:  # Its readers write a sentence a line.
-            fields["sent_text"] = sentence.text.translate(_UNBROKEN)
-            for part in [*words, *fields.get("entities", ())] * (
-                fields["sent_text"] != sentence.text
-            ):
+        if fields["sent_text"] != sentence.text:
+            for part in [*words, *fields.get("entities", ())]:
                 part["text"] = part["text"].translate(_UNBROKEN)
         sentences.append(fields | further_fields(sentence) | {"word_annotations": words})
     kept = {"text": record.text} if record.error else {}

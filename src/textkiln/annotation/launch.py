@@ -1,10 +1,8 @@
 """This process's place among the ranks that `torchrun` or SLURM started."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 _VARIABLES = (
@@ -39,12 +37,3 @@ class Rank:
             lambda shard: shard // self.count % self.count == self.number,
             lambda _: True,
         ]
-
-
-@contextmanager
-def one_at_a_time(lock: Path) -> Iterator[None]:
-    from filelock import FileLock
-
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):
-        yield

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import ClassVar, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
 from textkiln.errors import MissingExtraError, require
 
@@ -40,8 +40,6 @@ class Settings:
     fast
         Leave out spaCy's parser, which changes a few of its tags for the worse.
     """
-
-    first_release: ClassVar[bool] = False
 
     engine: EngineName | None = None
     model: str | None = None
@@ -86,12 +84,6 @@ class Settings:
         if model and (Path(model) / "meta.json").is_file():
             return "spacy"
         return "spacy" if find_spec("spacy") and not find_spec("stanza") else "stanza"
-
-
-class FirstRelease(Settings):
-    """For finishing a run of format version 1 under the rules that it began with."""
-
-    first_release = True
 
 
 @dataclass(frozen=True)

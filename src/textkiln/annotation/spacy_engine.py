@@ -106,17 +106,16 @@ class SpacyEngine:
                 start, end = span.start_char, span.end_char
                 if given:
                     start, end = given[span.start].start, given[span.end - 1].end
-                name = (span.kb_id_ or span.id_ or None) if current else None
+                name = span.kb_id_ or span.id_ or None
                 draft = drafts[max(bisect_right(starts, span.start) - 1, 0)]
                 yield draft, Entity(span.text, span.label_, start, end, name)
 
-        current = not self._settings.first_release
         for draft, entity in placed(document.ents if self._settings.entities else ()):
             draft.entities.append(entity)
-        for group, spans in document.spans.items() if current else ():
+        for group, spans in document.spans.items():
             for draft, entity in placed(spans):
                 draft.spans.setdefault(group, []).append(entity)
-        for draft in drafts if current and document.cats else ():
+        for draft in drafts if document.cats else ():
             draft.categories = {name: round(float(p), 4) for name, p in document.cats.items()}
 
     def _feats(self, morph: Any) -> str | None:

@@ -16,13 +16,10 @@ def load_pipeline(spacy: Any, settings: Settings) -> Any:
         config = spacy.util.load_config(source / "config.cfg")
         names, disabled = config["nlp"]["pipeline"], config["nlp"]["disabled"]
         kinds = {name: config["components"][name].get("factory") for name in names}
-        fast = settings.fast or (settings.first_release and not settings.dependencies)
-        senters = [name for name in names if fast and kinds[name] == "senter"]
+        senters = [name for name in names if settings.fast and kinds[name] == "senter"]
         unused = [name for name in disabled if name not in senters]
         unused += [name for name in names if senters and kinds[name] == "parser"]
-        if settings.first_release:
-            unused += ["ner"] * (not settings.entities) + ["senter"] * (not senters)
-        elif not settings.entities:
+        if not settings.entities:
             # Earlier in the pipeline, another component might read their entities.
             running = [name for name in names if name not in unused]
             unused += takewhile(lambda name: kinds[name] in _FIND_ENTITIES, running[::-1])

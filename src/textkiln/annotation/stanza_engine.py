@@ -33,14 +33,14 @@ class StanzaEngine:
             "lemma",
             *(p for p, on in zip(_KEYWORDS, optional, strict=True) if on),
         ]
-        self._document, self._capped = stanza.Document, not settings.first_release
+        self._document = stanza.Document
         self.most_tokens = _TOKENS_TO_PARSE if any(optional[:2]) else _TOKENS_TO_TAG
         options: dict[str, Any] = {
             "lang": settings.lang,
             "logging_level": "ERROR",
             "device": "cpu" if place.type == "mps" and device == "auto" else str(place),
         }
-        if self._capped and settings.dependencies:
+        if settings.dependencies:
             options["depparse_batch_size"] = _WORDS_PER_PARSER_BATCH
         try:
             with tempfile.TemporaryDirectory() as scratch:
@@ -92,7 +92,7 @@ class StanzaEngine:
             forms = [written if token.text == _TOO_LONG else word.text for word in token.words]
             words = [Word(0, form, None, None, None, None, 0, 0) for form in forms]
             tokens.append(Token(written, token.start_char, words))
-        return parts(tokens, self.most_tokens) if self._capped else [tokens]
+        return parts(tokens, self.most_tokens)
 
 
 def _entries(tokens: list[Token], longest: int) -> Iterator[dict[str, Any]]:

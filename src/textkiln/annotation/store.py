@@ -8,19 +8,19 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from textkiln._support.atomic import atomic_path, recover
+from textkiln._support.atomic import atomic_path, recover, write_bytes
 from textkiln._support.progress import log
-from textkiln._support.storage import Format, write_json
+from textkiln._support.storage import Format, file_checksum, write_json
 from textkiln.annotation.formats import OutputFormat
 from textkiln.annotation.summary import Tally
 from textkiln.errors import require
 
 FORMAT = Format("textkiln annotation run", 2)
 STATE_FOLDER = ".textkiln"
+_MANIFEST = "manifest.json"
 
 
 class Store:
@@ -31,29 +31,19 @@ class Store:
         place = os.path.relpath(source.resolve(), output.parent.resolve())
         self._manifest = {"source": place, "shards": shards, **identity}
         self._folder = output.parent / STATE_FOLDER / output.name
-        self._name_files(identity)
-        # A run keeps the version that it began with, until its finished output is deleted.
-        path, deleted = self._folder / "manifest.json", self._done.exists() and not output.exists()
-        earlier = FORMAT.read_json(path) if path.exists() and not deleted else {}
-        same = all(earlier.get(name) == value for name, value in identity.items())
-        self.version = earlier["format_version"] if same else FORMAT.version
-        if self.version > 1:
-            self._name_files(identity | {"format_version": self.version})
-
-    def _name_files(self, identity: dict[str, Any]) -> None:
-        self._key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+        self._key, self._first_key = _key(identity | {"format_version": 2}), _key(identity)
         self._done = self._folder / f"{self._key}.done"
 
     def check(self) -> None:
         """Refuse to replace a file that is not this input's earlier annotation, unchanged."""
+        path = self._folder / _MANIFEST
+        earlier = FORMAT.read_json(path) if path.exists() else {}
         if not self.output.exists():
             return
-        path = self._folder / "manifest.json"
         require(
-            path.exists(),
+            earlier,
             f"{self.output} exists and was not written by annotate. Choose another `out=`.",
         )
-        earlier = FORMAT.read_json(path)
         require(
             any(earlier[name] == self._manifest[name] for name in ("source", "input"))
             or not (self.output.parent / earlier["source"]).exists(),
@@ -67,9 +57,16 @@ class Store:
                     "or delete it, to have it written again.",
                 )
 
+    def convert(self) -> bool:
+        """Take over what version 1 stored of this run, under other names. Says if there was any."""
+        stored = list(self._folder.glob(f"{self._first_key}*"))
+        for path in stored:
+            with suppress(FileNotFoundError):  # Another rank has renamed it.
+                path.replace(path.with_name(self._key + path.name.removeprefix(self._first_key)))
+        return bool(stored)
+
     def begin(self, retry_failed: bool) -> None:
-        stamped = replace(FORMAT, version=self.version).stamp(self._manifest)
-        write_json(self._folder / "manifest.json", stamped)
+        write_json(self._folder / _MANIFEST, FORMAT.stamp(self._manifest))
         for path in self._folder.iterdir():
             if path.suffix in (".shard", ".done") and not path.name.startswith(self._key):
                 path.unlink(missing_ok=True)
@@ -97,8 +94,7 @@ class Store:
 
     def save(self, index: int, body: bytes, tally: Tally) -> None:
         header = tally.fields() | {"sha256": hashlib.sha256(body).hexdigest()}
-        with atomic_path(self._shard(index), tidy=False) as draft:
-            draft.write_bytes(json.dumps(header).encode() + b"\n" + body)
+        write_bytes(self._shard(index), json.dumps(header).encode() + b"\n" + body, tidy=False)
 
     def finish(self, layout: OutputFormat, alone: bool) -> Tally:
         try:
@@ -127,7 +123,7 @@ class Store:
 
         with atomic_path(self.output, tidy=False) as draft:
             layout.merge(bodies(), draft)
-            written = {"bytes": draft.stat().st_size, "sha256": _checksum(draft)}
+            written = {"bytes": draft.stat().st_size, "sha256": file_checksum(draft)}
         write_json(self._done, tally.fields() | written)
         return tally
 
@@ -135,15 +131,14 @@ class Store:
         return self._folder / f"{self._key}-{index:07d}.shard"
 
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _key(identity: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _is_as_written(output: Path, done: dict[str, Any]) -> bool:
     """The first two releases noted only its size."""
     same_size = output.stat().st_size == done["bytes"]
-    return same_size and ("sha256" not in done or done["sha256"] == _checksum(output))
+    return same_size and ("sha256" not in done or done["sha256"] == file_checksum(output))
 
 
 def _is_damaged(shard: Path) -> bool:

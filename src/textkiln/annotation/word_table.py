@@ -24,8 +24,8 @@ _ROWS_PER_GROUP = 32_768
 _SENT_ID = re.compile(r"#\s*sent_id\s*=\s*(\S+)")
 
 
-def word_rows(record: Record, settings: Settings, stem: str, source: Source | None = None) -> str:
-    source, sentences = source or Source(record.line, record.text), list(with_failed_parts(record))
+def word_rows(record: Record, settings: Settings, stem: str, source: Source) -> str:
+    sentences = list(with_failed_parts(record))
     comments = [] if source.layers is None else Given.read(source.text).comments
     names = [found[1] for found in map(_SENT_ID.match, comments) if found]
     rows, tags = [], entity_tags(sentences)

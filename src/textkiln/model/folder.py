@@ -16,10 +16,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 import textkiln
-from textkiln._support.atomic import recover
 from textkiln._support.cards import CARD_FILE
-from textkiln._support.folders import model_folder
-from textkiln._support.manifest import MANIFEST, require_complete, undamaged
+from textkiln._support.folders import model_folder, opened_model
 from textkiln._support.storage import Format, write_json
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
@@ -61,15 +59,8 @@ def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = No
 
 
 def load_model(folder: Path, device: str = "auto") -> Model:
-    folder = recover(folder)
-    require(
-        (folder / MANIFEST).is_file(),
-        f"{folder} is not a textkiln model: it has no {MANIFEST}. Make one with textkiln train.",
-    )
-    manifest = FORMAT.read_json(folder / MANIFEST)
-    require_complete(folder)
-    with undamaged(folder):
-        return _read_model(folder, manifest, device)
+    with opened_model(folder, FORMAT) as (place, manifest):
+        return _read_model(place, manifest, device)
 
 
 def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from textkiln._support.atomic import atomic_path
+from textkiln._support.atomic import write_bytes
 from textkiln.errors import require
 from textkiln.report import charts
 
@@ -53,8 +53,7 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         abstention=Markup(_abstention(audits)),
         rounds=Markup(_rounds(federation)),
     )
-    with atomic_path(Path(path)) as draft:
-        draft.write_text(page, "utf-8", errors="replace")
+    write_bytes(Path(path), page.encode(errors="replace"))
 
 
 def _rounds(federation: Mapping[str, Any] | None) -> str:

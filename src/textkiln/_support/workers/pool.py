@@ -37,9 +37,9 @@ class _Slot:
 
 
 class Pool:
-    """Workers start when first needed. With `ray`, their number defaults to the cluster's size.
+    """Workers start when first needed: by default one for each GPU of `device`, or else each core.
 
-    There each reserves a GPU, if the cluster has any and the `device` that they will use is one.
+    With `ray` those are the cluster's, and each worker reserves its own.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Pool:
         require(workers is None or workers > 0, "The number of workers must be 1 or more.")
         self._setup, self._jobs_per_worker = setup, jobs_per_worker
         self._cluster = Cluster(ray, device.startswith(("auto", "cuda"))) if ray else None
-        size = workers or (self._cluster.places if self._cluster else cpu_count())
+        size = workers or (self._cluster.places if self._cluster else _places_here(device))
         self._size = min(size, self._cluster.places) if self._cluster else size
         self._slots = [_Slot(number) for number in range(self._size)]
         self._idle: LifoQueue[_Slot | None] = LifoQueue()
@@ -147,3 +147,11 @@ def _call(worker: Worker, method: str, argument: Any) -> Any:
     if not succeeded:
         raise value
     return value
+
+
+def _places_here(device: str) -> int:
+    if device == "cpu":
+        return cpu_count()
+    from textkiln._support.devices import gpu_count  # It loads torch.
+
+    return gpu_count(device) or cpu_count()

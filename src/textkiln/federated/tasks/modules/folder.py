@@ -10,12 +10,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from textkiln._support.atomic import recover
 from textkiln._support.cards import CARD_FILE, bullets, card, literal
-from textkiln._support.folders import model_folder
-from textkiln._support.manifest import MANIFEST, require_complete, undamaged
+from textkiln._support.folders import model_folder, opened_model
 from textkiln._support.storage import Format
-from textkiln.errors import InputError, first_line, require
+from textkiln.errors import InputError, first_line
 from textkiln.federated.settings import Rounds
 
 IMAGE_FORMAT = Format("textkiln image model", 1)
@@ -59,13 +57,7 @@ def load_weights(folder: str | os.PathLike[str]) -> dict[str, Tensor]:
         >>> model = image_model("2nn")  # doctest: +SKIP
         >>> model.load_state_dict(load_weights("mnist-model"))  # doctest: +SKIP
     """
-    place = recover(Path(folder))
-    path = place / MANIFEST
-    require(path.is_file(), f"{place} is not a textkiln model: it has no {MANIFEST}.")
-    is_task = f'"{TASK_FORMAT.name}"'.encode() in path.read_bytes()
-    (TASK_FORMAT if is_task else IMAGE_FORMAT).read_json(path)
-    require_complete(place)
-    with undamaged(place):
+    with opened_model(Path(folder), IMAGE_FORMAT, TASK_FORMAT) as (place, _):
         try:
             return load_file(place / _WEIGHTS)
         except SafetensorError as error:
