@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from support.network import write_table
 from support.tiny import TICKETS, tickets
 
+from textkiln.cli.flags import respell
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.labelling.curve import Curve
 from textkiln.labelling.page.advisor import Advisor
+from textkiln.labelling.page.desk import Wording
 from textkiln.labelling.page.server import make_app
 from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import open_project
@@ -46,7 +48,8 @@ def served(encoder, tmp_path):
         advisor = Advisor(project, [encoder], "cpu")
         advisor.start(lambda: None)
         stack.callback(advisor.stop)
-        client = TestClient(make_app(project, advisor, "secret"), "http://127.0.0.1:8765")
+        app = make_app(project, advisor, "secret", Wording(lambda _: "", respell))
+        client = TestClient(app, "http://127.0.0.1:8765")
         client.event_hooks = {"request": [with_token]}
         while not client.get("/api/state").json()["ready"]:
             assert not advisor.failure

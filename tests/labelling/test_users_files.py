@@ -14,6 +14,7 @@ import xlsxwriter
 from support.network import write_table
 from support.tiny import TICKETS
 
+from textkiln.cli.label import training
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import InputError
@@ -78,7 +79,7 @@ def test_only_the_answers_change_in_a_workbook(other, opened, tmp_path):
         project.label(text_id("three"), ["a"])
     with opened(out) as project:
         project.withdraw(text_id("three"))
-        assert project.train_arguments()[1:] == ["--sheet=My labels"]
+        assert training(project)[2:] == ["--sheet=My labels", "--out", "model"]
     after = parts(out)
     assert after.keys() == before.keys()
     changed = {name for name in before if before[name] != after[name]}

@@ -33,7 +33,7 @@ def audit(
     threshold: float | None = None,
     verbose: bool = False,
 ) -> dict[str, Any]:
-    """Return what ``textkiln audit --json`` prints.
+    """Score a model on texts as people might type them. Returns the audit command's JSON.
 
     Args:
         model: A function from a list of texts to (texts, classes) probabilities, or an object

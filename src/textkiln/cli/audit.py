@@ -9,17 +9,15 @@ from textkiln.cli.common import (
     AsJson,
     Data,
     Device,
-    Label,
-    LabelSeparator,
     ModelFolder,
-    Reading,
     Repair,
     WordResources,
     print_json,
     print_table,
 )
+from textkiln.cli.flags import respell
 from textkiln.cli.next_step import print_next
-from textkiln.data.tables.options import TableOptions
+from textkiln.cli.tables import TestTable
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources
 
@@ -38,9 +36,7 @@ def audit(
     seed: int = 0,
     repair: Repair = True,
     device: Device = "auto",
-    label: Label = None,
-    label_separator: LabelSeparator = None,
-    reading: Reading = TableOptions(),
+    table: TestTable = TestTable(),
     resources: WordResources = Resources(),
 ) -> int:
     """Score a model on texts as people might really type them.
@@ -61,15 +57,17 @@ def audit(
         Of the perturbations.
     """
     from textkiln.audit.models import audit_models
+    from textkiln.model.folder import load_model
     from textkiln.report import write_report
 
     require(0 <= fail_under <= 1, "--fail-under is a fraction, such as 0.8.")
     if out:
         require_file_destination(out)
+    models = {folder: load_model(folder, device) for folder in (model, *against)}
     options = {"perturbations": perturbations, "budget": budget, "seed": seed, **vars(resources)}
-    audits = audit_models(
-        [model, *against], data, reading, label, label_separator, repair, device, options
-    )
+    audits = audit_models(models, table.read(data, models[model]), repair, options)
+    for found in audits.values():
+        found["skipped"] = {family: respell(why) for family, why in found["skipped"].items()}
     first, others = audits[str(model)], dict(list(audits.items())[1:])
     for family, reason in first["skipped"].items():
         log.warning("%s did not run. %s", family, reason)

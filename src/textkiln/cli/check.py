@@ -1,21 +1,9 @@
 from typing import Any
 
 from textkiln._support.phrases import count
-from textkiln.cli.common import (
-    AsJson,
-    Data,
-    Device,
-    Encoders,
-    Label,
-    MultiLabel,
-    Reading,
-    Separator,
-    print_json,
-    print_table,
-)
-from textkiln.cli.next_step import print_next, reading_flags
-from textkiln.data.tables.labelled import read_training_rows
-from textkiln.data.tables.options import TableOptions
+from textkiln.cli.common import AsJson, Data, Device, Encoders, MultiLabel, print_json, print_table
+from textkiln.cli.next_step import print_next
+from textkiln.cli.tables import TrainingTable, as_flags
 
 _SHOWN, _CHARACTERS = 25, 80
 
@@ -27,17 +15,14 @@ def check(
     as_json: AsJson = False,
     model: Encoders = None,
     device: Device = "auto",
-    label: Label = None,
     multi_label: MultiLabel = False,
-    label_separator: Separator = ";",
-    reading: Reading = TableOptions(),
+    table: TrainingTable = TrainingTable(),
 ) -> None:
     """List likely wrong labels, and classes that are hard to tell apart.
 
     It also lists texts that are the same, or nearly, and have different labels.
     """
-    separator = label_separator if multi_label else None
-    rows = read_training_rows(data, reading, label, separator=separator)
+    rows = table.read(data, multi_label)
 
     from textkiln.labelling.check import check_labels
 
@@ -45,8 +30,13 @@ def check(
     if as_json:
         print_json(found)
         return
+    _print_findings(found, rows.unit.capitalize())
+    flags = as_flags(table) + ["--multi-label"] * multi_label
+    print_next("correct any wrong labels, and train", "train", data, *flags, "--out", "model")
+
+
+def _print_findings(found: dict[str, Any], unit: str) -> None:
     suspects, duplicates, alike = (found[key] for key in ("suspects", "duplicates", "alike"))
-    unit = rows.unit.capitalize()
     if suspects:
         print("Likely wrong labels, worst first:")
         print_table(
@@ -79,9 +69,6 @@ def check(
     )
     if max(map(len, (suspects, duplicates, alike))) > _SHOWN:
         print(f"The first {_SHOWN} of each are shown. --json lists them all.")
-    flags = reading_flags(reading, label, None if separator == ";" else separator)
-    flags += ["--multi-label"] * multi_label
-    print_next("correct any wrong labels, and train", "train", data, *flags, "--out", "model")
 
 
 def _varied(group: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -33,13 +33,6 @@ Protection = Annotated[
     Privacy, Parameter(name="*", group="Privacy", negative_bool="no-", negative=None)
 ]
 TrainingOptions = Annotated[Training, Parameter(name="*", group="Training")]
-LabelSeparator = Annotated[
-    str | None,
-    Parameter(
-        help="What stands between a cell's labels, if not as in training.",
-        group="Reading the table",
-    ),
-]
 MultiLabel = Annotated[
     bool, Parameter(help="Each row has any number of labels, or none.", group="Reading the table")
 ]

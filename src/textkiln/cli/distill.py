@@ -6,16 +6,13 @@ from textkiln.cli.common import (
     AsJson,
     Data,
     Device,
-    Label,
-    LabelSeparator,
     ModelFolder,
-    Reading,
     megabytes,
     print_json,
     print_table,
 )
 from textkiln.cli.next_step import print_evaluate
-from textkiln.data.tables.options import TableOptions
+from textkiln.cli.tables import TestTable
 from textkiln.data.tables.pools import read_further_pool
 
 
@@ -29,9 +26,7 @@ def distill(
     escalate: float = 0.0,
     seed: int = 0,
     as_json: AsJson = False,
-    label: Label = None,
-    label_separator: LabelSeparator = None,
-    reading: Reading = TableOptions(),
+    table: TestTable = TestTable(),
     device: Device = "auto",
 ) -> None:
     """Teach a small, fast student to give a model's answers.
@@ -53,13 +48,12 @@ def distill(
 
     from textkiln.fitting.distillation.folder import distill_to_folder
     from textkiln.model.folder import load_model
-    from textkiln.model.tabular import read_test_rows
 
     teacher = load_model(model, device)
-    rows = read_test_rows(teacher, data, reading, label, label_separator)
+    rows = table.read(data, teacher)
     pool = []
     if unlabelled:
-        pool = read_further_pool(unlabelled, reading.encoding, rows.text_column).texts
+        pool = read_further_pool(unlabelled, table.reading.encoding, rows.text_column).texts
     found = distill_to_folder(teacher, model, rows, out, pool, escalate, seed, device)
     if as_json:
         print_json(found)

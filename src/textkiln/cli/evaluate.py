@@ -1,19 +1,8 @@
 from typing import Any
 
-from textkiln.cli.common import (
-    AsJson,
-    Data,
-    Device,
-    Label,
-    LabelSeparator,
-    ModelFolder,
-    Reading,
-    Repair,
-    print_json,
-    print_table,
-)
-from textkiln.cli.next_step import print_next, reading_flags
-from textkiln.data.tables.options import TableOptions
+from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair, print_json, print_table
+from textkiln.cli.next_step import print_next
+from textkiln.cli.tables import TestTable, as_flags
 
 
 def evaluate(
@@ -21,26 +10,22 @@ def evaluate(
     data: Data,
     /,
     *,
-    label: Label = None,
-    label_separator: LabelSeparator = None,
-    reading: Reading = TableOptions(),
+    table: TestTable = TestTable(),
     as_json: AsJson = False,
     repair: Repair = True,
     device: Device = "auto",
 ) -> None:
     """Score a model on labelled rows that it was not trained on."""
     from textkiln.model.folder import load_model
-    from textkiln.model.tabular import read_test_rows, score_rows
+    from textkiln.model.tabular import score_rows
 
     loaded = load_model(model, device)
-    scores = score_rows(
-        loaded, read_test_rows(loaded, data, reading, label, label_separator), repair
-    )
+    scores = score_rows(loaded, table.read(data, loaded), repair)
     if as_json:
         print_json(scores)
         return
     _print_scores(scores)
-    flags = (*reading_flags(reading, label, label_separator), "--out", "report.html")
+    flags = (*as_flags(table), "--out", "report.html")
     print_next("see how it copes with typos and rewording", "audit", model, data, *flags)
 
 

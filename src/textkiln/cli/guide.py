@@ -40,7 +40,7 @@ def guide(command: Command) -> Guide:
     start, everyday = f"textkiln {command.name}", command.everyday.split()
     groups: dict[str, list[Entry]] = {ARGUMENTS: [], EVERYDAY: [], OTHER: []}
     for argument in arguments_of(command.name):
-        entry, group = _entry(argument), argument.parameter.group[0].name  # type: ignore[index,union-attr]
+        entry, group = _entry(argument), argument.parameter.group[0].name  # type: ignore[index]
         group = EVERYDAY if entry.name in everyday else group.replace("Parameters", OTHER)
         groups.setdefault(group, []).append(entry)
     groups[EVERYDAY].sort(key=lambda entry: everyday.index(entry.name))

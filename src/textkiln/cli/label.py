@@ -1,16 +1,21 @@
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from textkiln._support.phrases import count
 from textkiln._support.sockets import listen_on_flag
 from textkiln.cli.common import Device, Encoders, MultiLabel, Reading
-from textkiln.cli.next_step import print_next
+from textkiln.cli.flags import respell
+from textkiln.cli.next_step import command_line, print_next
+from textkiln.cli.tables import as_flags
 from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
+
+if TYPE_CHECKING:
+    from textkiln.labelling.project import Project
 
 
 def label(
@@ -46,13 +51,15 @@ def label(
     with ExitStack() as stack:
         listener = None if more else stack.enter_context(listen_on_flag("127.0.0.1", port))
         if listener:
+            from textkiln.labelling.page.desk import Wording
             from textkiln.labelling.page.server import serve_page
         from textkiln.labelling.project import open_project
         from textkiln.labelling.spreadsheet import add_next
 
         project = stack.enter_context(open_project(pool, out, reading, named, multi_label))
         if listener:
-            serve_page(project, listener, model, device)
+            wording = Wording(lambda own: command_line(*training(own)), respell)
+            serve_page(project, listener, model, device, wording)
         elif more:
             added, curve = add_next(project, more, model, device)
             print(f"Added {count(added, 'text')} to {out}." if added else "The pool has run out.")
@@ -66,4 +73,12 @@ def label(
             )
         if done := len(project.file.labels):
             print(f"{out} has {count(done, 'labelled text')}.")
-            print_next("train on them", "train", *project.train_arguments(), "--out", "model")
+            print_next("train on them", *training(project))
+
+
+def training(project: "Project") -> list[object]:
+    """The command that reads the labels as they are meant."""
+    named = None if project.text_columns == ["text"] else tuple(project.text_columns)
+    flags = as_flags(TableOptions(text=named, sheet=project.file.sheet))
+    flags += ["--multi-label"] * project.state.multi_label
+    return ["train", project.file.path, *flags, "--out", "model"]

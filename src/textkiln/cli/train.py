@@ -6,22 +6,11 @@ from cyclopts import Parameter
 
 from textkiln._support.folders import check_destination
 from textkiln._support.progress import log
-from textkiln.cli.common import (
-    AsJson,
-    Device,
-    Label,
-    OptionalData,
-    Reading,
-    Separator,
-    WordResources,
-    print_json,
-    print_table,
-)
+from textkiln.cli.common import AsJson, Device, OptionalData, WordResources, print_json, print_table
 from textkiln.cli.evaluate import overall, print_confusions
-from textkiln.cli.next_step import print_evaluate, print_next, reading_flags
+from textkiln.cli.next_step import print_evaluate, print_next
+from textkiln.cli.tables import TrainingTable, as_flags
 from textkiln.data.tables.classes import read_classes
-from textkiln.data.tables.labelled import read_training_rows
-from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
 from textkiln.errors import require
 from textkiln.fitting.recipe import Recipe
@@ -40,13 +29,11 @@ def train(
     out: Path,
     classes: Path | None = None,
     unlabelled: Path | None = None,
-    label: Label = None,
-    reading: Reading = TableOptions(),
+    table: TrainingTable = TrainingTable(),
     recipe: Annotated[
         Recipe, Parameter(name="*", group="Training", negative_bool="no-", negative=None)
     ] = Recipe(),
     resources: WordResources = Resources(),
-    label_separator: Separator = ";",
     as_json: AsJson = False,
     resume: bool = False,
     checkpoint_seconds: float = 30,
@@ -67,11 +54,11 @@ def train(
     checkpoint_seconds
         Time between checkpoints.
     """
-    started, separator = time.monotonic(), label_separator if recipe.multi_label else None
+    started, reading = time.monotonic(), table.reading
     check_destination(out)  # before the seconds that reading and importing take
     require(data or classes, "Give a table of texts and labels, or class names with --classes.")
     named = read_classes(classes, reading.encoding) if classes else {}
-    rows = read_training_rows(data, reading, label, separator=separator) if data else None
+    rows = table.read(data, recipe.multi_label) if data else None
     pool = Unlabelled()
     if unlabelled and rows:
         pool = read_further_pool(unlabelled, reading.encoding, rows.text_column)
@@ -101,9 +88,8 @@ def train(
         print_evaluate(out)
     else:
         print(_NO_ESTIMATE)
-        words: tuple[object, ...] = (unlabelled or "POOL.csv", *reading_flags(reading, None, None))
-        words += ("--classes", classes, "--out", "labels.csv")
-        print_next("label the texts that teach it most", "label", *words)
+        flags = (*as_flags(reading), "--classes", classes, "--out", "labels.csv")
+        print_next("label the texts that teach it most", "label", unlabelled or "POOL.csv", *flags)
 
 
 def _print_estimate(estimate: dict[str, Any]) -> None:

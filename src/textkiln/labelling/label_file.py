@@ -118,7 +118,7 @@ class LabelFile:
                 require(
                     (plain(name), 0) in found,
                     f"{self.path} has no column {name!r}, so it holds no labels of this pool. "
-                    "Choose another --out.",
+                    "Choose another `out=`.",
                 )
             at, given = named_column(table, LABEL, "out"), _numbered(self._given)
             lacking = [

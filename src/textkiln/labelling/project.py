@@ -43,7 +43,9 @@ class State:
 
     multi_label: bool = False
     classes: dict[str, str] = field(default_factory=dict)  # with descriptions; rows may add more
-    listed: list[str] = field(default_factory=list)  # by --classes, and perhaps renamed since
+    listed: list[str] = field(
+        default_factory=list
+    )  # by the user at a start, and perhaps renamed since
     skipped: list[str] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)  # looked at again, and so no suspects
     encoders: list[str] = field(default_factory=list)
@@ -54,7 +56,7 @@ def open_project(
     source: Path, out: Path, reading: TableOptions, classes: Mapping[str, str], multi_label: bool
 ) -> Iterator["Project"]:
     require_file_destination(out)
-    require(out.is_file() or not out.exists(), f"{out} is not a plain file. Choose another --out.")
+    require(out.is_file() or not out.exists(), f"{out} is not a plain file. Choose another `out=`.")
     writer = writer_for(out)
     with open_table(source, reading, lines_ok=True) as table:
         text_at = text_columns(table, reading.text)
@@ -225,13 +227,6 @@ class Project:
     def remove_class(self, name: str) -> None:
         require(not self.sizes.get(name), f"{name!r} has rows. Rename it to merge it into another.")
         self.update(classes={n: text for n, text in self.state.classes.items() if n != name})
-
-    def train_arguments(self) -> list[str]:
-        """For `textkiln train` to read the labels as they are meant."""
-        named = [] if self.text_columns == ["text"] else self.text_columns
-        flags = [f"--text={name}" for name in named] + ["--multi-label"] * self.state.multi_label
-        flags += [f"--sheet={self.file.sheet}"] if self.file.sheet else []
-        return [str(self.file.path), *flags]
 
     def _lesson(self, key: str) -> tuple[str, Any]:
         labels = self.file.labels[key]

@@ -1,4 +1,4 @@
-"""`textkiln label --next`: add texts to the file, to be labelled in a spreadsheet."""
+"""Add texts to the table of labels, to be labelled in a spreadsheet."""
 
 from collections.abc import Sequence
 

@@ -60,7 +60,7 @@ def train(
             if not math.isfinite(loss):
                 raise TrainingError(
                     f"The loss became {loss} at step {step + 1} of {steps}, so no model was made. "
-                    "Lower the learning rate (--lr), or try another encoder."
+                    "Lower the learning rate (`lr=`), or try another encoder."
                 )
             advance(note=f"loss {loss:.3f}")
             stopping = interrupted.is_set()
@@ -74,7 +74,7 @@ def train(
                     checkpoint.save(step + 1, model, optimizer)
                     saved_at = time.monotonic()
                 if stopping:
-                    log.info("Saved step %d of %d. Add --resume to go on.", step + 1, steps)
+                    log.info("Saved step %d of %d. Add `resume=True` to go on.", step + 1, steps)
             if stopping:
                 raise KeyboardInterrupt
     model.zero_grad()

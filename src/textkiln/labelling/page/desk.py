@@ -1,9 +1,9 @@
 """What the page shows, and what its keys do. Every call is made under the advisor's lock."""
 
-import shlex
 import time
+from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from textkiln.errors import TextkilnError
 from textkiln.labelling.curve import SAMPLE_TO_ESTIMATE
@@ -22,9 +22,16 @@ class ConflictError(TextkilnError):
     """The text's label is not the one that the page last saw."""
 
 
+class Wording(NamedTuple):
+    """What only the command line knows."""
+
+    next_command: Callable[[Project], str]
+    respell: Callable[[str], str]  # a message's keywords as flags
+
+
 class Desk:
-    def __init__(self, project: Project, advisor: Advisor) -> None:
-        self._project, self._advisor = project, advisor
+    def __init__(self, project: Project, advisor: Advisor, wording: Wording) -> None:
+        self._project, self._advisor, self._wording = project, advisor, wording
         self._shown: dict[str, tuple[str, float]] = {}  # by tab: a text's id, and until when
 
     def refresh(self) -> None:
@@ -41,7 +48,7 @@ class Desk:
         return {
             "ready": advisor.ready,
             "file": str(project.file.path),
-            "command": shlex.join(["textkiln", "train", *project.train_arguments()]),
+            "command": self._wording.next_command(project),
             "multi_label": project.state.multi_label,
             "texts": len(project.pool.texts),
             "embedded": advisor.embedded,

@@ -101,7 +101,7 @@ function render() {
   $("tally").textContent = tally.join(" · ");
   say("notice", state.problem ? `Answers are saved, but refitting failed: ${state.problem}`
     : state.levelled && shown === "label" ? "More labels have stopped helping. See Progress." : null);
-  $("command").textContent = `${state.command} --out model`;
+  $("command").textContent = state.command;
   for (const button of document.querySelectorAll(".unskip")) {
     button.hidden = !state.skipped;
     button.textContent = `Show the ${number(state.skipped)} skipped again`;

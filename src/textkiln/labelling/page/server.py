@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal
 
 from textkiln.errors import TextkilnError, import_extra
 from textkiln.labelling.page.advisor import Advisor
-from textkiln.labelling.page.desk import ConflictError, Desk
+from textkiln.labelling.page.desk import ConflictError, Desk, Wording
 from textkiln.labelling.project import Project
 
 uvicorn = import_extra("uvicorn", "serve")
@@ -60,8 +60,8 @@ class ClassEdit(Change):
     new: Text | None = None
 
 
-def make_app(project: Project, advisor: Advisor, token: str) -> FastAPI:
-    app, desk = FastAPI(openapi_url=None), Desk(project, advisor)
+def make_app(project: Project, advisor: Advisor, token: str, wording: Wording) -> FastAPI:
+    app, desk = FastAPI(openapi_url=None), Desk(project, advisor, wording)
 
     @contextmanager
     def at_desk(change: Change | None = None) -> Iterator[None]:
@@ -87,7 +87,7 @@ def make_app(project: Project, advisor: Advisor, token: str) -> FastAPI:
         status = (
             409 if isinstance(error, ConflictError) else 507 if isinstance(error, OSError) else 400
         )
-        return JSONResponse({"detail": str(error)}, status)
+        return JSONResponse({"detail": wording.respell(str(error))}, status)
 
     @app.exception_handler(RequestValidationError)
     async def reject(_: Request, __: Exception) -> Response:
@@ -180,12 +180,18 @@ def forwarding_file(address: str, folder: Path) -> Iterator[str]:
 
 
 def serve_page(
-    project: Project, listener: socket.socket, model: Sequence[str] | None, device: str
+    project: Project,
+    listener: socket.socket,
+    model: Sequence[str] | None,
+    device: str,
+    wording: Wording,
 ) -> None:
     """Until Ctrl-C."""
     advisor, token = Advisor(project, model, device), secrets.token_hex(24)
     # uvicorn's own logging set-up would close every handler in the process.
-    config = uvicorn.Config(make_app(project, advisor, token), log_config=None, log_level="warning")
+    config = uvicorn.Config(
+        make_app(project, advisor, token, wording), log_config=None, log_level="warning"
+    )
     server = uvicorn.Server(config)
     address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
     sys.setswitchinterval(0.001)  # A request must not queue behind the advisor's Python.
