@@ -1,12 +1,12 @@
-"""Follow the tutorial to the letter, in a shell and with the real encoders."""
+"""Follow the tutorial to the letter, with a process for each command and the real encoders."""
 
 import csv
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,33 +15,32 @@ import httpx
 import pytest
 from support import tiny
 from support.manual import lines
+from support.processes import finish, start
 
 LABELS = 100
 
 
-def shell(line, **streams):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    variables = os.environ | {"PATH": path, "no_proxy": "127.0.0.1"}
-    return subprocess.Popen(["bash", "-c", f"exec {line}"], text=True, env=variables, **streams)
+def run(line):
+    program, *arguments = shlex.split(line)
+    if program == "textkiln":
+        return start("-m", program, *arguments)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(line, shell=True, env=os.environ | {"no_proxy": "127.0.0.1"}, **pipes)
 
 
 def output_of(line):
-    with shell(line, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-    assert process.returncode == 0, line
-    return output
+    return finish(run(line))
 
 
 @contextmanager
 def until_ctrl_c(line, stream):
     """Yields the address that the command prints."""
-    with shell(line, **{stream: subprocess.PIPE}) as process:
-        try:
-            said = getattr(process, stream).readline()
-            yield re.search(r"http://\S+\w", said)[0]
-        finally:
-            process.send_signal(signal.SIGINT)
-            process.communicate(timeout=120)
+    process = run(line)
+    try:
+        yield re.search(r"http://\S+\w", getattr(process, stream).readline())[0]
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=120)
 
 
 def label_as_the_page_does(address):
