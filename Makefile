@@ -6,13 +6,14 @@ INSTALL := $(INSTALLER) --quiet --constraint constraints.txt --editable
 # These tests compare digits that a GPU's bf16 would change. `make test-gpu` has its own.
 # Two processes fill two cores, and further threads would only wait for each other.
 PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
-# These each keep to one core, so they run side by side.
-SCORES := suite federated_text labelling adversaries settings beside_setfit students robustness \
-	federated_images privacy retrieval
+# These each keep to one core, so they run side by side. The later ones use the suite's models.
+SCORES := suite labelling federated_text privacy adversaries retrieval settings beside_setfit \
+	robustness students
 # These compare times, so each runs alone.
-TIMINGS := distillation prediction_speed training_speed scale labelling_speed sampler_speed \
-	federated_speed network annotation_speed gpu
+TIMINGS := distillation prediction_speed federated_speed annotation_speed scale gpu
 JOBS ?= 2
+# Without these, a script that keeps to one core starts again with them, and imports all twice.
+ONE_CORE := OMP_NUM_THREADS=1 RAYON_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1
 SEVERAL = $(MAKE) --no-print-directory --jobs
 
 .PHONY: demo test test-slow test-gpu docs bench
@@ -41,7 +42,7 @@ docs: $(VENV)/.docs
 # QUICK=--quick runs a small version of each, and publishes nothing.
 bench: $(VENV)/.dev
 ifdef QUICK
-	OMP_NUM_THREADS=1 $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) $(TIMINGS:%=bench-%)
+	$(ONE_CORE) $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) $(TIMINGS:%=bench-%)
 else
 	$(SEVERAL) $(JOBS) $(SCORES:%=bench-%)
 	$(SEVERAL) 1 $(TIMINGS:%=bench-%)

@@ -62,7 +62,7 @@ def plain_fine_tuning():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     yield "Data", "Adversary", "Accuracy", "Rise in loss", "CPU seconds", "Times the first row's"
-    for name in chosen(["trec", "emotion"]):
+    for name in chosen(["trec"]):
         # In turns, so that a drift in the machine's speed falls on all alike.
         found = np.array([[fine_tune(name, t, seed) for t in ADVERSARIES] for seed in seeds()])
         plain = found[:, 0, 1].mean()

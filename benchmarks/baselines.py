@@ -4,21 +4,27 @@ They weight their classes, and use the penalty that suits unit-length embeddings
 score several points lower.
 """
 
+from functools import partial
+
 import numpy as np
 from harness import E5, ENGLISH, MULTILINGUAL, remembered
 from scipy.special import softmax
 from sets import columns, measure, split
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
-from textkiln.scores import score_label_sets, score_predictions
-
 HEAD = {"C": 100, "max_iter": 1000, "class_weight": "balanced"}
 ENCODERS = {"MiniLM": ENGLISH, "e5": E5, "multilingual": MULTILINGUAL}
+MEASURES = {
+    "accuracy": accuracy_score,
+    "macro_f1": partial(f1_score, average="macro"),
+    "micro_f1": partial(f1_score, average="micro"),
+}
 
 
 class TfidfSvm:
@@ -81,12 +87,10 @@ def prompt(source):
 def baseline(name, system):
     """The score of "tfidf", or of one of ENCODERS left frozen."""
     (texts, labels), (asked, right) = map(columns, split(name))
-    several = MultiLabelBinarizer().fit(labels) if name == "nlupp" else None
+    several = MultiLabelBinarizer().fit(labels + right) if name == "nlupp" else None
     if system == "tfidf":
         model = TfidfSvm(bool(several))
     else:
         model = EncoderAndHead(ENCODERS[system], prompt(ENCODERS[system]), bool(several))
     guesses = model.fit(texts, several.transform(labels) if several else labels).predict(asked)
-    guesses = list(map(list, several.inverse_transform(guesses)) if several else guesses)
-    score = score_label_sets if several else score_predictions
-    return score(right, guesses, np.ones(len(right)))[measure(name)]
+    return MEASURES[measure(name)](several.transform(right) if several else right, guesses)

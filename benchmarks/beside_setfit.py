@@ -7,7 +7,7 @@ from harness import ENGLISH, OPTIONS, chosen, has_bf16, main, percent, remembere
 from processes import in_own_process
 from sets import TITLES, columns, split
 
-SETS = ("banking", "trec", "sst2", "emotion", "hwu64")
+SETS = ("banking", "trec", "sst2")
 THEIR_ENCODER = "sentence-transformers/paraphrase-mpnet-base-v2"
 CPU_SECONDS = 30 * 60
 TRIAL_STEPS = 12
@@ -108,11 +108,11 @@ def cell(name, *how):
 def few_shot():
     from models import trained
 
-    titles = ("SetFit, its own encoder", "With our encoder", "The same, in 100 steps")
+    titles = ("SetFit, its own encoder", "SetFit, our encoder and 100 steps")
     yield "Accuracy (CPU minutes)", "textkiln", *titles
     for name in chosen(SETS):
         ours = trained(name, "default", 0)
-        ways = ([size(THEIR_ENCODER, ENGLISH)], [ours["encoder"]], [ours["encoder"], few_steps()])
+        ways = ([size(THEIR_ENCODER, ENGLISH)], [ours["encoder"], few_steps()])
         theirs = (cell(name, *how) for how in ways)
         yield TITLES[name], f"{percent(ours['score'])} ({ours['seconds'] / 60:.1f})", *theirs
 

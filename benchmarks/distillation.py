@@ -97,17 +97,15 @@ def predictor(name):
         from model2vec.inference import StaticModelPipeline
 
         return StaticModelPipeline.from_pretrained(name).predict
-    from textkiln.model.folder import load_model
+    from textkiln import TextClassifier
 
-    model = load_model(Path(name), "cpu")
-    model.warm_up()
-    return model.predict
+    return TextClassifier.load(name, device="cpu").predict
 
 
 def one_turn(name, turn):
     """Loaded afresh, since ours remembers words. The first turn also scores."""
     predict, texts = predictor(name), columns(banking("test"))[0]
-    predict(["Warm up"])
+    predict(["warm up the spelinng"])  # The word lists load at the first misspelt word.
     texts = texts[turn::3] if name == "teacher" else texts  # A third is enough for the slow one.
     started = time.perf_counter()
     predict(texts)

@@ -1,9 +1,7 @@
 """Seconds a round of FedAvg: MNIST, 10 of 100 sites, E=1, B=10, without evaluation."""
 
-import contextlib
 import copy
 import functools
-import io
 import logging
 import os
 import time
@@ -107,52 +105,9 @@ def flower(name, rounds):
     return seconds_a_round(stamps)
 
 
-def pfl(name, rounds, threads):
-    from pfl.aggregate.simulate import SimulatedBackend
-    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
-    from pfl.callback.base import TrainingProcessCallback
-    from pfl.data.dataset import Dataset
-    from pfl.data.federated_dataset import FederatedDataset
-    from pfl.data.sampling import get_user_sampler
-    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
-    from pfl.metrics import Metrics, Weighted
-    from pfl.model.pytorch import PyTorchModel
-
-    torch.set_num_threads(threads)
-    stamps, module = [], image_model(name)
-    module.loss = lambda images, labels, **_: cross_entropy(module(images), labels)
-    module.metrics = lambda images, labels, **_: {"loss": Weighted(0.0, len(labels))}
-
-    class Stamp(TrainingProcessCallback):
-        def after_central_iteration(self, *_, **__):
-            stamps.append(time.perf_counter())
-            return False, Metrics()
-
-    model = PyTorchModel(module, torch.optim.SGD, torch.optim.SGD(module.parameters(), 1.0))
-    users = FederatedDataset(
-        lambda site: Dataset(sites()[site], site), get_user_sampler("random", list(range(100)))
-    )
-    with contextlib.redirect_stdout(io.StringIO()):
-        FederatedAveraging().run(
-            NNAlgorithmParams(
-                central_num_iterations=rounds,
-                evaluation_frequency=10**6,
-                train_cohort_size=10,
-                val_cohort_size=0,
-            ),
-            SimulatedBackend(users, None),
-            model,
-            NNTrainHyperParams(local_num_epochs=1, local_learning_rate=LR, local_batch_size=10),
-            NNEvalHyperParams(local_batch_size=None),
-            [Stamp()],
-            send_metrics_to_platform=False,
-        )
-    return seconds_a_round(stamps)
-
-
-def at_its_best(run, name, rounds, peer=None):
+def plain_loop_at_its_best(name, rounds):
     threads = size({1, os.cpu_count()}, {1})
-    return min(in_own_process(run, name, rounds, count, peer=peer) for count in threads)
+    return min(in_own_process(plain_loop, name, rounds, count) for count in threads)
 
 
 def one_turn(name):
@@ -160,11 +115,9 @@ def one_turn(name):
     times = {"textkiln": in_own_process(ours, name, rounds, False)}
     if name == "2nn":
         times["textkiln, MLP path"] = in_own_process(ours, name, rounds, True)
-        times["Plain DataLoader loop"] = at_its_best(plain_loop, name, rounds)
+        times["Plain DataLoader loop"] = plain_loop_at_its_best(name, rounds)
     if not OPTIONS.ours:
         times["Flower's simulator"] = in_own_process(flower, name, rounds)
-    if name == "2nn" and not OPTIONS.ours:
-        times["pfl"] = at_its_best(pfl, name, rounds, "pfl")
     return times
 
 
@@ -186,4 +139,4 @@ def rounds():
 
 
 if __name__ == "__main__":
-    main(rounds, needs=["pfl"], offline=True)
+    main(rounds, offline=True)

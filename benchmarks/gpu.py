@@ -1,24 +1,35 @@
 """Training and predicting on a GPU. Give --gpu; --quick also runs without one."""
 
+import time
 from functools import partial
 
 import numpy as np
 import torch
-from harness import device, main, percent, remembered, size
+from harness import ENGLISH, device, main, percent, remembered, size
 from models import folder, trained
 from prediction_speed import timed
 from sets import columns, read
-from training_speed import best_rates
 
 from textkiln import TextClassifier
 
 
+@remembered
+def seconds_to_fit(place, adversary):
+    """The better of two turns, of which the first also warms the device up."""
+    classifier = TextClassifier(model=ENGLISH, adversary=adversary, epochs=size(4, 1), device=place)
+    turns = []
+    for _ in range(size(2, 1)):
+        started = time.perf_counter()
+        classifier.fit(*columns(read("banking", "train")))
+        turns.append(time.perf_counter() - started)
+    return min(turns)
+
+
 def training():
-    yield "Examples a second", "textkiln", "Trainer", "Ratio"
-    epochs, repeats = size(4, 1), 3  # The first turn also warms the GPU up.
-    for title, adversary in (("Plain", "none"), ("With FGM", "fgm")):
-        ours, *peers = best_rates(adversary, epochs, epochs, repeats)
-        yield title, f"{ours:,.0f}", f"{max(peers):,.0f}", f"{ours / max(peers):.2f}"
+    yield "Seconds to train on Banking77's 770 rows", "On the GPU", "On the CPU", "Ratio"
+    for title, adversary in [("With FGM", "fgm"), ("Plain", "none")][: size(None, 1)]:
+        here, there = (seconds_to_fit(place, adversary) for place in (device(), "cpu"))
+        yield title, f"{here:.1f}", f"{there:.1f}", f"{there / here:.1f}"
 
 
 @remembered

@@ -23,8 +23,6 @@ from pathlib import Path
 import peers
 from filelock import FileLock
 
-from textkiln._support.atomic import atomic_path
-
 HERE = Path(__file__).resolve().parent
 PACKAGE = Path(util.find_spec("textkiln").origin).parent
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -102,8 +100,9 @@ def work():
 
 
 def write_text(path, text):
-    with atomic_path(path) as draft:
-        draft.write_text(text, "utf-8")
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text, "utf-8")
+    draft.replace(path)
 
 
 def remembered(function):

@@ -18,7 +18,6 @@ REQUIREMENTS = {
     "fasttext": ["fasttext==0.9.3"],
     # Its older transformers cannot import the newer `kernels` that comes with ours.
     "model2vec": ["model2vec[train,distill]==0.13.0", "kernels<0.11"],
-    "pfl": ["pfl==0.6.0"],
 }
 
 

@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 from harness import main, percent, remembered
+from internals import output_of
 from models import folder, trained
-from processes import output_of
 from sets import columns, read
 
 from textkiln import TextClassifier

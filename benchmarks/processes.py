@@ -1,7 +1,5 @@
 """Run a function or a command in a process of its own, and take its time and memory."""
 
-import contextlib
-import io
 import json
 import os
 import pickle
@@ -14,6 +12,7 @@ from pathlib import Path
 
 import peers
 from harness import OPTIONS
+from internals import output_of
 
 
 def in_own_process(function, *arguments, peer=None, variables=None):
@@ -40,24 +39,8 @@ def run_command(*arguments):
     return output, time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def output_of(*arguments):
-    """Run a command in this process, where its time and memory do not matter."""
-    from textkiln.cli.app import run
-
-    output, log = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(log):
-        status = run(list(map(str, arguments)))
-    assert status == 0, log.getvalue()
-    return output.getvalue()
-
-
 def result_of(*arguments):
     return json.loads(output_of(*arguments, "--json"))
-
-
-def peak_megabytes(process="self"):
-    status = Path(f"/proc/{process}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
 if __name__ == "__main__":

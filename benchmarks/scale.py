@@ -1,12 +1,8 @@
-"""Start-up time, and how time and memory grow with the rows.
+"""How time and memory grow with the rows.
 
 A tiny random encoder stands in for the real one, whose cost is the same for every row and would
 hide any other that grows faster.
 """
-
-import subprocess
-import sys
-import time
 
 from harness import ENGLISH, main, remembered, size
 from processes import in_own_process, run_command
@@ -16,24 +12,6 @@ COMMANDS = {
     "train --preset fast": ("--model encoder --out model", (6250, 25_000, 100_000)),
     "predict": ("model --out predicted.csv", (100_000, 1_000_000)),
 }
-
-
-@remembered
-def start_up_seconds():
-    def seconds(*arguments):
-        started = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - started
-
-    programs = (("-m", "textkiln", "--help"), ("-c", "import torch"))
-    turns = [[seconds(*program) for program in programs] for _ in range(size(7, 1))]
-    return list(map(min, zip(*turns, strict=True)))
-
-
-def start_up():
-    ours, torch = start_up_seconds()
-    yield "Best of seven", "`textkiln --help`", "`import torch`", "Ratio"
-    yield "Seconds", f"{ours:.2f}", f"{torch:.2f}", f"{ours / torch:.2f}"
 
 
 def save_tiny_encoder(folder):
@@ -61,4 +39,4 @@ def growth():
 
 
 if __name__ == "__main__":
-    main(start_up, growth)
+    main(growth)

@@ -1,18 +1,22 @@
-"""Each of the suite's models distilled, with the set's pool as unlabelled texts."""
+"""Some of the suite's models distilled, with the set's pool as unlabelled texts."""
 
 from harness import chosen, main, percent, remembered
-from models import load, trained
-from sets import SUITE, TITLES, columns, measure, split, unlabelled
+from models import evaluated, load, trained
+from sets import TITLES, columns, measure, split, unlabelled
+
+SETS = ("trec", "sst2", "banking", "medical")
 
 
 @remembered
 def student(name):
-    train, (texts, labels) = split(name)[0], columns(split(name)[1])
-    model = load(name).distill(*columns(train), unlabelled=unlabelled(name))._model
-    scores = model.score(model.probabilities(texts), labels)
-    facts = {key: model.provenance["distillation"][key] for key in ("texts", "agreement")}
-    return facts | {
-        "warned": model.provenance["distillation"]["large_loss"],
+    train, test = split(name)
+    classifier = load(name).distill(*columns(train), unlabelled=unlabelled(name))
+    classifier.save(name)
+    scores, facts = evaluated(name, test), classifier.distillation_
+    return {
+        "texts": facts["texts"],
+        "agreement": facts["agreement"],
+        "warned": facts["large_loss"],
         "score": scores[measure(name)],
         "calibration_error": scores["calibration_error"],
     }
@@ -20,7 +24,7 @@ def student(name):
 
 def losses():
     yield "Data", "Texts", "Teacher", "Student", "Loss", "Calibration error", "Agreement", "Warned"
-    for name in chosen(SUITE):
+    for name in chosen(SETS):
         before, run = trained(name, "default", 0)["score"], student(name)
         shares = (before, run["score"], before - run["score"], run["calibration_error"])
         cells = map(percent, (*shares, run["agreement"]))

@@ -44,20 +44,15 @@ def scores():
 
 
 def estimates():
-    repair = ("Words repaired, %", "Accuracy without repair")
-    yield "Data", "Accuracy", "Estimate", "Its interval", "Calibration error", *repair
+    yield "Data", "Accuracy", "Estimate", "Its interval", "Calibration error"
     for name in chosen(SUITE, quick=2):
         run = trained(name, "default", 0)
-        effect = ("", "")
-        if name not in FOREIGN:
-            effect = (f"{100 * run['words_repaired']:.2f}", percent(run["unrepaired"]))
         yield (
             TITLES[name].removesuffix(", micro-F1").removesuffix(", macro-F1"),
             percent(run["accuracy"]),
             percent(run["estimate"]),
             " to ".join(map(percent, run["interval"])),
             percent(run["calibration_error"]),
-            *effect,
         )
 
 
