@@ -32,7 +32,8 @@ def origin(name, record):
 def filled(page):
     def table(place):
         record = result(place[1])
-        parts = [f"<!-- table: {place[1]} -->", markdown(record["header"], record["rows"])]
+        unbroken = markdown(record["header"], record["rows"]).replace(" ± ", "\xa0±\xa0")
+        parts = [f"<!-- table: {place[1]} -->", unbroken]
         parts += [] if page.name == "README.md" else [origin(place[1], record)]
         return "\n\n".join([*parts, "<!-- end -->"])
 
