@@ -42,10 +42,10 @@ def embedding_once():
 
 @cache
 def _minilm():
-    from textkiln.fitting.preparation import load_frozen
-    from textkiln.fitting.recipe import Recipe
+    from textkiln.encoders.defaults import spec_for
+    from textkiln.encoders.loading import load_frozen
 
-    return load_frozen([ENGLISH], Recipe(), "cpu")[1]
+    return load_frozen([spec_for(ENGLISH)], "cpu").inner
 
 
 class LabellingHead:

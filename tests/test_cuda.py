@@ -49,10 +49,9 @@ def test_a_classifier_that_is_trained_there_runs_anywhere(settings, encoder, tmp
 
 @pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "mpnet", "modernbert", "t5"])
 def test_a_vector_does_not_depend_on_the_other_texts_in_its_batch(kind, tmp_path):
-    from textkiln.encoders.transformer import TransformerEncoder
 
     folder = tiny.save_encoder(tmp_path, kind, initializer_range=0.2)
-    there, here = (TransformerEncoder.load(folder, 64, torch.device(name)) for name in DEVICES)
+    there, here = (tiny.load(folder, 64, name) for name in DEVICES)
     alone = np.vstack([here.embed([text]) for text in TEXTS])
     np.testing.assert_allclose(there.embed(TEXTS), alone, atol=0.03)
 

@@ -14,10 +14,10 @@ from support.federation import mlp, sites
 
 from textkiln import batch_hard_triplet_loss, supervised_contrastive_loss
 from textkiln._support.devices import choose_device, worker_device
-from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated import simulate
-from textkiln.fitting.objective import MAX_GRAD_NORM, Objective, Prototypes
-from textkiln.fitting.recipe import Recipe
+from textkiln.fitting.objective import MAX_GRAD_NORM, Objective
+from textkiln.fitting.outputs import Prototypes
+from textkiln.model.recipe import Recipe
 from textkiln.training.step import train_step
 
 
@@ -34,7 +34,7 @@ def a_mac(monkeypatch):
 
 
 def test_a_training_step_needs_no_foreach_kernel_and_no_cpu_tensor(encoder):
-    loaded = TransformerEncoder.load(encoder, 32, torch.device("meta"))
+    loaded = tiny.load(encoder, 32, "meta")
     objective = Objective(loaded, Prototypes(np.eye(2, 32)), Recipe())
     batch = objective.batch(tiny.tickets()[0][:4], np.array([0, 1, 0, 1]))
     optimizer = torch.optim.SGD(objective.parameters())

@@ -85,13 +85,14 @@ def test_balance_favours_small_classes(encoder):
 
 @pytest.mark.slow
 def test_many_rows_take_the_linear_solver(encoder, monkeypatch):
-    monkeypatch.setattr("textkiln.fitting.fit_state.SAMPLE_ROWS", 100)
+    for module in ("rows", "learner", "blending"):
+        monkeypatch.setattr(f"textkiln.fitting.{module}.SAMPLE_ROWS", 100)
     monkeypatch.setattr(head_fit, "without_rows", lambda solution, *_: solution)
     exact = TextClassifier(model=encoder, epochs=0.1).fit(TEXTS, LABELS)
     monkeypatch.setattr(head_fit, "EXACT_ROWS", 100)
     monkeypatch.setattr(head_fit, "LANDMARKS", 210)
     linear = TextClassifier(model=encoder, epochs=0.1).fit(TEXTS, LABELS)
-    assert linear._model.head.basis.kind == "centres"
+    assert linear._model.head.terms[0].features.kind == "centres"
     assert np.mean(linear.predict(TEST_TEXTS) == exact.predict(TEST_TEXTS)) > 0.75
 
 

@@ -13,22 +13,22 @@ from sklearn.utils.validation import check_is_fitted
 from textkiln._support.inputs import require_not_input
 from textkiln._support.progress import reporting
 from textkiln._support.storage import native
-from textkiln.errors import require
-from textkiln.fitting.arguments import (
+from textkiln.data.arguments import (
     Classes,
     Source,
     described,
     encoder_names,
+    read_labels,
     rows_with_text,
     text_list,
 )
-from textkiln.fitting.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
-from textkiln.fitting.targets import read_labels
+from textkiln.errors import require
 from textkiln.model.explain import weigh_words
 from textkiln.model.folder import from_bytes, load_model, save_model, to_bytes
 from textkiln.model.model import Model
+from textkiln.model.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
+from textkiln.model.vocabulary import Spelling
 from textkiln.perturb.resources import Resources
-from textkiln.scores import label_matrix
 
 _NOT_PICKLED = ("_model", "_home", "_sources")
 
@@ -160,7 +160,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             resources = Resources(self.annotator, self.synonyms)
             pool, named = text_list(unlabelled, pool=True), dict.fromkeys(columns, "") | named
             model = fit_model(texts, labels, recipe, self.device, None, resources, pool, named)
-        model = model.noting({"matrix_columns": columns}) if columns else model
+        model = model.with_columns({"matrix_columns": columns or None})
         return self._adopt(model, sources=[Path(name).absolute() for name in recipe.model or ()])
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
@@ -173,9 +173,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, texts: Iterable[str]) -> Any:
         """The likeliest labels, with None for an empty text or a confidence below the threshold."""
         model, labels = self._fitted(), self._decide(texts)
-        if "matrix_columns" in model.provenance:
-            return label_matrix([own or [] for own in labels], self.classes_.tolist()).astype(int)
-        if model.recipe.multi_label:
+        if model.columns.matrix_columns:
+            return model.task.matrix(labels)[:, self._columns].astype(int)
+        if model.task.several:
             return labels
         return np.array(
             labels, object if self.threshold_ or None in labels else self.classes_.dtype
@@ -276,15 +276,15 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         def changed(model: Model) -> Model:
             recipe = replace(model.recipe, threshold=native(self.threshold), repair=self.repair)
-            words = model.word_counts if self.repair else {}
+            spelling = model.spelling if self.repair else Spelling()
             escalation = model.escalation
             escalation = escalation and replace(escalation, teacher=changed(escalation.teacher))
-            return replace(model, recipe=recipe, word_counts=words, escalation=escalation)
+            return replace(model, recipe=recipe, spelling=spelling, escalation=escalation)
 
         return changed(self._fitted())
 
     def _label_rows(self, labels: Iterable[Any]) -> list[Any]:
-        rows, columns = read_labels(labels, self._fitted().recipe.multi_label)
+        rows, columns = read_labels(labels, self._fitted().task.several)
         if columns and not set(columns) & set(self.classes_):
             return [sorted(self.classes_[[columns.index(c) for c in row]]) for row in rows]
         return rows
@@ -305,7 +305,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.estimate_ = model.provenance.get("estimate")
         self.distillation_ = model.provenance.get("distillation")
         # A matrix's columns keep their order, where other labels are sorted.
-        names = model.provenance.get("matrix_columns", model.labels)
+        names = model.columns.matrix_columns or model.labels
         places = {label: place for place, label in enumerate(model.labels)}
         self._columns = [places[name] for name in names]
         self.classes_ = np.array(names, object if isinstance(model.labels[0], str) else None)

@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from huggingface_hub import constants, hf_hub_download
 from support import tiny
 from support.hub import NAME, serving
@@ -15,7 +14,6 @@ from textkiln import TextkilnError
 from textkiln.encoders import defaults
 from textkiln.encoders.pooling import Dense, Pooling
 from textkiln.encoders.sentence_transformers import Usage, write_usage
-from textkiln.encoders.transformer import TransformerEncoder
 
 TEXTS = tiny.tickets()[0][:5]
 OPTIONAL = [
@@ -30,7 +28,7 @@ OPTIONAL = [
 
 
 def vectors(source):
-    return TransformerEncoder.load(source, 64, torch.device("cpu")).embed(TEXTS)
+    return tiny.load(source, 64).embed(TEXTS)
 
 
 @pytest.fixture

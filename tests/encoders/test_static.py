@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import tiny
 
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.static import Bags, StaticEncoder
 from textkiln.encoders.tokens import Tokens
 
@@ -12,7 +13,9 @@ TEXTS = st.lists(st.text(max_size=60) | st.sampled_from(tiny.tickets()[0]), max_
 
 
 def encoder():
-    return StaticEncoder(Bags(TOKENS, np.arange(1, 1 + tiny.VOCABULARY), 64), TABLE)
+    return StaticEncoder(
+        Bags(TOKENS, np.arange(1, 1 + tiny.VOCABULARY), 64, EncoderSpec("")), TABLE
+    )
 
 
 @given(TEXTS)

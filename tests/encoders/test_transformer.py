@@ -17,9 +17,7 @@ from textkiln.encoders.defaults import (
 )
 from textkiln.encoders.frozen_layers import SPLITTABLE
 from textkiln.encoders.packing import packed
-from textkiln.encoders.transformer import TransformerEncoder
 
-CPU = torch.device("cpu")
 PACKING = ["bert", "roberta", "distilbert", "xlm-roberta", "camembert", "electra", "albert"]
 TEXTS = [*tiny.tickets()[0][:30], "", "word " * 400]
 
@@ -36,27 +34,27 @@ def one_at_a_time(folder, encoder):
 @pytest.mark.parametrize("kind", [*PACKING, "mpnet", "gpt2", "t5", "modernbert"])
 def test_packed_and_padded_outputs_agree_with_the_stock_model(kind, tmp_path):
     folder = tiny.save_encoder(tmp_path / "source", kind, initializer_range=0.2)
-    encoder = TransformerEncoder.load(folder, 512 if kind != "distilbert" else 128, CPU)
+    encoder = tiny.load(folder, 512 if kind != "distilbert" else 128)
     assert encoder.packs == (kind in PACKING)
     expected = one_at_a_time(folder, encoder)
     np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
     encoder.packs = False
     np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
     encoder.save(tmp_path / "saved")
-    reloaded = TransformerEncoder.load(tmp_path / "saved", encoder.tokens.max_length, CPU)
+    reloaded = tiny.load(tmp_path / "saved", encoder.tokens.max_length)
     np.testing.assert_allclose(reloaded.embed(TEXTS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("kind", "pads"), [("convbert", False), ("mpnet", True)])
 def test_an_encoder_that_reads_its_padding_gets_none(kind, pads, tmp_path):
     folder = tiny.save_encoder(tmp_path, kind, initializer_range=0.2, embedding_size=32)
-    encoder = TransformerEncoder.load(folder, 128, CPU)
+    encoder = tiny.load(folder, 128)
     np.testing.assert_allclose(encoder.embed(TEXTS), one_at_a_time(folder, encoder), atol=1e-5)
     assert encoder.pads == pads
 
 
 def test_a_device_that_trains_in_bf16_embeds_in_full_precision(encoder, monkeypatch):
-    model = TransformerEncoder.load(encoder, 64, CPU)
+    model = tiny.load(encoder, 64)
     expected = model.embed(TEXTS)
     monkeypatch.setattr(
         "textkiln.encoders.transformer.mixed_precision", lambda *_: torch.autocast("cpu")
@@ -68,7 +66,7 @@ def test_a_device_that_trains_in_bf16_embeds_in_full_precision(encoder, monkeypa
 
 def test_packing_leaves_adversarial_gradients_as_they_are(encoder):
     def gradients(packs):
-        model = TransformerEncoder.load(encoder, 64, CPU)
+        model = tiny.load(encoder, 64)
         model.packs = packs
         batch = model.batch(model.tokens(TEXTS))
         FGM(model, 0.05).backward(lambda: model(batch)[:, 0].sum())
@@ -92,7 +90,7 @@ def test_packing_wastes_almost_nothing():
 
 
 def test_threads_change_neither_the_embeddings_nor_torchs_setting(encoder):
-    model, texts = TransformerEncoder.load(encoder, 64, CPU), tiny.tickets()[0]
+    model, texts = tiny.load(encoder, 64), tiny.tickets()[0]
     expected = model.embed(texts)
     torch.set_num_threads(2)
     try:
@@ -103,7 +101,7 @@ def test_threads_change_neither_the_embeddings_nor_torchs_setting(encoder):
 
 
 def test_special_tokens_in_a_text_stay_text(encoder):
-    assert TransformerEncoder.load(encoder, 64, CPU).tokens(["a [SEP] b"])[0].count(3) == 1
+    assert tiny.load(encoder, 64).tokens(["a [SEP] b"])[0].count(3) == 1
 
 
 def test_the_default_encoder_suits_the_language():
@@ -135,7 +133,7 @@ def test_frozen_layers_change_neither_vectors_nor_the_upper_gradients(kind, tmp_
     folder = tiny.save_encoder(tmp_path, kind, layers=3, initializer_range=0.2)
 
     def run(share):
-        encoder = TransformerEncoder.load(folder, 64, CPU)
+        encoder = tiny.load(folder, 64)
         encoder.freeze_lower_layers(share, TEXTS[::2])  # The other texts are worked out anew.
         with encoder.unfused_attention() if share else nullcontext():
             encoder(encoder.batch(encoder.tokens(TEXTS)))[:, 0].sum().backward()
@@ -149,7 +147,7 @@ def test_frozen_layers_change_neither_vectors_nor_the_upper_gradients(kind, tmp_
 
 
 def test_kept_rows_skip_the_frozen_layers(encoder):
-    model, calls = TransformerEncoder.load(encoder, 64, CPU), []
+    model, calls = tiny.load(encoder, 64), []
     model.freeze_lower_layers(0.5, TEXTS)
     model.model.encoder.layer[0].register_forward_hook(lambda *_: calls.append(1))
     model.embed(TEXTS)

@@ -11,7 +11,6 @@ from support import tiny
 
 from textkiln import TextClassifier, TextkilnError
 from textkiln.encoders.pooling import MODES
-from textkiln.encoders.transformer import TransformerEncoder
 
 TEXTS, LABELS = tiny.tickets()
 ASKED, CPU = TEXTS[:12], torch.device("cpu")
@@ -30,8 +29,8 @@ def published(encoder, folder, *tail, **options):
 @pytest.mark.parametrize("mode", [*MODES, ("mean", "cls")])
 def test_each_pooling(mode, packs, encoder, tmp_path):
     expected = published(encoder, tmp_path / "source", modules.Pooling(32, mode))
-    TransformerEncoder.load(tmp_path / "source", 128, CPU).save(tmp_path / "saved")
-    loaded = TransformerEncoder.load(tmp_path / "saved", 128, CPU)
+    tiny.load(tmp_path / "source", 128).save(tmp_path / "saved")
+    loaded = tiny.load(tmp_path / "saved", 128)
     loaded.packs = packs
     np.testing.assert_allclose(loaded.embed(ASKED), expected, atol=1e-5)
 
@@ -64,15 +63,15 @@ def test_an_activation_from_elsewhere_is_not_imported(encoder, tmp_path):
     file = tmp_path / "2_Dense" / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"activation_function": "my.Tanh"}))
     with pytest.raises(TextkilnError, match="unknown kind"):
-        TransformerEncoder.load(tmp_path, 128, CPU)
+        tiny.load(tmp_path, 128)
 
 
 def test_dropping_layers_gives_the_earlier_layers_vectors(encoder, tmp_path):
-    model = TransformerEncoder.load(encoder, 128, CPU)
+    model = tiny.load(encoder, 128)
     layers = model.embed_layers(ASKED, 2, None)
     np.testing.assert_allclose(layers[:, 0], model.embed(ASKED), atol=1e-6)
     model.drop_layers(1)
     model.save(tmp_path)
-    shorter = TransformerEncoder.load(tmp_path, 128, CPU).embed(ASKED)
+    shorter = tiny.load(tmp_path, 128).embed(ASKED)
     np.testing.assert_allclose(shorter, layers[:, 1], atol=1e-6)
     assert np.abs(layers[:, 0] - layers[:, 1]).max() > 1e-4

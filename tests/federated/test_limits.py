@@ -13,7 +13,7 @@ from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.policy import Policy, Refusal
 from textkiln.federated.summary import Summary
 from textkiln.federated.summary_file import SummaryFile
-from textkiln.training.labels import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES
 
 MANY_LABELS = [f"class {n}" for n in range(5001)]
 

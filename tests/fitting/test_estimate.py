@@ -70,7 +70,8 @@ def test_a_precision_out_of_reach_is_reported(encoder, caplog):
 
 
 def test_a_few_texts_repeated_past_the_sample_do_not_inflate_it(encoder, monkeypatch):
-    monkeypatch.setattr("textkiln.fitting.fit_state.SAMPLE_ROWS", 100)
+    for module in ("rows", "learner", "blending"):
+        monkeypatch.setattr(f"textkiln.fitting.{module}.SAMPLE_ROWS", 100)
     labels = [Random(text).choice("ab") for text in TEXTS[:30]]
     fitted = TextClassifier("fast", model=encoder).fit(TEXTS[:30] * 20, labels * 20)
     assert fitted.estimate_["accuracy"] < 0.8

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from sentence_transformers import SentenceTransformer
 from support import tiny
 from support.processes import finish, start
@@ -10,7 +9,7 @@ from support.processes import finish, start
 from textkiln import TextClassifier
 from textkiln.encoders import export
 from textkiln.encoders.exported import OnnxEncoder
-from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.model.folder import load_model
 
 TEST = tiny.TICKETS / "test.csv"
 TEXTS = [*tiny.tickets("test")[0], "", "word " * 500]
@@ -53,7 +52,7 @@ def one_by_one(encoder):
 @pytest.mark.parametrize("kind", ["bert", "albert"])  # ALBERT's layers share their weights.
 def test_an_int8_vector_does_not_depend_on_its_neighbours(kind, tmp_path):
     folder = tiny.save_encoder(tmp_path, kind, initializer_range=0.2)
-    source = TransformerEncoder.load(folder, 64, torch.device("cpu"))
+    source = tiny.load(folder, 64)
     for name, parameter in source.named_parameters():
         if name.endswith("bias"):  # They start at 0, which would hide any that went astray.
             parameter.detach().normal_(0, 0.2)
@@ -68,8 +67,8 @@ def test_an_int8_export_with_one_range_a_batch_answers_as_for_each_text_alone(tm
 
     stored, file = tiny.FIXTURES / "ae5d9c6" / "exported", tmp_path / "model.onnx"
     quantize_dynamic(stored / file.name, file, ["MatMul"], per_channel=True, reduce_range=True)
-    tokens = OnnxEncoder.load(stored, 128, 1, "cpu").tokens
-    encoder = OnnxEncoder(file.read_bytes(), tokens, 1)
+    whole = load_model(stored).encoder
+    encoder = OnnxEncoder(file.read_bytes(), whole.tokens, whole.spec)
     np.testing.assert_allclose(encoder.embed(TEXTS), one_by_one(encoder), atol=1e-6)
 
 

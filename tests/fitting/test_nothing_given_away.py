@@ -16,7 +16,7 @@ from textkiln import TextClassifier
 from textkiln.cli.app import run
 from textkiln.fitting.distillation import student as training
 from textkiln.fitting.distillation.lessons import starting_table
-from textkiln.heads.ngrams import Ngrams
+from textkiln.heads.terms.ngrams import Ngrams
 
 TEXTS, LABELS = tiny.tickets()
 NAME, CARD = "quillibeth", "4929 1176 5320 8841"
@@ -94,7 +94,8 @@ def test_no_array_holds_a_rows_embedding(name, made):
 
 @pytest.mark.parametrize("name", ["fast", "tuned", "pooled", "named", "exported/teacher"])
 def test_the_ngrams_do_not_chain_to_a_name_or_number(name, made):
-    ngrams = TextClassifier.load(made / name)._model.head.ngrams
+    terms = TextClassifier.load(made / name)._model.head.terms
+    [ngrams] = [features for features, _ in terms if isinstance(features, Ngrams)]
     assert not chains_to(NAME, ngrams)
     assert not chains_to(CARD, ngrams)
 

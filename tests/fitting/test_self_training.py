@@ -8,8 +8,10 @@ from support.tiny import TICKETS, tickets
 from textkiln import TextClassifier
 from textkiln.fitting import self_training
 from textkiln.heads import fit as head_fit
-from textkiln.heads.examples import Examples, Guesses
+from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.links import Softmax
 
 
 def two_clusters(rng, rows):
@@ -24,7 +26,9 @@ def test_guesses_find_clusters_that_a_few_labels_only_hint_at(exact_rows, monkey
     monkeypatch.setattr(head_fit, "LANDMARKS", 200)
     rng = np.random.default_rng(0)
     few, pool, (points, classes) = (two_clusters(rng, rows) for rows in (4, 600, 1000))
-    solve = partial(Solver(2, 1000), Examples(["x"] * 4, *few), Settings(0.05))
+    solve = partial(
+        Solver(Softmax(), 1000), Examples(["x"] * 4, few[0], np.eye(2)[few[1]]), Settings(0.05)
+    )
 
     def accuracy(guesses):
         head, _ = solve(guesses=guesses)
@@ -36,9 +40,9 @@ def test_guesses_find_clusters_that_a_few_labels_only_hint_at(exact_rows, monkey
 
 def test_each_class_keeps_its_surest_guesses():
     sureness = np.array([0.6, 0.99, 0.7, 0.8, 0.45])
-    guesses = Guesses(list("abcde"), np.empty((5, 0)), np.stack([sureness, 1 - sureness], axis=1))
-    texts, classes = self_training.with_confident(["known"], np.array([1]), guesses)
-    assert (texts, classes.tolist()) == (["known", "known", *"bdce"], [1, 1, 0, 0, 0, 1])
+    guesses = Examples(list("abcde"), np.empty((5, 0)), np.stack([sureness, 1 - sureness], axis=1))
+    texts, labels = self_training.with_confident(["known"], [1], guesses, task_for(False, [0, 1]))
+    assert (texts, labels) == (["known", "known", *"bdce"], [1, 1, 0, 0, 0, 1])
 
 
 def test_the_pool_is_distinct_new_and_bounded(monkeypatch):

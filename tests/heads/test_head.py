@@ -5,14 +5,14 @@ from sklearn.kernel_ridge import KernelRidge
 from support import tiny
 
 from textkiln.heads import landmarks
-from textkiln.heads.calibration import fit_sigmoid, fit_temperature
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
-from textkiln.heads.head import Waves
 from textkiln.heads.landmarks import solve_with_landmarks
-from textkiln.heads.ngrams import Ngrams
 from textkiln.heads.ridge import Problem, solve_exactly
+from textkiln.heads.terms.ngrams import Ngrams
+from textkiln.heads.terms.waves import Waves
 from textkiln.heads.without_rows import centres
+from textkiln.tasks.links import Sigmoid, Softmax
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +69,15 @@ def test_calibration_recovers_the_true_temperature():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(4000, 5))
     classes = np.array([rng.choice(5, p=row) for row in softmax(scores / 0.4, axis=1)])
-    assert fit_temperature(scores, classes)[0] == pytest.approx(0.4, rel=0.05)
+    assert Softmax().fitted(scores, np.eye(5)[classes])[0].temperature == pytest.approx(
+        0.4, rel=0.05
+    )
 
 
 def test_a_few_right_rows_do_not_prove_certainty():
     scores = np.eye(2)[[0, 1, 0, 1]]
-    temperature, _ = fit_temperature(scores, np.array([0, 1, 0, 1]))
-    assert softmax(scores[0] / temperature)[0] < 0.95
+    link, _ = Softmax().fitted(scores, scores)
+    assert 0.6 < link(scores)[0, 0] < 0.95
 
 
 def test_duplicates_are_left_out_together(problem):
@@ -92,14 +94,17 @@ def test_the_sigmoid_recovers_its_temperature_and_centre():
     rng = np.random.default_rng(0)
     scores = rng.random((2000, 6))
     present = rng.random(scores.shape) < expit((scores - 0.7) / 0.1)
-    assert fit_sigmoid(scores, present)[:2] == pytest.approx((0.1, 0.7), rel=0.05)
+    link, _ = Sigmoid().fitted(scores, present)
+    assert (link.temperature, link.centre) == pytest.approx((0.1, 0.7), rel=0.05)
 
 
 def test_names_alone_can_tell_classes_apart():
-    names = Examples(["x"] * 2, np.eye(2, 3, dtype=np.float32), np.arange(2))
+    names = Examples(["x"] * 2, np.eye(2, 3, dtype=np.float32), np.eye(2, dtype=bool))
     points = np.array([[0.1, 0, 1], [0, 0.1, 1]], np.float32)
-    rows = Examples(["x"] * 2, points, np.arange(2))
-    plain, named = (Solver(2, 1000)(rows, Settings(name_share=s), names)[0] for s in (0, 0.3))
+    rows = Examples(["x"] * 2, points, np.eye(2, dtype=bool))
+    plain, named = (
+        Solver(Softmax(), 1000)(rows, Settings(name_share=s), names)[0] for s in (0, 0.3)
+    )
     # Opposite to the first name, and near no row: only the linear term reaches so far.
     far = [head.scores(["x"], -np.eye(1, 3, dtype=np.float32))[0] for head in (plain, named)]
     assert far[1][1] - far[1][0] > 10 * abs(far[0][1] - far[0][0])
@@ -113,15 +118,18 @@ def test_a_head_to_store_scores_as_the_exact_one_and_holds_no_row(limit, kind, m
     points = np.random.default_rng(0).normal(size=(800, 128)) * np.geomspace(1, 1e-12, 128)
     points = (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)
     # Each row comes three times, which must not make it a centre.
-    rows = Examples(list(map(str, range(600))), points[:600], points[:600, :3].argmax(axis=1))
+    rows = Examples(
+        list(map(str, range(600))), points[:600], np.eye(3)[points[:600, :3].argmax(axis=1)]
+    )
     rows = rows[np.tile(np.arange(600), 3)]
-    exact = Solver(3, 1000)(rows, Settings(ngram_share=0.01, penalty=1))[0]
+    exact = Solver(Softmax(), 1000)(rows, Settings(ngram_share=0.01, penalty=1))[0]
     if limit:
         monkeypatch.setattr(f"textkiln.heads.{limit}", 100)
-    head = Solver(3, 1000)(rows, Settings(ngram_share=0.01, penalty=1), to_store=True)[0]
+    head = Solver(Softmax(), 1000)(rows, Settings(ngram_share=0.01, penalty=1), to_store=True)[0]
     wanted, found = (h.scores([""] * 200, points[600:]) for h in (exact, head))
-    assert (head.basis.kind, (found - wanted).std() < 0.15 * wanted.std()) == (kind, True)
-    stored = head.basis.vectors / np.linalg.norm(head.basis.vectors, axis=1, keepdims=True)
+    basis = head.terms[0].features
+    assert (basis.kind, (found - wanted).std() < 0.15 * wanted.std()) == (kind, True)
+    stored = basis.vectors / np.linalg.norm(basis.vectors, axis=1, keepdims=True)
     assert (stored @ points[:600].T).max() < 0.995
 
 

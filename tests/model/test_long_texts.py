@@ -120,7 +120,7 @@ def test_other_kinds_of_model_read_the_end_too(command, cli, model, tmp_path):
 @pytest.mark.parametrize("name", ["essays", "essays-exported", "essays-student"])
 def test_a_stored_model_goes_on_reading_the_start(name, tmp_path):
     save_model(load_model(STORED / name), tmp_path)
-    stored = json.loads((tmp_path / "textkiln.json").read_text())["reach"]
+    stored = json.loads((tmp_path / "textkiln.json").read_text())["encoders"][0]["reach"]
     assert Reach(**stored) == START
     assert not hears_the_end(load_model(tmp_path))
 

@@ -83,7 +83,7 @@ def test_an_image_model(release):
 def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release, monkeypatch):
     with monkeypatch.context() as as_the_release_did:
         as_the_release_did.setattr(TextPlan, "shared", lambda _, texts, __: texts)
-        as_the_release_did.setattr("textkiln.fitting.recipe.Recipe.reach", START)
+        as_the_release_did.setattr("textkiln.model.recipe.Recipe.reach", START)
         assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
     for other in ("b.summary", "new"):
         result = cli("federate", "merge", "a.summary", other, "--out", "merged")

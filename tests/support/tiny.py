@@ -8,6 +8,10 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from textkiln.encoders.defaults import spec_for
+from textkiln.encoders.reach import START
+from textkiln.encoders.transformer import TransformerEncoder
+
 ROOT = Path(__file__).parents[2]
 TICKETS = ROOT / "examples" / "tickets"
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -66,3 +70,9 @@ def save_encoder(folder, kind="bert", **extra):
     model(kind, "AutoModel", **extra).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return folder
+
+
+def load(source, max_length, device="cpu"):
+    """An encoder that reads each text's first window."""
+    spec = spec_for(str(source), max_length=max_length, windows=1, reach=START)
+    return TransformerEncoder.load(spec, torch.device(device))

@@ -1,13 +1,13 @@
 """What the clean rows show beyond accuracy."""
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from textkiln.audit.verdicts import LabelSet, Verdict
-from textkiln.scores import abstention, score_label_sets, score_predictions
+from textkiln.audit.verdicts import Verdict
+from textkiln.tasks.base import Task
+from textkiln.tasks.scores import abstention, confusions, score_answers
 
 _EXAMPLES_PER_CONFUSION = 2
 _CURVE_POINTS = 10
@@ -17,16 +17,15 @@ _SUSPECT_CONFIDENCE = 0.8
 _ODDS = 2
 
 
-def diagnose(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+def diagnose(task: Task, verdicts: Sequence[Verdict]) -> dict[str, Any]:
     confidences = np.array([verdict.confidence for verdict in verdicts])
     right = np.array([verdict.right for verdict in verdicts])
     labels, guesses = [v.label for v in verdicts], [v.prediction for v in verdicts]
-    several = isinstance(labels[0], LabelSet)
-    scores = (score_label_sets if several else score_predictions)(labels, guesses, confidences)
+    scores = score_answers(task, labels, guesses, confidences)
     wrong = sorted((v for v in verdicts if not v.right), key=lambda v: -v.confidence)
     for confusion in scores["confusions"]:
         pair = (confusion["label"], confusion["predicted"])
-        texts = [v.text for v in wrong if pair in _confused(v)]
+        texts = [v.text for v in wrong if pair in confusions(task, v.label, v.prediction)]
         confusion["examples"] = texts[:_EXAMPLES_PER_CONFUSION]
     suspects = [verdicts[row] for row in likely_mislabelled(verdicts)]
     return {
@@ -44,13 +43,6 @@ def likely_mislabelled(verdicts: Sequence[Verdict]) -> list[int]:
     """The rows with a far likelier answer than their label, the least likely label first."""
     rows = (r for r, v in enumerate(verdicts) if not v.right and v.confidence > _ODDS * v.support)
     return sorted(rows, key=lambda row: verdicts[row].support)
-
-
-def _confused(verdict: Verdict) -> list[tuple[Any, Any]]:
-    if not isinstance(verdict.label, LabelSet):
-        return [(verdict.label, verdict.prediction)]
-    wanted, given = set(verdict.label), set(verdict.prediction)
-    return list(product(wanted - given, given - wanted))
 
 
 def _calibration_curve(right: np.ndarray, confidences: np.ndarray) -> list[dict[str, float]]:

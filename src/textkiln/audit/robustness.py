@@ -91,7 +91,7 @@ def audit(
         "perturbations": results,
         "skipped": skipped,
         "worst_case": worst,
-        **diagnose(list(clean.values())),
+        **diagnose(judge.task, list(clean.values())),
     }
 
 

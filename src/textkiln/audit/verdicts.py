@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ import numpy as np
 from textkiln._support.progress import Advance
 from textkiln._support.storage import native
 from textkiln.errors import require
-from textkiln.scores import accuracy_interval, chance_of_all, label_matrix
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.scores import accuracy_interval
 
 _TEXTS_PER_CALL = 1024
 _EXAMPLES = 5
@@ -50,47 +50,35 @@ class Judge:
         owner = getattr(model, "__self__", model)  # A bound predict_proba knows its model.
         self._threshold = threshold or getattr(owner, "threshold_", None) or 0.5
         self.labels = named = [native(label) for label in labels]
-        if labels and all(isinstance(row, list | set | frozenset) for row in labels):
+        if several := bool(labels) and all(isinstance(r, list | set | frozenset) for r in labels):
             self.labels = [LabelSet(sorted(set(map(native, row)))) for row in labels]
             named = [label for row in self.labels for label in row]
         if classes is None:
             known = (getattr(owner, name, None) for name in ("classes_", "labels"))
             classes = next((c for c in known if c is not None), None)
-        self._classes = sorted(set(named)) if classes is None else list(map(native, classes))
-        self._columns = {label: column for column, label in enumerate(self._classes)}
+        columns = sorted(set(named)) if classes is None else map(native, classes)
+        self.task = task_for(several, columns)
         require(
-            not named or self._columns.keys() & set(named),
-            f"None of the labels is among the model's classes, such as {self._classes[:3]}.",
+            not named or set(self.task.labels) & set(named),
+            f"None of the labels is among the model's classes, such as {self.task.labels[:3]}.",
         )
 
     def by_row(self, texts: Mapping[int, str], advance: Advance) -> Verdicts:
         return dict(zip(texts, self.verdicts(list(texts.items()), advance), strict=True))
 
     def verdicts(self, rows: Sequence[tuple[int, str]], advance: Advance) -> list[Verdict]:
-        verdicts = []
+        verdicts, task = list[Verdict](), self.task
         for start in range(0, len(rows), _TEXTS_PER_CALL):
             chunk = rows[start : start + _TEXTS_PER_CALL]
-            table = self._probabilities([text for _, text in chunk])
-            for (row, text), values in zip(chunk, table, strict=True):
-                label = self.labels[row]
-                judge = self._judge_set if isinstance(label, LabelSet) else self._judge_one
-                verdicts.append(Verdict(text, label, *judge(label, values)))
+            texts, labels = [text for _, text in chunk], [self.labels[row] for row, _ in chunk]
+            table, wanted = self._probabilities(texts), task.matrix(labels)
+            answers = task.answers(given := task.likeliest(table, self._threshold))
+            answers = [LabelSet(sorted(own)) for own in answers] if task.several else answers
+            confidences, supports = (task.chances(table, own).tolist() for own in (given, wanted))
+            margins = task.margins(table, wanted, self._threshold).tolist()
+            verdicts += map(Verdict, texts, labels, answers, confidences, margins, supports)
             advance(len(chunk))
         return verdicts
-
-    def _judge_one(self, label: Any, values: np.ndarray) -> tuple[Any, float, float, float]:
-        best = int(values.argmax())
-        confidence, own = float(values[best]), 0.0
-        if (column := self._columns.get(label)) is not None:
-            own, values[column] = values[column], 0
-        return self._classes[best], confidence, float(own - values.max()), float(own)
-
-    def _judge_set(self, labels: Any, values: np.ndarray) -> tuple[Any, float, float, float]:
-        given, wanted = values >= self._threshold, label_matrix([labels], self._classes)[0]
-        margin = np.where(wanted, values - self._threshold, self._threshold - values).min()
-        found = LabelSet(sorted(compress(self._classes, given)))
-        confidence, support = chance_of_all(values, np.stack([given, wanted])).tolist()
-        return found, confidence, float(margin), support
 
     def _probabilities(self, texts: list[str]) -> np.ndarray:
         output = self._predict(texts)
@@ -98,9 +86,9 @@ class Judge:
             output.detach().cpu().tolist() if hasattr(output, "detach") else output, float
         )
         require(
-            table.shape == (len(texts), len(self._classes)),
-            f"The model gave shape {table.shape} for {len(texts)} texts and {len(self._classes)} "
-            "classes. Name each column's label with classes=.",
+            table.shape == (len(texts), len(self.task.labels)),
+            f"The model gave shape {table.shape} for {len(texts)} texts and "
+            f"{len(self.task.labels)} classes. Name each column's label with classes=.",
         )
         require(
             ((table >= 0) & (table <= 1.001)).all(),

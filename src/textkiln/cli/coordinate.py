@@ -20,7 +20,7 @@ from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.federated.options import Training
 from textkiln.federated.settings import Privacy
-from textkiln.fitting.recipe import Recipe
+from textkiln.model.recipe import Recipe
 
 
 def coordinate(

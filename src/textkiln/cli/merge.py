@@ -4,7 +4,7 @@ from textkiln.cli.common import Reading
 from textkiln.cli.next_step import print_evaluate
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import first_texts
-from textkiln.fitting.recipe import Recipe
+from textkiln.model.recipe import Recipe
 
 
 def merge(

@@ -41,5 +41,5 @@ def predict(
     # The flags that name columns are about DATA; the examples have the model's own.
     plain = TableOptions(encoding=reading.encoding)
     known = read_test_rows(loaded, examples, plain, None) if examples else None
-    with open_table(data, reading, loaded.columns, lines_ok=True) as table:
+    with open_table(data, reading, loaded.columns.names, lines_ok=True) as table:
         predict_table(loaded, table, reading.text, out, top_k, threshold, repair, explain, known)

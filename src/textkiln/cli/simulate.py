@@ -23,7 +23,7 @@ from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.federated.options import Split, Training
 from textkiln.federated.settings import Privacy
-from textkiln.fitting.recipe import Recipe
+from textkiln.model.recipe import Recipe
 
 
 def simulate(

@@ -14,7 +14,7 @@ from textkiln.cli.common import (
 from textkiln.cli.next_step import print_next
 from textkiln.data.tables.labelled import read_training_rows
 from textkiln.data.tables.options import TableOptions
-from textkiln.fitting.recipe import Recipe
+from textkiln.model.recipe import Recipe
 
 
 def summarize(

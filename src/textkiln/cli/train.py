@@ -13,7 +13,7 @@ from textkiln.cli.tables import TrainingTable, as_flags
 from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
 from textkiln.errors import require
-from textkiln.fitting.recipe import Recipe
+from textkiln.model.recipe import Recipe
 from textkiln.perturb.resources import Resources
 
 _NO_ESTIMATE = (

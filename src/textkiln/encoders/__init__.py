@@ -1,1 +1,1 @@
-"""Texts to unit vectors. Start at `base.Encoder`, then `transformer`, `exported` and `pair`."""
+"""Texts to unit vectors. Start at `spec.EncoderSpec` and `base.Encoder`."""

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from textkiln._support.chunks import chunks
 from textkiln._support.progress import progress
-from textkiln.encoders.reach import START
+from textkiln.encoders.reach import Reach
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.tokens import Tokens, Window
 
 _PER_SORT = (1_000_000, 4096)  # characters, texts
@@ -22,9 +24,23 @@ Batch = list[Window]
 class Encoder(ABC):
     """Turns texts into unit vectors."""
 
+    spec: EncoderSpec
     tokens: Tokens
     width: int
-    reach = START  # All else in a model reads by its encoder's too.
+
+    @property
+    def reach(self) -> Reach:
+        """All else in a model reads by its encoder's too."""
+        return self.spec.reach
+
+    @property
+    def members(self) -> list[Any]:
+        """The single encoders that it is made of."""
+        return [self]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(member.spec.source for member in self.members)
 
     @abstractmethod
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
@@ -44,7 +60,6 @@ class Encoder(ABC):
 class WindowEncoder(Encoder):
     """Reads a text in windows. A subclass says how to run batches of them."""
 
-    windows = 1  # the most that are read of one text
     packs = False  # whether a batch costs nothing for its padding
 
     @abstractmethod
@@ -67,10 +82,10 @@ class WindowEncoder(Encoder):
         return self.embed_with(self.run, (self.width,), texts, title)
 
     def overflowing(self, texts: Sequence[str]) -> set[str]:
-        return self.tokens.overflowing(texts, self.windows, self.reach)
+        return self.tokens.overflowing(texts, self.spec.windows, self.reach)
 
     def windows_of(self, texts: Sequence[str]) -> Iterator[list[Window]]:
-        return self.tokens.windows(texts, self.windows, self.reach)
+        return self.tokens.windows(texts, self.spec.windows, self.reach)
 
     def embed_with(
         self,

@@ -1,6 +1,11 @@
-"""The encoders to try for a set of texts."""
+"""The encoders that textkiln knows, and which of them to try for a set of texts."""
+
+import re
+from pathlib import Path
+from typing import Any
 
 from textkiln._support.progress import log
+from textkiln.encoders.spec import EncoderSpec
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -16,6 +21,16 @@ PINS: dict[str, tuple[str, tuple[str, ...]]] = {
         ("added_tokens.json", "config_sentence_transformers.json"),
     ),
 }
+# E5's model cards ask for this on every text to classify, and their files do not say so.
+_PROMPTS = {r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?": "query: "}
+
+
+def spec_for(source: str, **settings: Any) -> EncoderSpec:
+    """With what is known of that name, unless it is a folder here."""
+    if Path(source).is_dir():
+        return EncoderSpec(source, **settings)
+    prompt = next((text for name, text in _PROMPTS.items() if re.fullmatch(name, source)), "")
+    return EncoderSpec(source, PINS.get(source, (None,))[0], prompt=prompt, **settings)
 
 
 def default_candidates(language: str) -> list[str]:

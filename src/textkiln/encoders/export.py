@@ -20,7 +20,7 @@ def export_encoder(encoder: TransformerEncoder, int8: bool) -> OnnxEncoder:
     require(size < 2**31, "The encoder is over ONNX's limit of 2 GB. Train a smaller one.")
     with tempfile.TemporaryDirectory() as folder:
         _write_graph(encoder, path := Path(folder, ONNX_FILE), int8)
-        return OnnxEncoder(path.read_bytes(), encoder.tokens, encoder.windows, encoder.reach)
+        return OnnxEncoder(path.read_bytes(), encoder.tokens, encoder.spec)
 
 
 class _Pooled(nn.Module):

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from textkiln._support.storage import write_json
 from textkiln.encoders.base import Batch, WindowEncoder
-from textkiln.encoders.reach import START, Reach
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
 
@@ -19,9 +19,8 @@ _PROMPT_FILE = "prompt.json"
 
 
 class OnnxEncoder(WindowEncoder):
-    def __init__(self, graph: bytes, tokens: Tokens, windows: int, reach: Reach = START) -> None:
-        self._graph, self.tokens, self.windows = graph, tokens, windows
-        self.reach = reach
+    def __init__(self, graph: bytes, tokens: Tokens, spec: EncoderSpec) -> None:
+        self._graph, self.tokens, self.spec = graph, tokens, spec
         self._session = self._open(threads=0)
         self.width = self._session.get_outputs()[0].shape[1]
         if b"MatMulInteger" in graph:
@@ -30,22 +29,20 @@ class OnnxEncoder(WindowEncoder):
         self._one_range_a_batch = b"DynamicQuantizeLinear" in graph  # up to format version 2
 
     @classmethod
-    def load(
-        cls, folder: Path, max_length: int, windows: int, device: str, reach: Reach = START
-    ) -> Self:
-        require(device in ("auto", "cpu"), "An exported model runs on the CPU. Leave out --device.")
+    def load(cls, folder: Path, spec: EncoderSpec, device: str) -> Self:
+        require(
+            device in ("auto", "cpu"), "An exported model runs on the CPU. Leave out `device=`."
+        )
         import_extra("onnxruntime", "onnx")
         try:
-            tokenizer, file = (
-                Tokenizer.from_file(str(folder / TOKENIZER_FILE)),
-                folder / _PROMPT_FILE,
-            )
+            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+            file = folder / _PROMPT_FILE
             # The tokenizer was saved with the length that the encoder can take, which may be less.
-            length = (tokenizer.truncation or {}).get("max_length", max_length)
+            length = (tokenizer.truncation or {}).get("max_length", spec.max_length)
             tokens = Tokens(
                 tokenizer, length, **json.loads(file.read_bytes()) if file.exists() else {}
             )
-            return cls((folder / ONNX_FILE).read_bytes(), tokens, windows, reach)
+            return cls((folder / ONNX_FILE).read_bytes(), tokens, spec)
         except Exception as error:  # Neither library raises anything narrower.
             raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error
 

@@ -47,13 +47,13 @@ _VOCABULARIES = (
 Find = Callable[[str], Path | None]  # None only for a file that is known not to exist
 
 
-def locate(source: str | Path) -> tuple[Path, Find]:
-    """The folder with the encoder's weights and tokenizer, and a way to its other files."""
+def locate(source: str | Path, revision: str | None) -> tuple[Path, Find, str | None]:
+    """The folder with the weights and tokenizer, a way to the other files, and their revision."""
     if (folder := Path(source)).is_dir():
-        return folder, partial(_in_folder, folder)
+        return folder, partial(_in_folder, folder), None
     require(not folder.is_absolute() and not folder.exists(), "it is not a folder.")
-    repository = _Repository(str(source))
-    return repository.snapshot(), repository.find
+    repository = _Repository(str(source), revision)
+    return (folder := repository.snapshot()), repository.find, folder.name
 
 
 def _in_folder(folder: Path, name: str) -> Path | None:
@@ -62,11 +62,12 @@ def _in_folder(folder: Path, name: str) -> Path | None:
 
 
 class _Repository:
-    """At one revision: the pinned one, or else the cached one, or else the latest."""
+    """At one revision: the given one, or else the cached one, or else the latest."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._reached = name, False
-        self._revision, self._lacks = PINS.get(name, ("main", ()))
+    def __init__(self, name: str, revision: str | None) -> None:
+        self._name, self._revision, self._reached = name, revision or "main", False
+        pinned, lacks = PINS.get(name, (None, ()))
+        self._lacks = lacks if revision == pinned else ()
 
     def snapshot(self) -> Path:
         config = self._needed(_CONFIG)

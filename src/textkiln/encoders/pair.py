@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,13 @@ SECOND, SCALES_FILE = "second", "pair.json"
 
 class Pair(Encoder):
     def __init__(self, members: Sequence[Encoder], scales: Sequence[float]) -> None:
-        self.members, self.scales = members, list(scales)
+        self._members, self.scales = list(members), list(scales)
         self.tokens, self.width = members[0].tokens, sum(member.width for member in members)
-        self.reach = members[0].reach
+        self.spec = members[0].spec
+
+    @property
+    def members(self) -> list[Any]:
+        return self._members
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
         return self.join([member.embed(texts, title) for member in self.members])
@@ -41,7 +46,3 @@ def equal_scales(vectors: Sequence[np.ndarray]) -> list[float]:
     """Give each encoder the same spread, and keep the joined vectors at length 1."""
     weights = np.array([1 / max(float(own.var(axis=0).sum()), 0.005) for own in vectors])
     return np.sqrt(weights / weights.sum()).tolist()
-
-
-def members_of(encoder: Encoder) -> Sequence[Encoder]:
-    return encoder.members if isinstance(encoder, Pair) else [encoder]

@@ -1,7 +1,8 @@
-"""An encoder that embeds no text twice, for rows that are scored again and again."""
+"""The one embedding cache: an encoder that embeds no text twice. Its weights must hold still."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +11,17 @@ from textkiln.encoders.base import Encoder
 
 class Remembering(Encoder):
     def __init__(self, frozen: Encoder) -> None:
-        self._encoder, self.tokens, self.width = frozen, frozen.tokens, frozen.width
-        self.reach = frozen.reach
+        self.inner, self.spec = frozen, frozen.spec
+        self.tokens, self.width = frozen.tokens, frozen.width
         self.vectors: dict[str, np.ndarray] = {}
+
+    @property
+    def members(self) -> list[Any]:
+        return self.inner.members
 
     def remember(self, texts: Iterable[str], title: str | None = None) -> None:
         if new := [text for text in dict.fromkeys(texts) if text not in self.vectors]:
-            self.vectors.update(zip(new, self._encoder.embed(new, title), strict=True))
+            self.vectors.update(zip(new, self.inner.embed(new, title), strict=True))
 
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray:
         self.remember(texts, title)
@@ -24,10 +29,10 @@ class Remembering(Encoder):
         return vectors.reshape(len(texts), self.width)
 
     def overflowing(self, texts: Sequence[str]) -> set[str]:
-        return self._encoder.overflowing(texts)
+        return self.inner.overflowing(texts)
 
     def share_cores(self, lanes: int) -> Callable[[], None] | None:
-        return self._encoder.share_cores(lanes)
+        return self.inner.share_cores(lanes)
 
     def save(self, folder: Path) -> None:
-        self._encoder.save(folder)
+        self.inner.save(folder)

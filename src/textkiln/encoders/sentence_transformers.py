@@ -1,7 +1,6 @@
 """Read and write sentence-transformers' files, which say how an encoder is meant to be used."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,6 @@ from textkiln.errors import require
 _PROMPTS, _SETTINGS = "config_sentence_transformers.json", "sentence_bert_config.json"
 _FLAGS = "cls_token max_tokens mean_tokens mean_sqrt_len_tokens weightedmean_tokens lasttoken"
 _MODE_OF_FLAG = dict(zip((f"pooling_mode_{flag}" for flag in _FLAGS.split()), MODES, strict=True))
-# E5's model cards ask for this on every text to classify, and their files do not say so.
-_E5, _E5_PROMPT = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?"), "query: "
 
 
 @dataclass
@@ -35,8 +32,8 @@ class Usage:
         return self.pooling.modes == ["mean"] and not (dense or self.prompt or self.lower_case)
 
 
-def read_usage(source: str | Path, find: Find) -> Usage:
-    """An encoder without these files is mean-pooled."""
+def read_usage(find: Find, prompt: str) -> Usage:
+    """An encoder without these files is mean-pooled, and has the given `prompt`."""
     pooling: dict[str, Any] = {}
     layers: list[nn.Module] = []
     for module in _read_json(find, "modules.json") or []:
@@ -54,9 +51,7 @@ def read_usage(source: str | Path, find: Find) -> Usage:
     modes = [modes] if isinstance(modes, str) else modes or ["mean"]
     require(set(modes) <= MODES.keys(), f"its pooling, {modes}, is unknown")
     prompts = _read_json(find, _PROMPTS) or {}
-    prompt = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
-    if not prompt and _E5.fullmatch(str(source)) and not Path(source).is_dir():
-        prompt = _E5_PROMPT
+    prompt = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name")) or prompt
     lower_case = (_read_json(find, _SETTINGS) or {}).get("do_lower_case", False)
     return Usage(Pooling(modes, layers, pooling.get("include_prompt", True)), prompt, lower_case)
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from textkiln._support.chunks import chunks
 from textkiln.encoders.base import Encoder
-from textkiln.encoders.reach import SPREAD, Reach
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens
 from textkiln.errors import InputError, first_line, require
 
@@ -27,9 +27,9 @@ _WORDS_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 40
 class Bags:
     """Texts to their rows in the table. Tokenizing is slow, so it is done once a word."""
 
-    def __init__(self, tokens: Tokens, rows: np.ndarray, pairs: int, reach: Reach = SPREAD) -> None:
+    def __init__(self, tokens: Tokens, rows: np.ndarray, pairs: int, spec: EncoderSpec) -> None:
         # `rows` has each piece's row. The pairs' rows come after them, and row 0 is in every text.
-        self.tokens, self.rows, self.pairs, self.reach = tokens, rows, pairs, reach
+        self.tokens, self.rows, self.pairs, self.spec = tokens, rows, pairs, spec
         self._first_pair, self._words = int(rows.max()) + 1, dict[str, bytes]()
 
     def __call__(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +45,7 @@ class Bags:
 
     def pieces(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """All texts' word pieces, and how many each has."""
-        split = [self.reach(text).split() for text in texts]
+        split = [self.spec.reach(text).split() for text in texts]
         # Another thread may start the memory afresh, but never takes from this one.
         known = self._words = self._words if len(self._words) < _WORDS_REMEMBERED else {}
         new = list(dict.fromkeys(filterfalse(known.__contains__, chain.from_iterable(split))))
@@ -64,19 +64,19 @@ class StaticEncoder(Encoder):
     def __init__(self, bags: Bags, table: np.ndarray, scales: np.ndarray | None = None) -> None:
         """`table` is as it is stored: in half precision, or in bytes with a scale for each row."""
         self.bags, self.tokens, self.width = bags, bags.tokens, table.shape[1]
-        self.reach = bags.reach
+        self.spec = bags.spec
         self._stored = {"table": table} | ({} if scales is None else {"scales": scales})
         self._table = table.astype(np.float32)
         self._table *= 1 if scales is None else scales
 
     @classmethod
-    def load(cls, folder: Path, max_length: int, reach: Reach) -> Self:
+    def load(cls, folder: Path, spec: EncoderSpec) -> Self:
         try:
             arrays = load_file(folder / TABLE_FILE)
-            tokens = Tokens(Tokenizer.from_file(str(folder / TOKENIZER_FILE)), max_length)
+            tokens = Tokens(Tokenizer.from_file(str(folder / TOKENIZER_FILE)), spec.max_length)
             rows, table = arrays["rows"], arrays["table"]
             require(len(rows) >= tokens.tokenizer.get_vocab_size(), "its parts do not fit together")
-            bags = Bags(tokens, rows, len(table) - rows.max() - 1, reach)
+            bags = Bags(tokens, rows, len(table) - rows.max() - 1, spec)
             return cls(bags, table, arrays.get("scales"))
         except Exception as error:  # The tokenizers library raises nothing narrower.
             raise InputError(f"The model in {folder} is damaged ({first_line(error)}).") from error

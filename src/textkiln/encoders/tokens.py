@@ -36,7 +36,9 @@ class Tokens:
         asked = tokenizer.encode(self._cased(prompt).rstrip(), add_special_tokens=False)
         self.opening = special.index(0) + len(asked)
         self._room = max_length - self.opening - self._closing
-        require(self._room > 0, "The encoder's prompt leaves no room for text. Raise --max-length.")
+        require(
+            self._room > 0, "The encoder's prompt leaves no room for text. Raise `max_length=`."
+        )
 
     def __call__(self, texts: Sequence[str]) -> list[Window]:
         """Each text's first window."""

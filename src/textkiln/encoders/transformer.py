@@ -25,6 +25,7 @@ from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
 from textkiln.encoders.hub import locate
 from textkiln.encoders.linear import use_onednn
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.tokens import Tokens, pad
 from textkiln.errors import InputError, first_line, require
 
@@ -45,10 +46,10 @@ class TransformerEncoder(nn.Module, WindowEncoder):
     approximate = False  # Allow bf16 on a CPU and in `embed`, where vectors are not kept.
     frozen: FrozenLayers | None = None
 
-    def __init__(self, model: Any, tokenizer: Any, max_length: int, usage: Usage) -> None:
+    def __init__(self, model: Any, tokenizer: Any, spec: EncoderSpec, usage: Usage) -> None:
         super().__init__()
-        config = model.config
-        self.model = model.eval()
+        config, max_length = model.config, spec.max_length
+        self.model, self.spec = model.eval(), spec
         use_onednn(model)
         self.tokenizer, self.usage, self.pooling = tokenizer, usage, usage.pooling
         self.handover = nn.Identity()  # from the frozen layers, for an adversary to hook
@@ -64,19 +65,15 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         )
 
     @classmethod
-    def load(
-        cls, source: str | Path, max_length: int, device: torch.device, plain: bool = False
-    ) -> Self:
-        """Load by hub name or folder. A model's own code is never run.
-
-        With `plain` it is mean-pooled and has no prompt, whatever its makers meant.
-        """
+    def load(cls, spec: EncoderSpec, device: torch.device) -> Self:
+        """A model's own code is never run."""
         from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, AutoTokenizer
 
+        source = spec.source
         try:
             with _quiet_transformers():
-                folder, find = locate(source)
-                usage = read_usage(source, find)
+                folder, find, revision = locate(source, spec.revision)
+                usage = read_usage(find, spec.prompt)
                 config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
                 has_decoder = config.is_encoder_decoder or config.model_type in ("t5", "mt5")
                 loader: Any = AutoModelForTextEncoding if has_decoder else AutoModel
@@ -86,25 +83,28 @@ class TransformerEncoder(nn.Module, WindowEncoder):
                 tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             raise InputError(
-                f"Cannot load the encoder {str(source)!r}: {first_line(error)} "
+                f"Cannot load the encoder {source!r}: {first_line(error)} "
                 "Give a Hugging Face model's name or folder; a name needs the network once."
             ) from error
         missing = [name for name in report["missing_keys"] if "pooler" not in name]
-        require(not missing, f"The encoder {str(source)!r} lacks weights, such as {missing[:1]}.")
+        require(not missing, f"The encoder {source!r} lacks weights, such as {missing[:1]}.")
         require(
             hasattr(tokenizer, "backend_tokenizer")
             and len(tokenizer) > len(tokenizer.all_special_ids),
-            f"The encoder {str(source)!r} has no usable tokenizer. Add its tokenizer.json.",
+            f"The encoder {source!r} has no usable tokenizer. Add its tokenizer.json.",
         )
         if hasattr(model, "pooler_activation"):
             model.pooler_activation = None
         if getattr(model, "pooler", None) is not None:
             model.pooler = None  # Unused, and drawn at random when the checkpoint has none.
-        if plain and not usage.is_plain:
-            _warn_of_plain_use(str(source))
+        if spec.plain and not usage.is_plain:
+            _warn_of_plain_use(source)
         for tensor in chain(model.parameters(), model.buffers()):
             tensor.data = tensor.data.clone()  # or it stays mapped to a file that may be replaced
-        return cls(model, tokenizer, max_length, Usage() if plain else usage).to(device)
+        whole = replace(spec, revision=revision, dropped_layers=0)
+        encoder = cls(model, tokenizer, whole, Usage() if spec.plain else usage).to(device)
+        encoder.drop_layers(spec.dropped_layers)
+        return encoder
 
     def save(self, folder: Path) -> None:
         with _quiet_transformers():
@@ -238,8 +238,10 @@ class TransformerEncoder(nn.Module, WindowEncoder):
 
     def drop_layers(self, count: int) -> None:
         """For BERT and its kin, whose last layer's output is not processed further."""
-        self.model.config.num_hidden_layers -= count
-        self.model.encoder.layer = self.model.encoder.layer[: self.model.config.num_hidden_layers]
+        if count:
+            self.spec = replace(self.spec, dropped_layers=self.spec.dropped_layers + count)
+            self.model.config.num_hidden_layers -= count
+            self.model.encoder.layer = self.model.encoder.layer[:-count]
 
     def share_cores(self, lanes: int) -> Callable[[], None]:
         return partial(torch.set_num_threads, max(1, torch.get_num_threads() // lanes))

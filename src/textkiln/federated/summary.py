@@ -12,7 +12,6 @@ from scipy import linalg, sparse
 
 from textkiln.data.tables.names import listed
 from textkiln.errors import require
-from textkiln.training.labels import MAX_CLASSES
 
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -98,14 +97,6 @@ class Ridge:
     weights: np.ndarray  # (features, labels)
     penalty: float
     error: float  # the estimated squared error on new rows, as a share of their targets' squares
-
-
-def require_class_limit(classes: int, holder: object) -> None:
-    require(
-        classes <= MAX_CLASSES,
-        f"{holder} has {classes:,} classes, and the limit is {MAX_CLASSES:,}. "
-        "Is the right column used for the labels?",
-    )
 
 
 def symmetric(triangle: np.ndarray, width: int) -> np.ndarray:

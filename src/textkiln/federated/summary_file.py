@@ -11,7 +11,8 @@ import numpy as np
 
 from textkiln._support.storage import Format
 from textkiln.errors import InputError, first_line, require
-from textkiln.federated.summary import Summary, require_class_limit
+from textkiln.federated.summary import Summary
+from textkiln.tasks.base import require_class_limit
 
 FORMAT = Format("textkiln site summary", 2)
 _OLD = "version_1/"

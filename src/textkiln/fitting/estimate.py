@@ -7,57 +7,47 @@ from typing import Any
 import numpy as np
 
 from textkiln._support.progress import log
+from textkiln.fitting.held_out import HeldOut
 from textkiln.model.model import Model
-from textkiln.scores import accuracy_interval, label_matrix
+from textkiln.tasks.base import Task
+from textkiln.tasks.scores import accuracy_interval
 
 _WEAKEST = 5
 _ANSWERS_TO_TRUST = 10
 
 
-def assess(
-    model: Model, scores: np.ndarray, labels: list[Any], current: np.ndarray, gain: float
-) -> Model:
-    """`current` marks the scores that show the encoder as it now is; the rest are of it frozen.
-
-    `gain` is what fine-tuning on half the rows added to the accuracy.
-    """
-    everything = model.head.calibrated(scores), labels
-    probabilities, labels = everything[0][current], list(compress(labels, current))
-    wanted = model.recipe.precision
+def assess(model: Model, held_out: HeldOut, all_labels: list[Any]) -> Model:
+    everything = model.head.link(held_out.scores), [all_labels[row] for row in held_out.rows]
+    probabilities = everything[0][held_out.current]
+    labels = list(compress(everything[1], held_out.current))
     estimate: dict[str, Any] = {}
-    if model.recipe.multi_label and not wanted:
-        model = replace(model, threshold=threshold_for(*_answers(model, *everything), None))
-    if wanted:
-        confidences, right = _answers(model, probabilities, labels)
+    if wanted := model.recipe.precision:
+        confidences, right = _offers(model.task, probabilities, labels)
         model = replace(model, threshold=threshold_for(confidences, right, wanted))
-        kept = confidences >= model.threshold
-        answered = kept.reshape(len(labels), -1).any(axis=1).mean()
         estimate = {
             "threshold": model.threshold,
-            "precision": float(right[kept].mean()),
-            "answered": float(answered),
+            "precision": float(right[confidences >= model.threshold].mean()),
+            "answered": float((probabilities.max(axis=1) >= model.threshold).mean()),
         }
+    elif model.task.several:
+        model = replace(model, threshold=threshold_for(*_offers(model.task, *everything), None))
     found = model.score(probabilities, labels)
     low, high = accuracy_interval(round(found["accuracy"] * len(labels)), len(labels))
     detail = model.score(*everything)  # Single classes need every row that there is.
     classes = sorted(detail["classes"].items(), key=lambda item: item[1]["f1"])
-    estimate |= {
-        name: found[name] for name in ("accuracy", "macro_f1", "micro_f1", "rows") if name in found
-    }
+    estimate |= {name: found[name] for name in (*model.task.measures, "rows")}
     # The final encoder has learnt from both halves, so it may be better than either.
-    estimate["interval"] = [low, min(high + gain / 2, 1.0)]
+    estimate["interval"] = [low, min(high + held_out.gain / 2, 1.0)]
     estimate["weakest"] = [{"label": n, **c} for n, c in classes[:_WEAKEST] if c["f1"] < 1]
     return model.noting({"estimate": estimate | {"confusions": detail["confusions"][:_WEAKEST]}})
 
 
-def _answers(
-    model: Model, probabilities: np.ndarray, labels: list[Any]
+def _offers(
+    task: Task, probabilities: np.ndarray, labels: list[Any]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The confidence of each answer that the model could give, and whether it would be right."""
-    if model.recipe.multi_label:
-        return probabilities.ravel(), label_matrix(labels, model.labels).ravel()
-    pairs = zip(model.decide(probabilities, 0), labels, strict=True)
-    return probabilities.max(axis=1), np.array([guess == label for guess, label in pairs])
+    """The confidence of each label that the model could give, and whether it would be right."""
+    offers = task.offers(probabilities)
+    return probabilities[offers], task.matrix(labels)[offers]
 
 
 def threshold_for(confidences: np.ndarray, right: np.ndarray, precision: float | None) -> float:

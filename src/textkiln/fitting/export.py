@@ -11,7 +11,7 @@ import numpy as np
 from textkiln._support.folders import check_destination
 from textkiln._support.run_record import stored_files
 from textkiln.encoders.base import Encoder
-from textkiln.encoders.pair import Pair, members_of
+from textkiln.encoders.pair import Pair
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import TextkilnError, import_extra, require
@@ -59,7 +59,7 @@ def _exported(
         else agreement.largest_difference <= _FP32_TOLERANCE
     )
     if not close:
-        advice = "Leave out --int8." if int8 else "Use the source model."
+        advice = "Leave out `int8=True`." if int8 else "Use the source model."
         raise TextkilnError(f"The export disagrees with its source ({agreement}). {advice}")
     return exported, agreement
 
@@ -70,7 +70,7 @@ def _as_onnx(encoder: Encoder, source: Path, int8: bool) -> Encoder:
     from textkiln.encoders.export import export_encoder
     from textkiln.encoders.transformer import TransformerEncoder
 
-    members = [m for m in members_of(encoder) if isinstance(m, TransformerEncoder)]
+    members = [m for m in encoder.members if isinstance(m, TransformerEncoder)]
     require(members, f"{source} is exported already. Export the model that it was made from.")
     graphs = [export_encoder(member, int8) for member in members]
     return Pair(graphs, encoder.scales) if isinstance(encoder, Pair) else graphs[0]
@@ -90,6 +90,6 @@ def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:
 
 def _made_up_texts(model: Model) -> list[str]:
     """Of every length, from the model's own words."""
-    rng, words = Random(0), list(model.word_counts)[:500] or " ".join(SAMPLE_TEXTS).split()
+    rng, words = Random(0), list(model.spelling.word_counts)[:500] or " ".join(SAMPLE_TEXTS).split()
     salads = (" ".join(rng.choices(words, k=k)) for k in (*range(30), model.recipe.max_length))
     return [*SAMPLE_TEXTS, *salads, *(str(label).replace("_", " ") for label in model.labels[:100])]

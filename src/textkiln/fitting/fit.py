@@ -1,34 +1,34 @@
 """From texts and labels to a model: choose the encoder, fine-tune it, and fit the head."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from operator import ne
 from typing import Any
 
-import numpy as np
-
-from textkiln._support.devices import choose_device
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
 from textkiln.data.language import main_language
-from textkiln.encoders.reach import START
+from textkiln.encoders.loading import report_fit
 from textkiln.errors import require
 from textkiln.fitting import self_training
+from textkiln.fitting.blending import FineTuning
+from textkiln.fitting.class_names import name_as_text
 from textkiln.fitting.estimate import assess
-from textkiln.fitting.fit_state import FitState
 from textkiln.fitting.from_names import fit_from_names
-from textkiln.fitting.recipe import Recipe
-from textkiln.fitting.rows import Rows
-from textkiln.fitting.targets import Targets, name_as_text
-from textkiln.fitting.trials import FineTuning
+from textkiln.fitting.held_out import HeldOut
+from textkiln.fitting.learner import Learner, final_head, pool_confidence
+from textkiln.fitting.rows import Rows, Split
+from textkiln.fitting.selection import choose_encoder
 from textkiln.fitting.withholding import without_rare_numbers
-from textkiln.heads.fit import Solver
 from textkiln.model.model import Model
+from textkiln.model.recipe import Recipe
 from textkiln.model.repair import count_words
 from textkiln.model.sentences import usual_length
+from textkiln.model.vocabulary import Spelling
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
-from textkiln.training.checkpoint import RULES, Checkpoint
+from textkiln.tasks.kinds import task_for
+from textkiln.training.checkpoint import Checkpoint
 
 
 def fit_model(
@@ -42,57 +42,54 @@ def fit_model(
     classes: Mapping[Any, str] | None = None,
 ) -> Model:
     """`classes` have descriptions, which may be empty, and need no row."""
-    classes, given = classes or {}, len(texts)
     if not texts:
-        return fit_from_names(classes, recipe, device, unlabelled)
-    if classes and not recipe.multi_label:
-        missing = _without_rows(classes, labels)
-        texts, labels = texts + list(missing.values()), [*labels, *missing]
-    targets = Targets.of(labels, recipe.multi_label, list(classes))
-    targets = replace(targets, descriptions=classes)
-    pool = self_training.choose_pool(unlabelled, texts, recipe.seed)
-    require(not (pool and recipe.multi_label), "--unlabelled needs one label a row. Leave it out.")
-    language, rules = main_language(texts + pool), checkpoint.rules if checkpoint else RULES
-    # A resumed run goes on as it began. Under the first rules, that is in one run, of one
-    # mean-pooled encoder, on first windows.
-    recipe = replace(recipe, windows=1) if rules == 1 else recipe
-    reach = recipe.reach if rules == RULES else START
-    texts, pool = reach.excerpts(texts), reach.excerpts(pool)
-    solver = Solver(len(targets.names), 1000 if recipe.windows == 1 else reach.characters)
-    if rules == RULES:
-        texts, pool = _without_rare_numbers(texts, pool)
-    augment = Augmenter(recipe.augment, texts + pool, resources)
-    chooser = solver if rules == RULES else replace(solver, fewest_rows=1)
-    state = FitState(Rows(texts, targets, chooser, recipe.seed, reach), recipe, pool, rules == 1)
+        return fit_from_names(classes or {}, recipe, device, unlabelled)
+    rows = _rows(texts, list(labels), unlabelled, classes or {}, recipe)
+    learnt = rows.texts + rows.pool
+    language, augment = main_language(learnt), Augmenter(recipe.augment, learnt, resources)
 
-    facts: dict[str, Any] = {"rows": given, "language": language, "epochs": 0}
-    facts |= {"unlabelled": len(pool)} if pool else {}
-    facts |= state.choose(language, choose_device(device))
-    if recipe.epochs_for(len(texts)):
-        facts |= FineTuning(state, augment, checkpoint).run()
-    words = count_words(texts + pool) if recipe.repair else {}
-    # The encoder's own words stand in for the rows' rare ones, which are not stored.
-    facts |= {"vocabulary_repair": True} if recipe.repair else {}
-    span = usual_length(texts + pool) if recipe.windows > 1 else None
-    state.rows.solve = solver
-    head = state.head()
-    for member in state.members:
+    encoder, embedded, candidates = choose_encoder(rows, language, device)
+    report_fit(encoder.members[0], learnt)
+    rows = replace(rows, recipe=(recipe := replace(recipe, model=encoder.names)))
+    learner = Learner.tuned(rows, split := Split.of(rows, embedded), encoder)
+    held_out = HeldOut.of(rows, split.asked, learner.held_out_scores(split.asked))
+    confidence = pool_confidence(learner, held_out) if rows.pool else 0.0
+    facts: dict[str, Any] = {"rows": len(texts), "language": language, "epochs": 0}
+    facts |= {"unlabelled": len(rows.pool)} if rows.pool else {}
+    facts |= {"candidates": candidates, "head": asdict(learner.settings)}
+
+    if recipe.epochs_for(len(rows.texts)):
+        learner, held_out, done = FineTuning(learner, augment, checkpoint).run(held_out)
+        facts |= done
+    head, held_out = final_head(learner, held_out, confidence)
+    for member in encoder.members:
         member.frozen = None  # It holds the training rows.
-    model = Model(state.encoder, head, targets.names, state.recipe, words, facts, span=span)
 
-    places = state.rows.distinct(state.asked)
-    places = places[state.asked[places] < given]
-    rows = state.asked[places]
-    current = np.isin(rows, rows if state.tuned is None else state.tuned)
-    return assess(model, state.scores[places], targets.labels(rows), current, state.gain)
+    spelling = Spelling(count_words(learnt), language, True) if recipe.repair else Spelling()
+    span = usual_length(learnt) if recipe.windows > 1 else None
+    model = Model(encoder.inner, head, rows.task, recipe, spelling, facts, span=span)
+    return assess(model, held_out[held_out.rows < len(texts)], rows.labels)
 
 
-def _without_rare_numbers(texts: list[str], pool: list[str]) -> tuple[list[str], list[str]]:
-    learnt = without_rare_numbers(texts + pool)
-    if changed := sum(map(ne, learnt, texts + pool)):
+def _rows(
+    texts: list[str],
+    labels: list[Any],
+    unlabelled: Sequence[str],
+    classes: Mapping[Any, str],
+    recipe: Recipe,
+) -> Rows:
+    task = task_for(recipe.multi_label, classes)
+    if classes and not task.several:
+        missing = _without_rows(classes, labels)
+        texts, labels = [*texts, *missing.values()], [*labels, *missing]
+    task, pool = task.to_learn(labels), self_training.choose_pool(unlabelled, texts, recipe.seed)
+    require(not (pool and task.several), "`unlabelled=` needs one label a row. Leave it out.")
+    read = recipe.reach.excerpts(texts + pool)
+    learnt = without_rare_numbers(read)
+    if changed := sum(map(ne, learnt, read)):
         message = "In %s, numbers that only a row or two have are replaced, to keep them private."
         log.info(message, count(changed, "text"))
-    return learnt[: len(texts)], learnt[len(texts) :]
+    return Rows(learnt[: len(texts)], texts, labels, learnt[len(texts) :], task, classes, recipe)
 
 
 def _without_rows(classes: Mapping[Any, str], labels: Sequence[Any]) -> dict[Any, str]:

@@ -12,19 +12,22 @@ from textkiln._support.phrases import some
 from textkiln._support.progress import log
 from textkiln.data.language import language_of_names, main_language
 from textkiln.encoders.defaults import default_candidates
+from textkiln.encoders.loading import load_frozen
 from textkiln.errors import require
 from textkiln.fitting import self_training
-from textkiln.fitting.preparation import load_frozen
-from textkiln.fitting.recipe import Recipe
-from textkiln.fitting.targets import Targets
+from textkiln.fitting.class_names import name_as_text, name_examples
 from textkiln.fitting.withholding import without_rare_numbers
-from textkiln.heads.calibration import temperature_for
-from textkiln.heads.examples import Examples, Guesses
+from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
-from textkiln.heads.head import Head, Landmarks
-from textkiln.heads.ngrams import Ngrams
+from textkiln.heads.head import Head, Term
+from textkiln.heads.terms.linear import Linear
+from textkiln.heads.terms.ngrams import Ngrams
 from textkiln.model.model import Model
+from textkiln.model.recipe import Recipe
 from textkiln.model.repair import count_words
+from textkiln.model.vocabulary import Spelling
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.links import Softmax
 
 _NGRAM_SHARE = 0.1
 # Fewer texts do not show where a class lies.
@@ -39,13 +42,13 @@ _TEMPERATURE, _TEMPERATURE_WITH_POOL = 0.023, 0.015
 def fit_from_names(
     classes: Mapping[Any, str], recipe: Recipe, device: str, unlabelled: Sequence[str] = ()
 ) -> Model:
-    for flag in ("multi_label", "precision", "epochs"):
-        needs = f"--{flag.replace('_', '-')} needs labelled rows. Make some with textkiln label."
-        require(not getattr(recipe, flag), needs)
+    for name in ("multi_label", "precision", "epochs"):
+        needs = f"`{name}=` needs labelled rows. Make some with textkiln label."
+        require(not getattr(recipe, name), needs)
     require(len(classes) > 1, "Training needs two classes or more.")
-    targets = replace(Targets.of(list(classes)), descriptions=classes)
-    texts, numbers = targets.names_as_texts()
-    mute = [repr(targets.names[n]) for n in np.setdiff1d(targets.classes, numbers)]
+    task = task_for(False).to_learn(list(classes))
+    texts = [name_as_text(label, classes[label]) for label in task.labels]
+    mute = [repr(label) for label, text in zip(task.labels, texts, strict=True) if not text]
     require(not mute, f"These names say nothing of their class: {some(mute)}. Describe each.")
     pool = without_rare_numbers(self_training.choose_pool(unlabelled, (), recipe.seed))
     needed = max(_TEXTS_A_CLASS * len(texts), _FEWEST_TEXTS)
@@ -53,40 +56,41 @@ def fit_from_names(
         log.warning("The unlabelled texts are not used: these classes need %d or more.", needed)
     language = main_language(pool) if pool else language_of_names(texts)
     pool = pool if len(pool) >= needed else []
-    sources, encoder = load_frozen(recipe.model or default_candidates(language), recipe, device)
-    names = Examples(texts, encoder.embed(texts), numbers)
-    head = _nearest_name(names)
+    encoder = load_frozen(recipe.encoders(lambda: default_candidates(language)), device).inner
+    names = name_examples(task.labels, classes, encoder)
     if pool:
-        head = _improved(head, names, pool, encoder.embed(pool, "Embedding unlabelled texts"))
+        head = _from_pool(names, pool, encoder.embed(pool, "Embedding unlabelled texts"))
+    else:
+        head = _nearest_name(names)
     # The names' few words would pull other words towards them, so only a pool repairs spelling.
-    words = count_words(pool + texts) if recipe.repair and pool else {}
+    spelling = Spelling(count_words(pool + texts) if recipe.repair and pool else {}, language)
     facts = {"rows": 0, "unlabelled": len(pool), "language": language, "epochs": 0}
-    recipe = replace(recipe, preset="fast", model=sources)
-    return Model(encoder, head, targets.names, recipe, words, facts)
+    recipe = replace(recipe, preset="fast", model=encoder.names)
+    return Model(encoder, head, task, recipe, spelling, facts)
+
+
+def _cosines(names: Examples, scale: float = 1.0) -> Term:
+    return Term(Linear(), np.pad(scale * names.embeddings.T, ((0, 1), (0, 0))))
 
 
 def _nearest_name(names: Examples) -> Head:
     """The cosine to each name, and a little for the letters that a text shares with it."""
-    ngrams, count = Ngrams.fit(names.texts, 8_000_000 // len(names.texts), 1000), len(names.texts)
-    linear = np.vstack([names.embeddings.T, np.zeros(count, np.float32)])
-    nothing = Landmarks(names.embeddings[:1], 0.0), np.zeros((1, count), np.float32)
-    shared = _NGRAM_SHARE * ngrams(names.texts).T.toarray()
-    return Head(*nothing, _TEMPERATURE, ngrams, shared, linear)
+    ngrams = Ngrams.fit(names.texts, 8_000_000 // len(names.texts), 1000)
+    shared = Term(ngrams, _NGRAM_SHARE * ngrams(names.texts).T.toarray())
+    return Head([_cosines(names), shared], Softmax(_TEMPERATURE))
 
 
-def _improved(by_name: Head, names: Examples, pool: list[str], vectors: np.ndarray) -> Head:
-    """A head fitted to the pool's clusters, mixed with `by_name`: the more so, the fewer texts."""
-    count = len(names.texts)
-    guesses = Guesses(pool, vectors, _clusters(vectors, names.embeddings))
-    head, _ = Solver(count, 1000)(names, Settings(), guesses=guesses, to_store=True)
+def _from_pool(names: Examples, pool: list[str], vectors: np.ndarray) -> Head:
+    """A head fitted to the pool's clusters, plus the cosines: the more so, the fewer texts."""
+    guesses = Examples(pool, vectors, _clusters(vectors, names.embeddings))
+    head, _ = Solver(Softmax(), 1000)(names, Settings(), guesses=guesses, to_store=True)
     learnt, nearness = head.scores(pool, vectors), vectors @ names.embeddings.T
-    share = 0.4 + 0.4 / (1 + len(pool) / count / 20)
+    share = 0.4 + 0.4 / (1 + len(pool) / len(names.texts) / 20)
     spreads = [max(float(s.var(axis=1).mean()), 1e-12) ** 0.5 for s in (learnt, nearness)]
-    scale = np.float32(share / (1 - share) * spreads[0] / spreads[1])
-    confidence = softmax(nearness / _TEMPERATURE_WITH_POOL, axis=1).max(axis=1).mean()
-    temperature = temperature_for(learnt + scale * nearness, confidence)
-    assert by_name.linear is not None
-    return replace(head, linear=scale * by_name.linear, temperature=temperature)
+    scale = share / (1 - share) * spreads[0] / spreads[1]
+    confidence = Softmax(_TEMPERATURE_WITH_POOL)(nearness).max(axis=1).mean()
+    link = head.link.as_sure_as(learnt + scale * nearness, confidence)
+    return Head([*head.terms, _cosines(names, scale)], link)
 
 
 def _clusters(texts: np.ndarray, names: np.ndarray) -> np.ndarray:

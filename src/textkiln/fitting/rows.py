@@ -1,92 +1,89 @@
-"""The training rows, with the ways of sampling them and of scoring those that a head leaves out."""
+"""The rows that a fit learns from, and which of them it embeds, scores and holds out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from textkiln.data.duplicates import duplicate_groups
+from textkiln.data.splits import Splitter
 from textkiln.encoders.base import Encoder
-from textkiln.encoders.reach import Reach
 from textkiln.errors import TrainingError
-from textkiln.fitting.targets import Targets
+from textkiln.fitting.class_names import name_examples
 from textkiln.heads.examples import Examples
-from textkiln.heads.fit import Settings, Solver, log_loss
+from textkiln.heads.fit import Settings, Solver
+from textkiln.model.recipe import Recipe
+from textkiln.tasks.base import Task
+
+# Up to this many rows, all are scored. Beyond, a tenth of them is enough.
+SAMPLE_ROWS = 3000
+# Fine-tuning on this many more texts no longer overfits, so no row is held back to check it.
+POOL_TO_TRUST = 1000
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rows:
-    texts: list[str]
-    targets: Targets
-    solve: Solver
-    seed: int
-    reach: Reach
+    texts: list[str]  # as they are learnt
+    given: list[str]  # the same as the user gave them, by which an earlier checkpoint knows its run
+    labels: list[Any]
+    pool: list[str]  # unlabelled texts
+    task: Task
+    descriptions: Mapping[Any, str]  # of the classes
+    recipe: Recipe
 
     @cached_property
-    def groups(self) -> np.ndarray:
-        """Duplicates share a number. They are held out together, and scored once."""
-        return duplicate_groups(self.texts)
+    def matrix(self) -> np.ndarray:
+        return self.task.matrix(self.labels)
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        return Splitter.of(self.texts, self.task.strata(self.labels), self.recipe.seed)
+
+    @cached_property
+    def solve(self) -> Solver:
+        whole = self.recipe.windows > 1
+        return Solver(self.task.link, self.recipe.reach.characters if whole else 1000)
 
     def examples(self, rows: np.ndarray, embeddings: np.ndarray) -> Examples:
         if not np.isfinite(embeddings).all():
             raise TrainingError(
                 "The encoder puts out NaN, so no model was made. "
-                "Lower the learning rate (--lr), or try another encoder."
+                "Lower the learning rate (`lr=`), or try another encoder."
             )
-        return Examples([self.texts[row] for row in rows], embeddings, self.targets.classes[rows])
+        return Examples([self.texts[row] for row in rows], embeddings, self.matrix[rows])
 
     def embedded(self, encoder: Encoder, rows: np.ndarray, title: str = "Embedding") -> Examples:
-        texts = [self.texts[row] for row in rows]
-        return self.examples(rows, encoder.embed(texts, title if texts else None))
+        return self.examples(rows, encoder.embed([self.texts[row] for row in rows], title))
 
     def names(self, encoder: Encoder) -> Examples:
-        texts, classes = self.targets.names_as_texts()
-        return Examples(texts, encoder.embed(texts), classes)
-
-    def distinct(self, rows: np.ndarray) -> np.ndarray:
-        """The places in `rows` of one row for each distinct text."""
-        return np.sort(np.unique(self.groups[rows], return_index=True)[1])
+        return name_examples(self.task.labels, self.descriptions, encoder)
 
     def loss(
         self, rows: np.ndarray, examples: Examples, names: Examples | None, settings: Settings
     ) -> float:
         """Leave-one-out, over the rows whose class has another to learn it from."""
         scores = self.solve(examples, settings, names, np.arange(len(rows)))[1]
-        places = self.distinct(rows)
-        strata = self.targets.strata[rows[places]]
+        places = self.splitter.distinct(rows)
+        strata = self.splitter.strata[rows[places]]
         if len(places := places[np.bincount(strata)[strata] > 1]):
-            return log_loss(scores[places], examples.classes[places])
+            return self.task.link.fitted(scores[places], examples.targets[places])[1]
         return 0.0
 
-    def balanced_sample(self, size: int) -> np.ndarray:
-        """Distinct texts. Of many classes it takes some whole: one row a class shows little."""
-        rng, strata = np.random.default_rng([self.seed, 3]), self.targets.strata
-        rows = rng.permutation(len(self.texts))
-        rows = rows[self.distinct(rows)]
-        rows = rows[np.argsort(strata[rows], kind="stable")]
-        ranks = np.arange(len(rows)) - np.searchsorted(strata[rows], strata[rows])
-        turn = rng.permutation(strata.max() + 1)[strata[rows]]
-        return np.sort(rows[np.lexsort((turn, ranks // 10))][:size])
 
-    def halves(self) -> list[np.ndarray]:
-        """Two folds, with each class split evenly."""
-        rows = np.random.default_rng([self.seed, 4]).permutation(len(self.texts))
-        rows = rows[self.distinct(rows)]
-        rows = rows[np.argsort(self.targets.strata[rows], kind="stable")]
-        return [np.flatnonzero(np.isin(self.groups, self.groups[rows[k::2]])) for k in (0, 1)]
+@dataclass(frozen=True)
+class Split:
+    sample: np.ndarray  # the rows that are embedded more than once
+    asked: np.ndarray  # those of them that get held-out scores
+    held: np.ndarray  # those to keep from a single run of fine-tuning
 
-    def spare(
-        self, rng: np.random.Generator, share: float, whole_groups: bool = True
-    ) -> np.ndarray:
-        """From 30 to 1,000 rows of classes that can spare them, or none."""
-        strata = self.targets.strata
-        spare = np.bincount(strata)[strata] >= 5
-        spare[np.unique(strata, return_index=True)[1]] = False
-        rows = rng.permutation(np.flatnonzero(spare))[: min(round(share * len(strata)), 1000)]
-        if whole_groups:
-            # Texts that repeat very often would bring too many rows with them.
-            groups = self.groups[rows[self.distinct(rows)]]
-            sizes = np.bincount(self.groups)[groups]
-            groups, sizes = groups[sizes <= len(rows) / 10], sizes[sizes <= len(rows) / 10]
-            rows = np.flatnonzero(np.isin(self.groups, groups[np.cumsum(sizes) <= 2 * len(rows)]))
-        return rows if len(rows) >= 30 else rows[:0]
+    @classmethod
+    def of(cls, rows: Rows, embedded: np.ndarray) -> Self:
+        """Rows that are `embedded` already join the sample."""
+        rng, count = np.random.default_rng(rows.recipe.seed), len(rows.texts)
+        spare = rows.splitter.spare(rng, 0.1)
+        held = spare[:0] if len(rows.pool) >= POOL_TO_TRUST else spare
+        asked = np.arange(count) if count <= SAMPLE_ROWS else spare
+        drawn = rng.permutation(count)[: SAMPLE_ROWS - len(held)]
+        sample = np.unique(np.concatenate([drawn, asked, rows.splitter.firsts(), embedded]))
+        return cls(sample, asked if len(asked) else sample, held)

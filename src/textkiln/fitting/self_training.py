@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from textkiln._support.progress import log
-from textkiln.heads.examples import Guesses
+from textkiln.heads.examples import Examples
 from textkiln.heads.head import Head
+from textkiln.tasks.base import Task
 
 MAX_TEXTS = 10_000
 _CONFIDENT_SHARE = 0.7
@@ -29,7 +31,7 @@ def choose_pool(unlabelled: Sequence[str], labelled: Sequence[str], seed: int) -
 
 def guess(
     solve: Callable[..., tuple[Head, np.ndarray]], texts: list[str], embeddings: np.ndarray
-) -> Guesses:
+) -> Examples:
     """Guess from the labelled rows, then again from both. Further turns gain nothing, or drift."""
     log.info("Guessing the labels of %s texts.", f"{len(texts):,}")
     guesses = None
@@ -38,22 +40,22 @@ def guess(
         scores = head.scores(texts, embeddings)
         usual_best = max(float(scores.max(axis=1).mean()), 1e-6)
         temperature = _SOFTNESS * usual_best / math.log(scores.shape[1] + 1)
-        guesses = Guesses(texts, embeddings, softmax(scores / temperature, axis=1))
+        guesses = Examples(texts, embeddings, softmax(scores / temperature, axis=1))
     assert guesses
     return guesses
 
 
 def with_confident(
-    texts: list[str], classes: np.ndarray, guesses: Guesses
-) -> tuple[list[str], np.ndarray]:
+    texts: list[str], labels: list[Any], guesses: Examples, task: Task
+) -> tuple[list[str], list[Any]]:
     """To fine-tune on: each class's surest guesses, and the labelled rows, as about a third."""
-    ranked = np.log(np.partition(guesses.shares, -2, axis=1)[:, -2:].clip(1e-30))
+    ranked = np.log(np.partition(guesses.targets, -2, axis=1)[:, -2:].clip(1e-30))
     order = np.argsort(ranked[:, 0] - ranked[:, 1], kind="stable")
-    guessed = guesses.shares.argmax(axis=1)
+    guessed = guesses.targets.argmax(axis=1)
     members = (order[guessed[order] == number] for number in np.unique(guessed))
     kept = np.concatenate([rows[: math.ceil(_CONFIDENT_SHARE * len(rows))] for rows in members])
     repeats = max(1, round(len(kept) / 2 / len(texts)))
     return (
         texts * repeats + [guesses.texts[row] for row in kept],
-        np.concatenate([np.tile(classes, repeats), guessed[kept]]),
+        labels * repeats + [task.labels[number] for number in guessed[kept]],
     )

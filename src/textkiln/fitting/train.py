@@ -8,9 +8,9 @@ from textkiln._support.folders import check_destination
 from textkiln.data.tables.labelled import Labelled
 from textkiln.data.tables.pools import Unlabelled
 from textkiln.fitting.fit import fit_model
-from textkiln.fitting.recipe import Recipe
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
+from textkiln.model.recipe import Recipe
 from textkiln.perturb.resources import Resources
 from textkiln.training.checkpoint import Checkpoint
 
@@ -34,6 +34,6 @@ def train_to_folder(
         model = fit_model(texts, labels, recipe, device, checkpoint, resources, pool.texts, classes)
     if rank:
         return None
-    save_model(model.noting((rows or pool).columns), out)
+    save_model(model.with_columns((rows or pool).columns), out)
     checkpoint.remove()
     return model

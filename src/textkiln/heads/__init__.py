@@ -1,1 +1,1 @@
-"""Embeddings and n-grams to probabilities, without torch. Start at `head.Head`; `fit` makes one."""
+"""Texts and embeddings to probabilities, without torch. Start at `head.Head`; `fit` makes one."""

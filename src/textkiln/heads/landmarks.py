@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from textkiln.heads.head import Centres
 from textkiln.heads.ridge import Problem, Solution
+from textkiln.heads.terms.kernel import Centres
 
 _BLOCK = 1024
 _COMMON_NGRAMS = 1024

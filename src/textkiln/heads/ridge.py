@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from textkiln.heads.head import Basis, Landmarks
+from textkiln.heads.terms.kernel import Landmarks
 
 _BLOCK = 1024
 
@@ -22,7 +22,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Solution:
-    basis: Basis
+    basis: Landmarks
     weights: np.ndarray
     ngram_weights: np.ndarray
     unseen_scores: np.ndarray  # for each row asked about, from a fit that leaves it out

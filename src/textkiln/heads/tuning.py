@@ -1,11 +1,11 @@
 """Choose the head's settings by leave-one-out loss."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from textkiln.heads.fit import Settings
 
-CHOICES: Mapping[str, Sequence[float]] = {
+_CHOICES = {
     "ngram_share": (0.05, 0.8),
     "name_share": (0.3,),
     "penalty": (0.5,),
@@ -15,13 +15,11 @@ CHOICES: Mapping[str, Sequence[float]] = {
 _GAIN_TO_SWITCH = {"sharpness": 0.04}
 
 
-def tune(
-    loss: Callable[[Settings], float], choices: Mapping[str, Sequence[float]] = CHOICES
-) -> Settings:
+def tune(loss: Callable[[Settings], float]) -> Settings:
     """One setting at a time, from the defaults."""
     best = Settings()
     lowest = loss(best)
-    for name, values in choices.items():
+    for name, values in _CHOICES.items():
         for value in values:
             trial = replace(best, **{name: value})
             if (found := loss(trial)) < lowest * (1 - _GAIN_TO_SWITCH.get(name, 0)):

@@ -3,14 +3,13 @@
 Waves err more the more rows there are, and centres less, so each takes its own range.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import linalg
 
-from textkiln.heads.head import Basis, Centres, Waves
+from textkiln.heads.head import Term
 from textkiln.heads.ridge import Solution
-from textkiln.heads.waves import directions
+from textkiln.heads.terms.kernel import Centres
+from textkiln.heads.terms.waves import Waves, directions
 
 _ROWS_FOR_WAVES = 2048
 # Fewer waves cost accuracy, and more cost time in predicting.
@@ -20,17 +19,15 @@ _ENOUGH_CENTRES, _CANDIDATES = 4096, 32_768
 _BLOCK = 512
 
 
-def without_rows(exact: Solution, distinct: np.ndarray, size: int) -> Solution:
+def without_rows(exact: Solution, distinct: np.ndarray, size: int) -> Term:
     """Fitted to give the same scores at the `distinct` rows. A centre is of `size` of them."""
     rows, sharpness = exact.basis.vectors[distinct], exact.basis.sharpness
     scores = np.vstack([exact.basis(rows[block]) @ exact.weights for block in _blocks(rows)])
     if len(rows) <= _ROWS_FOR_WAVES:
-        basis, weights = _on_waves(rows, scores, sharpness)
-    else:
-        seeds = np.random.default_rng(0).permutation(len(rows))
-        basis = Centres(centres(rows, seeds, size), sharpness)
-        weights = _on_centres(rows, scores, basis)
-    return replace(exact, basis=basis, weights=weights)
+        return _on_waves(rows, scores, sharpness)
+    seeds = np.random.default_rng(0).permutation(len(rows))
+    basis = Centres(centres(rows, seeds, size), sharpness)
+    return Term(basis, _on_centres(rows, scores, basis))
 
 
 def _on_centres(rows: np.ndarray, scores: np.ndarray, basis: Centres) -> np.ndarray:
@@ -43,7 +40,7 @@ def _on_centres(rows: np.ndarray, scores: np.ndarray, basis: Centres) -> np.ndar
     return _solved(gram, 1e-5, sums).astype(np.float32)
 
 
-def _on_waves(rows: np.ndarray, scores: np.ndarray, sharpness: float) -> tuple[Basis, np.ndarray]:
+def _on_waves(rows: np.ndarray, scores: np.ndarray, sharpness: float) -> Term:
     width = rows.shape[1]
     count = min(_WAVES_PER_DIMENSION * width, _MOST_WAVES, _MOST_WEIGHTS // (2 * scores.shape[1]))
     # Rounded, so that they are stored in half the room.
@@ -52,7 +49,7 @@ def _on_waves(rows: np.ndarray, scores: np.ndarray, sharpness: float) -> tuple[B
     for block in _blocks(rows):
         # The kernel has no linear part, so the embedding itself gets no weight.
         features[block, :-width] = basis(rows[block])[:, :-width]
-    return basis, features.T @ _solved(features @ features.T, _WAVE_PENALTY, scores)
+    return Term(basis, features.T @ _solved(features @ features.T, _WAVE_PENALTY, scores))
 
 
 def centres(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:

@@ -9,17 +9,18 @@ import numpy as np
 from textkiln._support.progress import progress
 from textkiln.audit.diagnostics import likely_mislabelled
 from textkiln.audit.verdicts import Verdict
+from textkiln.data.arguments import encoder_names
 from textkiln.data.language import main_language
 from textkiln.data.splits import Splitter
 from textkiln.data.tables.labelled import Labelled
 from textkiln.encoders.defaults import default_candidates
-from textkiln.encoders.remembering import Remembering
-from textkiln.fitting.preparation import load_frozen
-from textkiln.fitting.recipe import Recipe
-from textkiln.fitting.targets import Targets
+from textkiln.encoders.loading import load_frozen
 from textkiln.heads.fit import Settings
 from textkiln.labelling.near_duplicates import conflicts
 from textkiln.labelling.quick_model import MAX_ROWS, QuickModel, Taught
+from textkiln.model.recipe import Recipe
+from textkiln.tasks.kinds import task_for
+from textkiln.training.labels import sorted_classes
 
 # A stiff head follows the many right labels, and not the wrong one next door.
 _SETTINGS = Settings(penalty=1.0)
@@ -32,27 +33,29 @@ def check_labels(
     rows: Labelled, model: Sequence[str] | None = None, device: str = "auto"
 ) -> dict[str, Any]:
     several, texts = rows.separator is not None, rows.texts
-    targets = Targets.of(rows.labels, several)
-    sources = model or default_candidates(main_language(texts))
-    encoder = Remembering(load_frozen(sources, Recipe(), device)[1])
-    vectors, splitter = encoder.embed(texts, "Embedding"), Splitter.of(texts, targets.strata)
-    numbers = np.unique(targets.classes, axis=0, return_inverse=True)[1].ravel()
+    task = task_for(several).to_learn(rows.labels)
+    specs = Recipe(model=encoder_names(model)).encoders(
+        lambda: default_candidates(main_language(texts))
+    )
+    encoder, classes = load_frozen(specs, device), task.strata(rows.labels)
+    vectors, splitter = encoder.embed(texts, "Embedding"), Splitter.of(texts, classes)
+    numbers = sorted_classes([tuple(sorted(task.listed(own))) for own in rows.labels])[1]
     # Copies of a row add nothing, and would outvote the rows around them.
     _, distinct, copy_of = np.unique(
         np.column_stack([splitter.groups, numbers]), axis=0, return_index=True, return_inverse=True
     )
     found: dict[int, Verdict] = {}
-    losses = np.zeros((len(targets.names),) * 2, np.int32)
+    losses = np.zeros((len(task.labels),) * 2, np.int32)
     with progress("Checking", len(distinct)) as advance:
         for part in _parts(distinct, splitter):
             labels = [(texts[row], rows.labels[row]) for row in part]
-            taught = Taught(dict.fromkeys(targets.names, ""), labels, several)
+            taught = Taught(dict.fromkeys(task.labels, ""), labels, several)
             fitted = QuickModel.fit(encoder, taught, _SETTINGS)
             assert fitted
             found.update(zip(part, fitted.verdicts(labels), strict=True))
             if not several:
-                own = fitted.held_out[np.arange(len(part)), targets.classes[part]]
-                np.add.at(losses, targets.classes[part], fitted.held_out > own[:, None])
+                own = fitted.held_out[np.arange(len(part)), classes[part]]
+                np.add.at(losses, classes[part], fitted.held_out > own[:, None])
             advance(len(part))
     verdicts = [found[row] for row in distinct[copy_of.ravel()]]
 
@@ -67,7 +70,9 @@ def check_labels(
             for row in likely_mislabelled(verdicts)
         ],
         "duplicates": [list(map(row_facts, own)) for own in conflicts(texts, vectors, numbers)],
-        "alike": [] if several else _alike(targets, distinct, losses, list(found.values())),
+        "alike": []
+        if several
+        else _alike(task.labels, classes[distinct], losses, list(found.values())),
     }
 
 
@@ -79,14 +84,14 @@ def _parts(rows: np.ndarray, splitter: Splitter) -> Iterator[list[int]]:
 
 
 def _alike(
-    targets: Targets, rows: np.ndarray, losses: np.ndarray, verdicts: list[Verdict]
+    labels: list[Any], classes: np.ndarray, losses: np.ndarray, verdicts: list[Verdict]
 ) -> list[dict[str, Any]]:
     """Pairs whose rows are often given to the other, when the choice is between just those two."""
-    sizes = np.bincount(targets.classes[rows], minlength=len(losses))
+    sizes = np.bincount(classes, minlength=len(losses))
     shares, confused = losses / sizes[:, None], Counter((v.label, v.prediction) for v in verdicts)
     pairs = []
     for a, b in np.argwhere(np.triu(shares + shares.T >= 2 * _MIXED_UP)):
-        names = [targets.names[a], targets.names[b]]
+        names = [labels[a], labels[b]]
         direct = confused[names[0], names[1]] + confused[names[1], names[0]]
         # A small class loses to any large one; that is not a likeness.
         if min(sizes[a], sizes[b]) >= _ROWS_TO_COMPARE and direct >= _MIXED_UP / 2 * (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from textkiln.labelling.quick_model import QuickModel
-from textkiln.scores import accuracy_interval
+from textkiln.tasks.scores import accuracy_interval
 
 SAMPLE_TO_ESTIMATE = 20
 _SAMPLE_TO_JUDGE = 50
@@ -58,8 +58,7 @@ def learning_curve(
         right = sum(verdict.right for verdict in fitted.verdicts(sample))
         points.append((len(early.labels), right / len(sample)))
         if share in (1 / 2, 1) and others:
-            found = fitted.probabilities(others)
-            answers.append(found >= 0.5 if early.multi_label else found.argmax(axis=1)[:, None])
+            answers.append(early.task.likeliest(fitted.probabilities(others), 0.5))
     changed = float(np.any(answers[0] != answers[1], axis=1).mean()) if answers else 0.0
     low, high = accuracy_interval(right, len(sample))
     return Curve(points, len(sample), (low, high), changed)

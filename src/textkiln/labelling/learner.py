@@ -6,14 +6,19 @@ from typing import Any
 
 from textkiln._support.progress import reporting
 from textkiln._support.storage import native
-from textkiln.encoders.remembering import Remembering
+from textkiln.data.arguments import (
+    Classes,
+    Source,
+    described,
+    encoder_names,
+    read_labels,
+    text_list,
+)
+from textkiln.encoders.loading import load_frozen
 from textkiln.errors import require
-from textkiln.fitting.arguments import Classes, Source, described, encoder_names, text_list
-from textkiln.fitting.preparation import load_frozen
-from textkiln.fitting.recipe import Recipe
-from textkiln.fitting.targets import read_labels
 from textkiln.labelling.pool import Pool, text_id
 from textkiln.labelling.quick_model import QuickModel, Taught
+from textkiln.model.recipe import Recipe
 
 
 class ActiveLearner:
@@ -55,14 +60,14 @@ class ActiveLearner:
         verbose: bool = False,
     ) -> None:
         self._texts = text_list(texts, pool=True)
-        self._recipe = Recipe(seed=seed, multi_label=multi_label)
+        self._recipe = Recipe(model=encoder_names(model), seed=seed, multi_label=multi_label)
         self.classes, self._pool = described(classes), Pool(self._texts)
         self.labels: dict[int, Any] = {}
         self._taken: dict[str, str] = {}  # the texts suggested or taught, by id
         require(self._pool.texts, "There are no texts to choose from.")
         with reporting(verbose):
-            sources = encoder_names(model) or self._pool.default_encoders(len(self.classes))
-            self._encoder = Remembering(load_frozen(sources, self._recipe, device)[1])
+            specs = self._recipe.encoders(lambda: self._pool.default_encoders(len(self.classes)))
+            self._encoder = load_frozen(specs, device)
             self._encoder.remember(self._pool.texts.values(), "Embedding")
 
     def suggest(self, count: int) -> list[int]:

@@ -28,7 +28,7 @@ from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
 from textkiln.labelling.pool import Pool
 from textkiln.labelling.quick_model import QuickModel, Taught
-from textkiln.training.labels import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES
 
 FORMAT = Format("textkiln labelling state", 1)
 RANDOM_EVERY = 5  # One text in so many is drawn at random, to estimate accuracy on.

@@ -8,11 +8,13 @@ import numpy as np
 
 from textkiln.audit.verdicts import Judge, Verdict
 from textkiln.encoders.base import Encoder
-from textkiln.fitting.targets import Targets
+from textkiln.fitting.class_names import name_examples
 from textkiln.heads.examples import Examples
-from textkiln.heads.fit import Settings, Solver, calibrate
+from textkiln.heads.fit import Settings, Solver
 from textkiln.heads.head import Head
-from textkiln.scores import label_matrix
+from textkiln.heads.terms.base import Basis
+from textkiln.tasks.base import Task
+from textkiln.tasks.kinds import task_for
 
 MAX_ROWS = 5000  # Time grows with the cube of the rows.
 _ROWS_TO_CALIBRATE = 20
@@ -28,6 +30,10 @@ class Taught:
     labels: Sequence[tuple[str, Any]]  # of texts, the oldest first
     multi_label: bool = False
 
+    @property
+    def task(self) -> Task:
+        return task_for(self.multi_label, self.classes)
+
 
 @dataclass(frozen=True)
 class QuickModel:
@@ -39,37 +45,29 @@ class QuickModel:
     @classmethod
     def fit(cls, encoder: Encoder, taught: Taught, settings: Settings = _SETTINGS) -> Self | None:
         """On the latest rows and the classes' names. None if nothing tells classes apart yet."""
-        taught, names = replace(taught, labels=taught.labels[-MAX_ROWS:]), list(taught.classes)
-        if len(names) < (1 if taught.multi_label else 2):
+        taught, task = replace(taught, labels=taught.labels[-MAX_ROWS:]), taught.task
+        if len(task.labels) < (2 if task.link.exclusive else 1):
             return None
         texts, labels = [text for text, _ in taught.labels], [own for _, own in taught.labels]
-        numbers = {name: number for number, name in enumerate(names)}
-        classes = (
-            label_matrix(labels, names)
-            if taught.multi_label
-            else np.array([numbers[label] for label in labels], np.int64)
-        )
-        said, theirs = Targets(names, classes, taught.classes).names_as_texts()
-        if not texts and not said:
+        names = name_examples(task.labels, taught.classes, encoder)
+        if not texts and not names.texts:
             return None
-        rows = Examples(texts, encoder.embed(texts), classes)
-        named = Examples(said, encoder.embed(said), theirs)
-        solve = Solver(len(names), _CHARACTERS, fewest_rows=1)
-        head, scores = solve(rows, settings, named, np.arange(len(texts)))
+        rows = Examples(texts, encoder.embed(texts), task.matrix(labels))
+        solve = Solver(task.link, _CHARACTERS, fewest_rows=1)
+        head, scores = solve(rows, settings, names, np.arange(len(texts)))
         if len(texts) >= _ROWS_TO_CALIBRATE:
-            head = calibrate(head, scores, classes)
-        return cls(encoder, head, taught, head.calibrated(scores))
+            head = replace(head, link=head.link.fitted(scores, rows.targets)[0])
+        return cls(encoder, head, taught, head.link(scores))
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         return self.head.probabilities(texts, self.encoder.embed(texts))
 
     def margins(self, vectors: np.ndarray) -> np.ndarray:
         """How far each text is from another answer. The n-grams would cost more than they add."""
-        scores = replace(self.head, ngrams=None).scores((), vectors)
-        if self.head.centre is not None:
-            return np.abs(scores - self.head.centre).min(axis=1)
-        second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-        return first - second
+        terms = [term for term in self.head.terms if isinstance(term.features, Basis)]
+        scores = replace(self.head, terms=terms).scores((), vectors)
+        task, centre = self.taught.task, self.head.link.centre
+        return task.margins(scores, task.likeliest(scores, centre), centre)
 
     def verdicts(self, rows: Sequence[tuple[str, Any]]) -> list[Verdict]:
         """On labelled texts, each by a head that has not learnt from it."""

@@ -8,12 +8,12 @@ import numpy as np
 from textkiln._support.progress import log
 from textkiln._support.storage import Format
 from textkiln.encoders.base import Encoder
+from textkiln.encoders.loading import load_frozen
 from textkiln.encoders.remembering import Remembering
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.errors import InputError
-from textkiln.fitting.preparation import load_frozen
-from textkiln.fitting.recipe import Recipe
 from textkiln.labelling.project import Project
+from textkiln.model.recipe import Recipe
 
 FORMAT = Format("textkiln vector cache", 1)
 
@@ -21,9 +21,9 @@ FORMAT = Format("textkiln vector cache", 1)
 class CachedEncoder(Remembering):
     def __init__(self, project: Project, model: Sequence[str] | None, device: str) -> None:
         pool, self._path = project.pool, project.folder / "vectors.safetensors"
-        sources = model or project.state.encoders or pool.default_encoders(len(project.sizes))
-        self.names, frozen = load_frozen(sources, Recipe(), device)
-        super().__init__(frozen)
+        recipe = Recipe(model=tuple(model or project.state.encoders))
+        specs = recipe.encoders(lambda: pool.default_encoders(len(project.sizes)))
+        super().__init__(frozen := load_frozen(specs, device).inner)
         self._texts, self._probe = list(pool.texts.values()), _probe(frozen)
         self._load()
         self._stored = len(self.vectors)

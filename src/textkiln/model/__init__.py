@@ -1,1 +1,1 @@
-"""All that a saved model needs to answer. Start at `model`; `folder` stores it."""
+"""All that a saved model needs to answer. Start at `model.Model`; `folder` stores it."""

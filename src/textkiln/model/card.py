@@ -7,7 +7,7 @@ from pathlib import Path
 from textkiln._support.cards import bullets, card, literal
 from textkiln._support.phrases import count
 from textkiln.encoders.static import StaticEncoder
-from textkiln.heads.head import Landmarks
+from textkiln.heads.terms.kernel import Landmarks
 from textkiln.model.model import Model
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -49,7 +49,7 @@ def model_card(model: Model) -> str:
 
 def _making(model: Model, encoders: str) -> Iterator[str]:
     facts, labels = model.provenance, count(len(model.labels), "label")
-    yield f"It gives a text {'any number' if model.recipe.multi_label else 'one'} of {labels}."
+    yield f"It gives a text {'any number' if model.task.several else 'one'} of {labels}."
     if distilled := facts.get("distillation"):
         texts = count(distilled["texts"], "text")
         yield f"It is a small student, taught on {texts} by a model with the encoder {encoders}."
@@ -95,12 +95,12 @@ def _limits(model: Model) -> Iterator[str]:
     yield "It knows only the classes above, and is less accurate on texts unlike those that it saw."
     if threshold := model.own_threshold:
         yield f"It gives no label below a confidence of {threshold:.3g}."
-    if model.head.basis.kind == Landmarks.kind and model.head.basis.sharpness:
+    if any(term.features.kind == Landmarks.kind for term in model.head.terms):
         yield (
             "An earlier release made it, and it holds its training rows' embeddings and words. "
             "Train it again before sharing it."
         )
-    elif model.word_counts:
+    elif model.spelling.word_counts:
         yield "`words.json` lists words of the training data, to repair spelling."
     if model.provenance.get("rows") and "privacy" not in model.provenance:
         yield "Like any trained model, it tends to be surer of texts that it has learnt from."

@@ -11,7 +11,6 @@ import numpy as np
 from textkiln._support.chunks import chunks
 from textkiln.data.tables.labelled import Labelled
 from textkiln.model.model import Model
-from textkiln.scores import label_matrix
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0971-\u0eff"
@@ -37,8 +36,7 @@ def weigh_words(
 
 def _weigh(model: Model, texts: list[str], repair: bool) -> list[Weights]:
     whole = model.probabilities(texts, repair)
-    decided = model.decide(whole, threshold=0)
-    chosen = label_matrix([d if model.recipe.multi_label else [d] for d in decided], model.labels)
+    chosen = model.likeliest(whole)
     spelt = [{word.casefold(): word for word in _WORD.findall(text)[::-1]} for text in texts]
     left = {row: list(words)[::-1] for row, words in enumerate(spelt) if chosen[row].any()}
     found: list[Weights] = [[] for _ in texts]

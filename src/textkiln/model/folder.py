@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
@@ -19,38 +18,45 @@ import textkiln
 from textkiln._support.cards import CARD_FILE
 from textkiln._support.folders import model_folder, opened_model
 from textkiln._support.storage import Format, write_json
-from textkiln.encoders.base import Encoder
-from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
-from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
-from textkiln.encoders.reach import Reach
-from textkiln.encoders.static import TABLE_FILE, StaticEncoder
+from textkiln.encoders.exported import ONNX_FILE
+from textkiln.encoders.spec import EncoderSpec
+from textkiln.encoders.static import TABLE_FILE
+from textkiln.encoders.stored import load_stored
 from textkiln.errors import InputError, first_line, require
-from textkiln.fitting.recipe import Recipe
-from textkiln.heads.head import BASES, Head
+from textkiln.heads.head import Head
 from textkiln.model.card import model_card
-from textkiln.model.model import Escalation, Model
+from textkiln.model.migration import as_version_4
+from textkiln.model.model import Columns, Escalation, Model
+from textkiln.model.recipe import Recipe
 from textkiln.model.requirements import REQUIREMENTS_FILE, requirements
+from textkiln.model.vocabulary import Spelling
+from textkiln.tasks.kinds import TASKS
 
-FORMAT = Format("textkiln model", 3)
+FORMAT = Format("textkiln model", 4)
 _HEAD = "head.safetensors"
 _WORDS = "words.json"
 _TEACHER = "teacher"
 
 
 def save_model(model: Model, folder: Path, extras: Mapping[str, str] | None = None) -> None:
+    head, arrays = model.head.stored()
     manifest = {
+        "task": model.task.kind,
         "labels": model.labels,
         "settings": model.recipe.to_json(),
         "threshold": model.threshold,
         "span": model.span,
-        "reach": asdict(model.encoder.reach),
+        "encoders": [asdict(member.spec) for member in model.encoder.members],
+        "head": head,
+        "spelling": {"language": model.spelling.language, "vocabulary": model.spelling.vocabulary},
+        "columns": asdict(model.columns),
         "provenance": {"versions": _versions(), **model.provenance},
     }
     texts = {CARD_FILE: model_card(model), **(extras or {})}
     with model_folder(folder, FORMAT, manifest, texts) as draft:
         model.encoder.save(draft)
-        manifest["head"] = _save_head(model.head, draft / _HEAD)
-        write_json(draft / _WORDS, model.word_counts, indent=None)
+        save_file(arrays, draft / _HEAD)
+        write_json(draft / _WORDS, model.spelling.word_counts, indent=None)
         if model.escalation:
             manifest["escalation_margin"] = model.escalation.margin
             save_model(model.escalation.teacher, draft / _TEACHER)
@@ -72,71 +78,25 @@ def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:
             f"dependencies, or for a student or an export, those in its {REQUIREMENTS_FILE}.",
         )
     try:
-        recipe = Recipe.from_json(manifest["settings"])
-        reach = Reach(**manifest.get("reach", {}))
-        head = _load_head(manifest["head"], folder / _HEAD)
-        labels, provenance = manifest["labels"], manifest["provenance"]
-        require(len(labels) == head.weights.shape[1], "its labels do not match its weights")
-        words = json.loads((folder / _WORDS).read_text("utf-8"))
-        rules = manifest.get("threshold", 0.0), manifest.get("span")
-        scales = (
-            json.loads((folder / SCALES_FILE).read_bytes())
-            if SCALES_FILE in manifest["files"]
-            else None
-        )
-    except (KeyError, TypeError, ValueError, SafetensorError) as error:
+        arrays, words = load_file(folder / _HEAD), json.loads((folder / _WORDS).read_bytes())
+        if manifest["format_version"] < 4:
+            manifest, arrays = as_version_4(manifest, arrays, words)
+        head = Head.restored(manifest["head"], arrays)
+        task = TASKS[manifest["task"]](manifest["labels"])
+        widths = {term.weights.shape[1] for term in head.terms}
+        require(widths == {len(task.labels)}, "its labels do not match its weights")
+        specs = list(map(EncoderSpec.from_json, manifest["encoders"]))
+        parts = {name: manifest[name] for name in ("provenance", "threshold", "span")}
+        parts["recipe"] = Recipe.from_json(manifest["settings"])
+        parts["spelling"] = Spelling(words, **manifest["spelling"])
+        parts["columns"] = Columns(**manifest["columns"])
+    except (LookupError, TypeError, ValueError, SafetensorError) as error:
         raise InputError(
             f"The model in {folder} is damaged ({first_line(error)}). Copy or train it again."
         ) from error
-    encoder = _load_encoder(folder, recipe, reach, device)
-    if scales:
-        encoder = Pair([encoder, _load_encoder(folder / SECOND, recipe, reach, device)], scales)
-    margin = manifest.get("escalation_margin")
-    escalation = (
-        None if margin is None else Escalation(load_model(folder / _TEACHER, device), margin)
-    )
-    return Model(encoder, head, labels, recipe, words, provenance, *rules, escalation)
-
-
-def _load_encoder(folder: Path, recipe: Recipe, reach: Reach, device: str) -> Encoder:
-    if (folder / TABLE_FILE).exists():
-        return StaticEncoder.load(folder, recipe.max_length, reach)
-    if (folder / ONNX_FILE).exists():
-        return OnnxEncoder.load(folder, recipe.max_length, recipe.windows, device, reach)
-    from textkiln._support.devices import choose_device
-    from textkiln.fitting.preparation import load_encoder
-
-    return load_encoder(str(folder), recipe, choose_device(device), reach=reach)
-
-
-def _save_head(head: Head, path: Path) -> dict[str, Any]:
-    half = head.basis.vectors.astype(np.float16)
-    basis = half if np.array_equal(half, head.basis.vectors) else head.basis.vectors
-    arrays = {"basis": basis, "weights": head.weights}
-    arrays |= head.ngrams.arrays if head.ngrams else {}
-    arrays |= {} if head.ngram_weights is None else {"ngram_weights": head.ngram_weights}
-    arrays |= {} if head.linear is None else {"linear": head.linear}
-    save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
-    return {
-        "basis": head.basis.kind,
-        "sharpness": head.basis.sharpness,
-        "temperature": head.temperature,
-        "centre": head.centre,
-        "characters": head.ngrams and head.ngrams.characters,
-    }
-
-
-def _load_head(header: dict[str, Any], path: Path) -> Head:
-    arrays = load_file(path)
-    ngrams = None
-    if "ngram_weights" in arrays:
-        from textkiln.heads.ngrams import stored_ngrams  # A student has none, and no scipy.
-
-        ngrams = stored_ngrams(arrays, header.get("characters", 1000))
-    vectors = arrays["basis"].astype(np.promote_types(arrays["basis"].dtype, np.float32))
-    basis = BASES[header["basis"]](vectors, header["sharpness"])
-    extras = (arrays.get("ngram_weights"), arrays.get("linear"), header.get("centre"))
-    return Head(basis, arrays["weights"], header["temperature"], ngrams, *extras)
+    if (margin := manifest.get("escalation_margin")) is not None:
+        parts["escalation"] = Escalation(load_model(folder / _TEACHER, device), margin)
+    return Model(load_stored(folder, specs, device), head, task, **parts)
 
 
 def to_bytes(model: Model) -> dict[str, bytes]:

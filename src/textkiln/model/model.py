@@ -1,6 +1,6 @@
 """A trained classifier: repair, encoder and head in a row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -10,14 +10,15 @@ import numpy as np
 
 from textkiln._support.chunks import chunks
 from textkiln._support.progress import progress
-from textkiln.data.language import main_language
+from textkiln.data.tables.names import Names
 from textkiln.encoders.base import Encoder
-from textkiln.fitting.recipe import Recipe, check_threshold
 from textkiln.heads.head import Head
 from textkiln.model import sentences
+from textkiln.model.recipe import Recipe, check_threshold
 from textkiln.model.repair import SpellingRepair
-from textkiln.model.vocabulary import whole_words
-from textkiln.scores import chance_of_all, label_matrix, score_label_sets, score_predictions
+from textkiln.model.vocabulary import Spelling
+from textkiln.tasks.base import Task
+from textkiln.tasks.scores import score_answers
 
 TEXTS_PER_CHUNK = 2048
 _CHARACTERS_PER_CHUNK = 1_000_000
@@ -32,26 +33,40 @@ class Escalation:
 
 
 @dataclass(frozen=True)
+class Columns:
+    """How the training rows were laid out, and so how further rows are expected to be."""
+
+    text_column: Names = None
+    label_column: str | None = None
+    label_separator: str = ";"
+    matrix_columns: list[Any] | None = None  # the labels' order, if they came as rows of 0 and 1
+
+    @property
+    def names(self) -> tuple[Any, str | None]:
+        return self.text_column, self.label_column
+
+
+@dataclass(frozen=True)
 class Model:
     encoder: Encoder
     head: Head
-    labels: list[Any]
+    task: Task
     recipe: Recipe
-    word_counts: dict[str, int] = field(default_factory=dict)
-    # How it was made: rows, versions, and the table's column names.
-    provenance: dict[str, Any] = field(default_factory=dict)
+    spelling: Spelling = field(default_factory=Spelling)
+    provenance: dict[str, Any] = field(default_factory=dict)  # No answer depends on it.
     threshold: float = 0.0  # from held-out scores; the recipe's takes its place if it has one
     span: int | None = None  # Texts far longer than this are scored by their sentences.
     escalation: Escalation | None = None
+    columns: Columns = field(default_factory=Columns)
 
     @property
-    def columns(self) -> tuple[Any, str | None]:
-        return self.provenance.get("text_column"), self.provenance.get("label_column")
+    def labels(self) -> list[Any]:
+        return self.task.labels
 
     @property
     def separator(self) -> str | None:
         """What stands between a row's labels in a table, if it can have several."""
-        return self.provenance.get("label_separator", ";") if self.recipe.multi_label else None
+        return self.columns.label_separator if self.task.several else None
 
     @property
     def trained_on(self) -> str:
@@ -66,7 +81,7 @@ class Model:
         result, done = np.empty((len(texts), len(self.labels))), 0
         with progress(title, len(texts)) as advance:
             for chunk in chunks(texts, len, _CHARACTERS_PER_CHUNK, TEXTS_PER_CHUNK):
-                found = self.head.calibrated(self.scores(chunk, repair))
+                found = self.head.link(self.scores(chunk, repair))
                 if self.escalation:
                     unsure = np.flatnonzero(self.margins(found) < self.escalation.margin)
                     asked = [chunk[row] for row in unsure]
@@ -85,7 +100,7 @@ class Model:
         if len(flat) == len(texts):
             return scores
         own = np.split(scores, np.cumsum(list(map(len, parts)))[:-1])
-        return np.array([sentences.combine(rows, self.recipe.multi_label) for rows in own])
+        return np.array([self.task.combine(rows) if len(rows) > 1 else rows[0] for rows in own])
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         """How many of the texts the model, or the teacher that it may ask, reads only in part."""
@@ -100,10 +115,7 @@ class Model:
 
     def margins(self, probabilities: np.ndarray) -> np.ndarray:
         """How far each row is from another answer."""
-        if self.recipe.multi_label:
-            return np.abs(probabilities - self.own_threshold).min(axis=1)
-        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-        return first - second
+        return self.task.margins(probabilities, self.likeliest(probabilities), self.own_threshold)
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -118,6 +130,9 @@ class Model:
     def noting(self, facts: dict[str, Any]) -> Self:
         return replace(self, provenance=self.provenance | facts)
 
+    def with_columns(self, columns: Mapping[str, Any]) -> Self:
+        return replace(self, columns=replace(self.columns, **columns))
+
     def predict(self, texts: Sequence[str]) -> list[Any]:
         return self.decide(self.probabilities(texts))
 
@@ -129,58 +144,45 @@ class Model:
         It abstains below `threshold`, which is its own by default, and on blank `texts`. With
         several labels a row, it gives the list of those that reach the threshold.
         """
-        check_threshold(threshold or 0)
-        if threshold is None or (self.recipe.multi_label and not threshold):
-            threshold = self.own_threshold
-        blank = [row for row, text in enumerate(texts) if not text.strip()]
-        if self.recipe.multi_label:
-            present = probabilities >= threshold
-            present[blank] = False
-            return [[self.labels[i] for i in np.flatnonzero(row)] for row in present]
-        sure = probabilities.max(axis=1) >= threshold
-        sure[blank] = False
-        best = probabilities.argmax(axis=1).tolist()
-        return [
-            self.labels[i] if kept else None for i, kept in zip(best, sure.tolist(), strict=True)
-        ]
+        threshold = self._in_use(threshold)
+        decided = self.task.decide(probabilities, threshold)
+        for row in (row for row, text in enumerate(texts) if not text.strip()):
+            decided[row] = self.task.answer([])
+        return decided
 
     @property
     def own_threshold(self) -> float:
         return self.recipe.threshold or self.threshold
 
-    def confidences(self, probabilities: np.ndarray, decided: list[Any]) -> np.ndarray:
+    def likeliest(self, probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
+        """The matrix of each row's answer, had the model not abstained."""
+        return self.task.likeliest(probabilities, self._in_use(threshold))
+
+    def confidences(self, probabilities: np.ndarray, threshold: float | None = None) -> np.ndarray:
         """The chance that each row's likeliest label, or its whole list of labels, is right."""
-        if not self.recipe.multi_label:
-            return probabilities.max(axis=1)
-        return chance_of_all(probabilities, label_matrix(decided, self.labels))
+        return self.task.chances(probabilities, self.likeliest(probabilities, threshold))
 
     def score(self, probabilities: np.ndarray, labels: list[Any]) -> dict[str, Any]:
         """With one label a row, every row counts whatever the threshold."""
-        decided = self.decide(probabilities, threshold=0)
-        confidences = self.confidences(probabilities, decided)
-        if self.recipe.multi_label:
-            return score_label_sets(labels, decided, confidences)
-        return score_predictions(labels, decided, confidences, self.own_threshold)
+        decided, confidences = self.decide(probabilities, 0), self.confidences(probabilities)
+        return score_answers(self.task, labels, decided, confidences, self.own_threshold)
 
     def top(self, row: np.ndarray, count: int) -> list[tuple[Any, float]]:
         """The likeliest labels in one row of probabilities, each with its own."""
         return [(self.labels[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:count]]
 
     def repaired(self, texts: Sequence[str]) -> Sequence[str]:
-        can = self.word_counts or self._repairs_from_vocabulary
         reach = self.encoder.reach
         # Repair can lengthen a text, and what reads it next would then cut off its end.
-        return reach.excerpts((self._repair(reach(text)) for text in texts) if can else texts)
+        return reach.excerpts(map(self._repair, map(reach, texts)) if self.spelling else texts)
 
-    @property
-    def _repairs_from_vocabulary(self) -> bool:
-        return self.recipe.repair and self.provenance.get("vocabulary_repair", False)
+    def _in_use(self, threshold: float | None) -> float:
+        check_threshold(threshold or 0)
+        # Among several labels, a threshold of 0 would give them all.
+        if threshold is None or (self.task.several and not threshold):
+            return self.own_threshold
+        return threshold
 
     @cached_property
     def _repair(self) -> SpellingRepair:
-        # Models of format version 1 did not note their language.
-        language = self.provenance.get("language") or main_language([" ".join(self.word_counts)])
-        tokens, counts = self.encoder.tokens, self.word_counts
-        if self._repairs_from_vocabulary:
-            counts = counts | {w: 0 for w in whole_words(tokens, language) if w not in counts}
-        return SpellingRepair(counts, tokens.is_whole_word, language)
+        return self.spelling.repair(self.encoder.tokens)

@@ -6,7 +6,6 @@ from importlib.metadata import PackageNotFoundError, requires
 
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.exported import OnnxEncoder
-from textkiln.encoders.pair import members_of
 from textkiln.encoders.static import StaticEncoder
 
 REQUIREMENTS_FILE = "requirements.txt"
@@ -14,13 +13,13 @@ _ALWAYS = (
     "chardet cyclopts fastapi filelock numpy python-calamine rapidfuzz rich safetensors "
     "threadpoolctl tokenizers uvicorn wordfreq xlsxwriter"
 )
-_FOR = {StaticEncoder: "", OnnxEncoder: "joblib onnxruntime py3langid scipy"}
+_FOR: dict[type, str] = {StaticEncoder: "", OnnxEncoder: "joblib onnxruntime py3langid scipy"}
 _FOR_TRANSFORMERS = "py3langid scipy torch transformers"
 
 
 def requirements(encoders: list[Encoder]) -> str | None:
     """At the versions that textkiln itself asks for. None if the first needs a whole install."""
-    kinds = [type(members_of(encoder)[0]) for encoder in encoders]
+    kinds = [type(encoder.members[0]) for encoder in encoders]
     if kinds[0] not in _FOR:
         return None
     names = {*_ALWAYS.split(), *(x for k in kinds for x in _FOR.get(k, _FOR_TRANSFORMERS).split())}

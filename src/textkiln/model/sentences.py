@@ -15,7 +15,6 @@ from textkiln.encoders.reach import START, Reach
 
 _BOUNDARY = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\s*\n\s*")
 _SHORTEST, _LONGEST = 150, 500
-_SOFTNESS = 0.1
 _BIN_ENDS = range(_SHORTEST, _LONGEST + 1, 50)  # Site summaries depend on these.
 LENGTH_BINS = len(_BIN_ENDS) + 1
 
@@ -48,12 +47,3 @@ def pieces(text: str, span: int | None, reach: Reach = START) -> list[str]:
     parts = [p for s in found for p in ([s] if 0 < len(s) <= span else textwrap.wrap(s, span // 2))]
     pairs = [f"{a} {b}" for a, b in pairwise(parts) if len(a) + len(b) < span]
     return list(dict.fromkeys(parts + pairs)) or [text]
-
-
-def combine(scores: np.ndarray, multi_label: bool) -> np.ndarray:
-    """One text's scores from its pieces'. A piece unlike any training text scores low for all."""
-    if multi_label or len(scores) == 1:
-        return scores.max(axis=0)
-    best = scores.max(axis=1)
-    weights = np.exp((best - best.max()) / (_SOFTNESS * max(best.max(), 1e-6)))
-    return weights @ scores / weights.sum()

@@ -17,9 +17,9 @@ from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.table import Table
 from textkiln.data.tables.writer import table_writer, with_added, writer_for
 from textkiln.errors import require
-from textkiln.fitting.recipe import check_threshold
 from textkiln.model.explain import Neighbours, weigh_words
 from textkiln.model.model import TEXTS_PER_CHUNK, Model
+from textkiln.model.recipe import check_threshold
 
 _CHUNK = (20_000_000, TEXTS_PER_CHUNK)  # characters, rows
 _WORDS, _EXAMPLES = 5, 3
@@ -29,12 +29,12 @@ def read_test_rows(
     model: Model, path: Path, options: TableOptions, label: str | None, separator: str | None = None
 ) -> Labelled:
     separator = model.separator and (separator or model.separator)
-    return read_labelled(path, options, label, model.columns, separator=separator)
+    return read_labelled(path, options, label, model.columns.names, separator=separator)
 
 
 def score_rows(model: Model, rows: Labelled, repair: bool = True) -> dict[str, Any]:
     """``textkiln evaluate``. A table's labels are text, so the model's are compared as text."""
-    model = replace(model, labels=list(map(str, model.labels)))
+    model = replace(model, task=model.task.as_text())
     warn_of_unknown_labels(rows.labels, model.labels)
     _say_too_long(model, model.count_too_long(rows.texts))
     return model.score(model.probabilities(rows.texts, repair, "Predicting"), rows.labels)
@@ -62,9 +62,9 @@ def predict_table(
     """Stream the table to `out` with predictions added."""
     threshold = model.own_threshold if threshold is None else threshold
     check_threshold(threshold)
-    require(top_k >= 1, "--top-k must be 1 or more.")
-    top_k, several = min(top_k, len(model.labels)), model.recipe.multi_label
-    columns = text_columns(table, given, model.columns[0])
+    require(top_k >= 1, "`top_k=` must be 1 or more.")
+    top_k, several = min(top_k, len(model.labels)), model.task.several
+    columns = text_columns(table, given, model.columns.text_column)
     log.info("Texts are in %s.", describe(table, columns))
     # Reading is cheap beside predicting, and finds a bad row before any output is written.
     total = sum(1 for _ in table.rows())
@@ -89,7 +89,7 @@ def predict_table(
                 texts,
                 probabilities,
                 labels,
-                model.confidences(probabilities, labels).tolist(),
+                model.confidences(probabilities, threshold).tolist(),
                 reasons(texts),
             )
             for cells, text, row, label, confidence, reason in zip(chunk, *found, strict=True):

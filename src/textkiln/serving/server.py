@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import textkiln
 from textkiln._support.progress import log
-from textkiln.encoders.pair import members_of
 from textkiln.errors import import_extra
 from textkiln.model.model import Model
 from textkiln.serving.batcher import LANES, Batcher
@@ -96,7 +95,7 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
             raise HTTPException(429, "Too many texts are waiting.", {"Retry-After": "1"})
         probabilities, predictions = await batcher(texts), []
         labels = model.decide(probabilities, question.threshold, texts)
-        confidences = model.confidences(probabilities, labels).tolist()
+        confidences = model.confidences(probabilities, question.threshold).tolist()
         for text, row, label, sure in zip(texts, probabilities, labels, confidences, strict=True):
             top = [{"label": name, "confidence": p} for name, p in model.top(row, question.top_k)]
             answer = {"prediction": label, "confidence": sure, "top": top}
@@ -108,7 +107,7 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
 
 def _lanes(model: Model) -> int:
     """torch does not support MPS from two threads at once."""
-    members = (member for encoder in model.encoders for member in members_of(encoder))
+    members = (member for encoder in model.encoders for member in encoder.members)
     devices = (getattr(member, "device", None) for member in members)  # Only torch's have one.
     return 1 if any(device and device.type == "mps" for device in devices) else LANES
 

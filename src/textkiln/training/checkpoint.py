@@ -8,7 +8,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,9 +21,10 @@ from textkiln._support.progress import log
 from textkiln._support.storage import Format, require_same_run
 
 FORMAT = Format("textkiln training checkpoint", 3)
-RULES = 3  # How a run trains. Up to version 2, a file's version says it.
 _MOST_STAGES = 6
 _NONCE_BYTES = 12
+
+_Saved = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,34 @@ class Checkpoint:
     resume: bool = False
     seconds: float = 30.0
     fingerprint: str = ""
-    rules: int = RULES  # A resumed run keeps its own.
     key: bytes = field(default=b"", repr=False)
+    earlier: str = ""  # the same run's fingerprint in a file of version 1 or 2
+    # Version 1 had no stages, so any of them may be its run, and the first overwrites its file.
+    unstaged: _Saved | None = field(default=None, repr=False)
 
     @classmethod
     def beside(cls, output: Path, resume: bool, seconds: float) -> Self:
         path = beside(output, "textkiln-checkpoint")
+        if resume and not path.exists():
+            log.warning("There is no checkpoint at %s; training from the start.", path)
         if not (resume and path.exists()):
-            return cls(path, resume, seconds)
-        header = FORMAT.load_header(path)
-        return cls(path, resume, seconds, rules=header.get("rules", header["format_version"]))
+            return cls(path, False, seconds)
+        if (version := FORMAT.load_header(path)["format_version"]) < FORMAT.version:
+            log.warning(
+                "The checkpoint is from an earlier release. The run goes on under today's rules, "
+                "and repeats any fine-tuning for which they choose other rows or another encoder."
+            )
+        return cls(path, True, seconds, unstaged=FORMAT.load_arrays(path) if version == 1 else None)
 
-    def of_run(self, run: str) -> Self:
-        """`run` spells out the data and settings."""
-        fingerprint, key = (hashlib.sha256(text.encode()) for text in (run, f"key of {run}"))
-        return replace(self, fingerprint=fingerprint.hexdigest(), key=key.digest())
+    def of_run(self, run: str, earlier: str) -> Self:
+        """`run` spells out the data and settings, and `earlier` as versions 1 and 2 did."""
+        own, key, old = (hashlib.sha256(x.encode()) for x in (run, f"key of {run}", earlier))
+        return replace(self, fingerprint=own.hexdigest(), key=key.digest(), earlier=old.hexdigest())
 
     def stage(self, number: int) -> Self:
         """Each of a run's stages has a file of its own."""
         path = Path(f"{self.path}-{number + 1}") if number else self.path
-        return replace(self, path=path, resume=self.resume and (not number or path.exists()))
+        return replace(self, path=path)
 
     def remove(self) -> None:
         for number in range(_MOST_STAGES):
@@ -64,29 +73,34 @@ class Checkpoint:
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
         arrays = {name: self._sealed(tensor.cpu().numpy()) for name, tensor in tensors.items()}
-        header = {"step": step, "fingerprint": self.fingerprint, "rules": self.rules}
+        header = {"step": step, "fingerprint": self.fingerprint}
         FORMAT.save_arrays(self.path, arrays, header)
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
         """Load the saved state if resuming, and return the number of steps already done."""
-        if not self.resume:
+        if not (found := self._saved()):
             return 0
-        if not self.path.exists():
-            log.warning("There is no checkpoint at %s; training from the start.", self.path)
-            return 0
-        arrays, header = FORMAT.load_arrays(self.path)
-        require_same_run(header["fingerprint"], self.fingerprint, self.path)
-        if header["format_version"] > 2:
-            arrays = {name: self._opened(sealed) for name, sealed in arrays.items()}
-        for name, parameter in trainable(model).items():
-            parameter.detach().copy_(torch.from_numpy(arrays.pop(f"model/{name}")))
-        saved = optimizer.state_dict()
-        for key, value in arrays.items():
-            _, index, name = key.split("/")
-            saved["state"].setdefault(int(index), {})[name] = torch.tensor(value)
-        optimizer.load_state_dict(saved)
+        (arrays, header), parameters = found, trainable(model)
+        weights = {key[6:]: arrays.pop(key) for key in list(arrays) if key.startswith("model/")}
+        for name in parameters.keys() & weights:
+            parameters[name].detach().copy_(torch.from_numpy(weights[name]))
+        # An earlier release may have trained other layers, and the optimiser goes by their order.
+        if weights.keys() == parameters.keys():
+            saved = optimizer.state_dict()
+            for key, value in arrays.items():
+                _, index, name = key.split("/")
+                saved["state"].setdefault(int(index), {})[name] = torch.tensor(value)
+            optimizer.load_state_dict(saved)
         log.info("Resuming after step %d.", header["step"])
         return header["step"]
+
+    def _saved(self) -> _Saved | None:
+        own = FORMAT.load_arrays(self.path) if self.resume and self.path.exists() else None
+        if own and own[1]["format_version"] == FORMAT.version:
+            require_same_run(own[1]["fingerprint"], self.fingerprint, self.path)
+            return {name: self._opened(sealed) for name, sealed in own[0].items()}, own[1]
+        old = filter(None, (own, self.unstaged))
+        return next((saved for saved in old if saved[1]["fingerprint"] == self.earlier), None)
 
     def _sealed(self, array: np.ndarray) -> np.ndarray:
         nonce, plain = os.urandom(_NONCE_BYTES), save({"": np.asarray(array, order="C")})

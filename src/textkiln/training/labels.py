@@ -10,7 +10,6 @@ from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from textkiln._support.progress import log
 from textkiln.errors import InputError, require
 
-MAX_CLASSES = 5000
 _COLUMNS = ("labels", "label")
 
 
@@ -43,13 +42,6 @@ def sorted_classes(labels: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     names = sorted(set(labels))
     numbers = {name: number for number, name in enumerate(names)}
     return names, np.array([numbers[label] for label in labels], np.int64)
-
-
-def class_sums(vectors: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
-    sums = np.zeros((count, vectors.shape[1]))
-    for number in np.unique(classes):
-        sums[number] = vectors[classes == number].sum(axis=0, dtype=np.float64)
-    return sums
 
 
 def label_list(labels: Any) -> list[Any]:

@@ -56,7 +56,7 @@ class Policy:
         return self.min_class_rows
 
     def check(self, plan: Plan) -> None:
-        from textkiln.training.labels import MAX_CLASSES  # --help imports this file, but no numpy.
+        from textkiln.tasks.base import MAX_CLASSES  # --help imports this file, but no numpy.
 
         privacy = plan.privacy
         if len(plan.labels) > MAX_CLASSES:

@@ -26,7 +26,7 @@ def distill_to_folder(
 ) -> dict[str, Any]:
     """``textkiln distill``. `teacher` is the model in `source`."""
     student, texts = distill(teacher, rows.texts, rows.labels, unlabelled, escalate, seed)
-    save_model(student.noting(rows.columns), out)
+    save_model(student.with_columns(rows.columns), out)
     few = next(chunks(texts, len, _CHARACTERS_TO_TIME))
     # Loaded afresh, as the one in memory has met these words.
     return student.provenance["distillation"] | {

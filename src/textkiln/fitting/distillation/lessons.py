@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
@@ -11,7 +11,6 @@ from scipy import linalg
 
 from textkiln._support.chunks import chunks
 from textkiln.data.duplicates import FEWEST_ROWS, distinct_texts
-from textkiln.encoders.pair import members_of
 from textkiln.encoders.reach import SPREAD
 from textkiln.encoders.static import Bags
 from textkiln.model import sentences
@@ -53,7 +52,7 @@ class Lessons:
 @contextmanager
 def _approximately(teacher: Model) -> Iterator[None]:
     """Half precision is near enough to learn from, and far faster where the processor has it."""
-    members: list[Any] = [m for m in members_of(teacher.encoder) if hasattr(m, "approximate")]
+    members = [m for m in teacher.encoder.members if hasattr(m, "approximate")]
     for member in members:
         member.approximate = True
     try:
@@ -84,10 +83,10 @@ def mixtures(texts: Sequence[str], rng: Random) -> list[str]:
 
 def starting_table(teacher: Model, texts: Sequence[str]) -> tuple[Bags, np.ndarray]:
     """The teacher's word pieces in fewer dimensions, so that unseen words lie near seen ones."""
-    encoder: Any = members_of(teacher.encoder)[0]
+    encoder, spec = teacher.encoder.members[0], replace(teacher.encoder.spec, reach=SPREAD)
     size = encoder.tokens.tokenizer.get_vocab_size()
     rows, uses = np.ones(size, np.int32), np.zeros(size)
-    counting = Bags(encoder.tokens, rows, PAIRS)
+    counting = Bags(encoder.tokens, rows, PAIRS, spec)
     for start in range(0, len(texts), 1000):
         uses += np.bincount(counting.pieces(texts[start : start + 1000])[0], minlength=size)
     kept = np.sort(np.argsort(-uses, kind="stable")[:_MOST_PIECES])
@@ -98,7 +97,7 @@ def starting_table(teacher: Model, texts: Sequence[str]) -> tuple[Bags, np.ndarr
     vectors /= np.linalg.norm(vectors, axis=1).mean()
     table = np.zeros((2 + len(kept) + PAIRS, WIDTH), np.float32)
     table[2 : 2 + len(kept), : vectors.shape[1]] = vectors
-    return Bags(encoder.tokens, rows, PAIRS), table
+    return Bags(encoder.tokens, rows, PAIRS, spec), table
 
 
 def rare_pairs(bags: Bags, texts: Sequence[str], size: int) -> np.ndarray:

@@ -12,8 +12,11 @@ from textkiln._support.chunks import chunks
 from textkiln._support.progress import progress
 from textkiln.encoders.static import Bags, StaticEncoder
 from textkiln.fitting.distillation.lessons import WIDTH, Lessons
-from textkiln.heads.head import Head, Layer
+from textkiln.fitting.outputs import OUTPUTS
+from textkiln.heads.head import Head, Term
+from textkiln.heads.terms.linear import Layer, Offset
 from textkiln.perturb.augment import Augmenter
+from textkiln.tasks.links import Link
 
 _HIDDEN = 512
 _BATCH, _EPOCHS, _STEPS = 128, 20, (300, 6000)
@@ -25,9 +28,9 @@ _MISSPELT = 0.3
 
 
 class _Network(nn.Module):
-    def __init__(self, lessons: Lessons, several: bool) -> None:
+    def __init__(self, lessons: Lessons, link: Link) -> None:
         super().__init__()
-        self._several, self._targets = several, torch.from_numpy(lessons.targets)
+        self._link, self._targets = type(link), torch.from_numpy(lessons.targets)
         self._embeddings = torch.from_numpy(lessons.embeddings)
         self._centre = self._embeddings.mean(dim=0, dtype=torch.float32)
         self.hidden = nn.Linear(WIDTH, _HIDDEN)
@@ -38,12 +41,7 @@ class _Network(nn.Module):
 
     def forward(self, sums: Tensor, rows: np.ndarray) -> Tensor:
         hidden = self.hidden(functional.normalize(sums) * WIDTH**0.5).relu()
-        loss = (
-            functional.binary_cross_entropy_with_logits
-            if self._several
-            else functional.cross_entropy
-        )
-        wrong = loss(self.labels(hidden), self._targets[rows], reduction="sum") / len(rows)
+        wrong = OUTPUTS[self._link].loss(self.labels(hidden), self._targets[rows])
         wanted = self._embeddings[rows].float() - self._centre
         near = functional.cosine_similarity(self.echo(hidden), wanted).mean()
         return wrong - _EMBEDDING_WEIGHT * near
@@ -51,9 +49,8 @@ class _Network(nn.Module):
     def head(self) -> Head:
         found = {name: value.numpy() for name, value in self.state_dict().items()}
         layer = Layer(np.vstack([found["hidden.weight"].T * WIDTH**0.5, found["hidden.bias"]]))
-        bias = np.pad(found["labels.bias"][None], ((WIDTH, 0), (0, 0)))
-        centre = 0.0 if self._several else None
-        return Head(layer, found["labels.weight"].T.copy(), 1.0, linear=bias, centre=centre)
+        weights, bias = found["labels.weight"].T.copy(), found["labels.bias"][None]
+        return Head([Term(layer, weights), Term(Offset(), bias)], self._link())
 
 
 def train_student(
@@ -61,7 +58,7 @@ def train_student(
     start: np.ndarray,
     fixed: np.ndarray,
     lessons: Lessons,
-    several: bool,
+    link: Link,
     seed: int,
     title: str,
 ) -> tuple[StaticEncoder, Head]:
@@ -72,8 +69,8 @@ def train_student(
     rng, count, table = np.random.default_rng(seed), len(lessons.texts), start.copy()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
-        network = _Network(lessons, several)
-    misspelt = Augmenter("typos")(list(map(bags.reach, lessons.texts)), Random(seed))
+        network = _Network(lessons, link)
+    misspelt = Augmenter("typos")(list(map(bags.spec.reach, lessons.texts)), Random(seed))
     rows, bounds = _all_rows(bags, [*lessons.texts, *misspelt])
     steps = int(np.clip(_EPOCHS * count / _BATCH, *_STEPS))
     order = np.concatenate([rng.permutation(count) for _ in range(steps * _BATCH // count + 1)])

@@ -9,7 +9,7 @@ from textkiln._support.progress import log
 from textkiln.audit.diagnostics import likely_mislabelled
 from textkiln.audit.verdicts import Verdict
 from textkiln.errors import first_line
-from textkiln.heads.head import BLAS
+from textkiln.heads.terms.base import BLAS
 from textkiln.labelling.curve import Curve, learning_curve
 from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import Project

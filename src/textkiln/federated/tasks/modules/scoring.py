@@ -12,7 +12,8 @@ from textkiln.federated.seeding import generators_in, seeded
 from textkiln.federated.tasks.modules.calling import Result
 from textkiln.federated.tasks.modules.rows import Rows
 from textkiln.federated.tasks.modules.task import ModuleTask
-from textkiln.scores import Guesses, by_site, score_round
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.scores import Guesses, by_site, score_round
 
 _ROWS_OF_ARRAYS, _ROWS_OF_DATASETS = 500, 32
 _MOST_CLASSES = 100_000
@@ -60,9 +61,8 @@ def record_scores(test: Scored | None, sites: Mapping[str, Scored]) -> dict[str,
             assert own.guesses
             return [[[x] for x in part] for part in own.guesses] if sets > own.sets else own.guesses
 
-        return score_round(
-            guesses(test) if test else None, {n: guesses(s) for n, s in sites.items()}, sets
-        )
+        by_name = {name: guesses(own) for name, own in sites.items()}
+        return score_round(task_for(sets), guesses(test) if test else None, by_name)
     each = {name: own.loss for name, own in sites.items() if own.loss is not None}
     overall = _mean_loss([test] if test else sites.values())
     return {"test_loss": overall} | (by_site("loss", each) if each else {})

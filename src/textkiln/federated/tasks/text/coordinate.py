@@ -32,8 +32,8 @@ from textkiln.fitting.objective import Objective
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
 from textkiln.model.tabular import warn_of_unknown_labels
-from textkiln.scores import score_round
-from textkiln.training.labels import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES
+from textkiln.tasks.scores import score_round
 
 
 def coordinate(
@@ -160,7 +160,7 @@ class _Remote(flow.Transport):
         record = self.run.replies(plan, names).scores(self.parts()) if plan.validation else {}
         if self.test:
             record |= score_round(
-                (self.test.labels, model.predict(self.test.texts)), {}, plan.multi_label
+                model.task, (self.test.labels, model.predict(self.test.texts)), {}
             )
         return record | self.run.traffic()
 

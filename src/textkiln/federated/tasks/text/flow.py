@@ -22,6 +22,7 @@ from textkiln.federated.weights import Weights
 from textkiln.fitting.objective import Objective
 from textkiln.model.model import Model
 from textkiln.model.repair import count_words
+from textkiln.model.vocabulary import Spelling
 
 Record = dict[str, Any]
 _TEXTS_TO_TELL_A_LANGUAGE = 20
@@ -127,9 +128,11 @@ def with_own_words(model: Model, texts: Sequence[str]) -> Model:
         return model
     facts = {name: value for name, value in model.provenance.items() if name != "privacy"}
     if len(texts) >= _TEXTS_TO_TELL_A_LANGUAGE or "language" not in facts:
-        facts |= {"language": main_language(texts), "vocabulary_repair": True}
+        facts["language"] = main_language(texts)
     log.info("This copy lists the words that three of this site's rows have, to repair spelling.")
-    return replace(model, word_counts=count_words(texts), provenance=facts)
+    return replace(
+        model, spelling=Spelling(count_words(texts), facts["language"], True), provenance=facts
+    )
 
 
 def require_enough_labels(labels: Sequence[str], multi_label: bool) -> None:

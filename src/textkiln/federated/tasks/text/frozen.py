@@ -16,11 +16,14 @@ from textkiln.federated.stages.head_rounds import HeadRounds
 from textkiln.federated.summary import Ridge, Summary
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.weights import Weights
-from textkiln.fitting.targets import Targets
+from textkiln.fitting.class_names import name_examples
 from textkiln.heads.fit import class_targets
-from textkiln.heads.head import LINEAR_SHARE, Head, Projection
+from textkiln.heads.head import Head, Term
+from textkiln.heads.terms.linear import Offset, Projection
+from textkiln.heads.terms.waves import LINEAR_SHARE
 from textkiln.model.model import Model
 from textkiln.model.sentences import usual_length_in
+from textkiln.tasks.links import Sigmoid, Softmax
 
 # Sums cannot show which rows are misjudged. These follow held-out rows of several data sets.
 _TEMPERATURE = 0.55
@@ -72,26 +75,20 @@ def head_rounds(plan: TextPlan, width: int) -> HeadRounds:
 
 def name_vectors(plan: TextPlan, encoder: Encoder) -> np.ndarray:
     """Labels are public, and their names hint at where their classes lie. Some say nothing."""
-    texts, numbers = Targets(plan.labels, np.arange(0)).names_as_texts()
-    vectors = np.zeros((len(plan.labels), encoder.width), np.float32)
-    vectors[numbers] = encoder.embed(texts)
-    return vectors
+    names = name_examples(plan.labels, {}, encoder)
+    return names.targets.T @ names.embeddings
 
 
 def read_head(plan: TextPlan, arrays: Weights, width: int) -> Head:
     weights = arrays["weights"]
     if plan.head_steps:
-        return Head(Projection(arrays["basis"]), weights, head_rounds(plan, width).temperature)
-    features, bias = plan.features(width), arrays.get("bias")
-    return Head(
-        features.waves,
-        weights[: features.dense],
-        arrays["temperature"].item(),
-        features.ngrams,
-        features.ngram_weights(weights),
-        None if bias is None else np.vstack([np.zeros_like(weights), bias]),
-        _LABEL_CENTRE if plan.multi_label else None,
-    )
+        link = Softmax(head_rounds(plan, width).temperature)
+        return Head([Term(Projection(arrays["basis"]), weights)], link)
+    terms, temperature = plan.features(width).terms(weights), arrays["temperature"].item()
+    terms += [Term(Offset(), arrays["bias"][None])] if "bias" in arrays else []
+    if plan.multi_label:
+        return Head(terms, Sigmoid(temperature, _LABEL_CENTRE))
+    return Head(terms, Softmax(temperature))
 
 
 def frozen_model(plan: TextPlan, arrays: Weights, encoder: Encoder) -> Model:

@@ -13,7 +13,7 @@ from textkiln.data.tables.names import listed
 from textkiln.errors import InputError, require
 from textkiln.federated.plan import Setup
 from textkiln.federated.settings import require_site_limit
-from textkiln.federated.summary import Summary, require_class_limit
+from textkiln.federated.summary import Summary
 from textkiln.federated.summary_file import (
     FORMAT,
     SummaryFile,
@@ -25,6 +25,7 @@ from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.summaries import rows_to_share
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
+from textkiln.tasks.base import require_class_limit
 
 
 def write_summary(

@@ -4,22 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from textkiln._support.devices import choose_device
 from textkiln.data.language import main_language
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.defaults import default_encoder
+from textkiln.encoders.loading import load_encoder, report_fit
+from textkiln.encoders.reach import START
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.options import Training
 from textkiln.federated.plan import HEAD_ROUNDS, ONE_ROUND, Plan, added
 from textkiln.federated.settings import STRATEGIES, Rounds
 from textkiln.federated.tasks.text.summaries import Features, no_waves, sharpness_for
-from textkiln.fitting.preparation import load_encoder, report_fit
-from textkiln.fitting.recipe import Recipe
 from textkiln.fitting.withholding import without_rare_names
 from textkiln.heads.head import Head
 from textkiln.model.model import Model
-from textkiln.model.vocabulary import is_english
+from textkiln.model.recipe import Recipe
+from textkiln.model.vocabulary import Spelling, is_english
+from textkiln.tasks.kinds import task_for
 from textkiln.training.names import AdversaryName, SamplerName
 
 _LORA_LR_FACTOR = 10
@@ -88,16 +90,20 @@ class TextPlan(Plan):
         used = {"--windows": self.recipe.windows > 1, "--adversary awp": awp}
         return super().needs_this_release() + [flag for flag, value in used.items() if value]
 
+    def spec(self, texts: Sequence[str] = ()) -> EncoderSpec:
+        """Sites and stored summaries must agree, so any encoder is mean-pooled, with no prompt."""
+        [spec] = self.recipe.encoders(lambda: [default_encoder(main_language(texts))])
+        return replace(spec, plain=True, reach=START)
+
     def load_encoder(
         self, device: str, texts: Sequence[str] = ()
     ) -> tuple[str, TransformerEncoder]:
-        """Sites and stored summaries must agree, so any encoder is mean-pooled, with no prompt."""
-        name = self.model or default_encoder(main_language(texts))
-        return name, load_encoder(name, self.recipe, choose_device(device), plain=True)
+        encoder = load_encoder(self.spec(texts), device)
+        return encoder.spec.source, encoder
 
     def adapt(self, encoder: TransformerEncoder, texts: Sequence[str] = ()) -> TransformerEncoder:
         """Have an encoder that was loaded for a draft read as this plan says."""
-        encoder.windows, encoder.reach = self.recipe.windows, self.recipe.reach
+        encoder.spec = replace(encoder.spec, windows=self.recipe.windows, reach=self.recipe.reach)
         if texts:
             report_fit(encoder, texts)
         return encoder
@@ -137,11 +143,13 @@ class TextPlan(Plan):
 
     def classifier(self, encoder: Encoder, head: Head, span: int | None = None) -> Model:
         """The coordinator's copy."""
-        facts = dict(self.columns or {})
-        if self.repair and self.language:
-            facts |= {"language": self.language, "vocabulary_repair": True}
-        recipe, threshold = (
+        recipe, task = (
             replace(self.recipe, repair=self.repair),
-            _LABEL_THRESHOLD * self.multi_label,
+            task_for(self.multi_label, self.labels),
         )
-        return Model(encoder, head, self.labels, recipe, {}, facts, threshold, span)
+        spelling, facts = Spelling(), {}
+        if self.repair and self.language:
+            spelling, facts = Spelling({}, self.language, True), {"language": self.language}
+        threshold = _LABEL_THRESHOLD * self.multi_label
+        model = Model(encoder, head, task, recipe, spelling, facts, threshold, span)
+        return model.with_columns(self.columns or {})

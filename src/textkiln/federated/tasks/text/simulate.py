@@ -31,11 +31,11 @@ from textkiln.federated.tasks.text.summaries import rows_to_share
 from textkiln.federated.tasks.text.task import TextTask
 from textkiln.federated.weights import Weights, size_in_bytes
 from textkiln.fitting.objective import Objective
-from textkiln.fitting.targets import Targets
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
 from textkiln.model.tabular import warn_of_unknown_labels
-from textkiln.scores import score_round
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.scores import score_round
 
 
 class TextExperiment:
@@ -51,7 +51,7 @@ class TextExperiment:
     ) -> None:
         require(draft.model not in IMAGE_MODELS, f"{draft.model} is for IDX images, not a table.")
         require_site_limit(len(set(data.sites)), "Is --site-column the right column?")
-        known = Targets.of(data.labels, draft.multi_label).names
+        known = task_for(draft.multi_label).to_learn(data.labels).labels
         warn_of_unknown_labels(test.labels if test else (), known)
         self.data, self.test, self._min_class_rows = data, test, min_class_rows
         self.labels: Sequence[Any] = data.labels
@@ -67,7 +67,7 @@ class TextExperiment:
         allowed = self._min_class_rows == 1 or not plan.protects_rows
         require(allowed, "--epsilon does not allow for --min-class-rows. Leave it out.")
         if self._windows != plan.recipe.windows:
-            self._windows = plan.adapt(encoder, self.data.texts).windows
+            self._windows = plan.adapt(encoder, self.data.texts).spec.windows
             self._embeddings: dict[str, np.ndarray] = {}
             self.scoring_encoder = Remembering(encoder)
         return plan.with_language(None if privacy.epsilon else self._language, encoder)
@@ -187,4 +187,4 @@ class _Local(flow.Transport):
         by_site = {site: (labels, model.predict(texts)) for site, (texts, labels) in held.items()}
         table = self.source.test
         test = (table.labels, model.predict(table.texts)) if table else None
-        return score_round(test, by_site, self.setup.plan.multi_label)
+        return score_round(model.task, test, by_site)

@@ -37,8 +37,9 @@ from textkiln.federated.tasks.text.task import TextTask
 from textkiln.federated.weights import Weights, fault, read_weights, travelling, write_weights
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
-from textkiln.scores import score_tally, tally, tally_sets
-from textkiln.training.labels import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.scores import score_tally, tally
 
 
 def join(
@@ -147,17 +148,17 @@ class TextSite(Handlers):
 
     def evaluate(self, request: Message) -> Weights:
         texts, labels = self._held
-        sets = self.plan.multi_label
+        task = task_for(self.plan.multi_label, self.plan.labels)
         guesses = self._model(request).predict(texts)
-        counts = (tally_sets if sets else tally)(labels, guesses, self.plan.labels)
+        counts = tally(task, labels, guesses)
         if labels:
-            accuracy = score_tally(counts, sets)["accuracy"]
+            accuracy = score_tally(task, counts)["accuracy"]
             log.info("Accuracy on %s held out: %.1f%%.", count(len(labels), "row"), 100 * accuracy)
         return {"tally": counts}
 
     def save(self, request: Message) -> None:
-        provenance = request.fields["provenance"] | self.data.columns
-        model = self._model(request).noting(provenance)
+        model = self._model(request).noting(request.fields["provenance"])
+        model = model.with_columns(self.data.columns)
         save_model(flow.with_own_words(model, self.data.texts), self.out)
 
     @cached_property

@@ -15,9 +15,10 @@ from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.summary import Summary
-from textkiln.heads.head import BLAS, Waves
-from textkiln.heads.ngrams import FoldedNgrams
-from textkiln.heads.waves import directions
+from textkiln.heads.head import Term
+from textkiln.heads.terms.base import BLAS
+from textkiln.heads.terms.ngrams import FoldedNgrams
+from textkiln.heads.terms.waves import Waves, directions
 from textkiln.model.sentences import LENGTH_BINS, length_histogram
 
 # Stored summaries depend on these.
@@ -70,8 +71,9 @@ class Features:
         hashed = [self.ngrams(texts).toarray() * _NGRAM_SCALE] if self.ngrams else []
         return np.hstack([self.waves(embeddings), *hashed])
 
-    def ngram_weights(self, weights: np.ndarray) -> np.ndarray | None:
-        return weights[self.dense :] * _NGRAM_SCALE if self.ngrams else None
+    def terms(self, weights: np.ndarray) -> list[Term]:
+        hashed = [Term(self.ngrams, weights[self.dense :] * _NGRAM_SCALE)] if self.ngrams else []
+        return [Term(self.waves, weights[: self.dense]), *hashed]
 
     def histogram(self, texts: Sequence[str]) -> np.ndarray:
         return length_histogram(texts) if self.ngrams else np.zeros(0)

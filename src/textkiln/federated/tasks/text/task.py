@@ -17,12 +17,15 @@ from textkiln.federated.settings import Rounds
 from textkiln.federated.site import SiteTask
 from textkiln.federated.tasks.text.frozen import read_head
 from textkiln.federated.tasks.text.plan import TextPlan
-from textkiln.federated.tasks.text.summaries import no_waves
 from textkiln.federated.weights import Weights, trainable
-from textkiln.fitting.objective import MAX_GRAD_NORM, SCALE, Objective, Prototypes
-from textkiln.heads.head import LINEAR_SHARE, Head, Waves
+from textkiln.fitting.objective import MAX_GRAD_NORM, Objective
+from textkiln.fitting.outputs import SCALE, Output, Prototypes
+from textkiln.heads.head import Head, Term
+from textkiln.heads.terms.linear import Linear
+from textkiln.heads.terms.waves import Waves
 from textkiln.model.model import Model
 from textkiln.perturb.augment import Augmenter
+from textkiln.tasks.links import Softmax
 from textkiln.training.adversaries import Adversary
 from textkiln.training.batches import Batches
 
@@ -31,7 +34,7 @@ from textkiln.training.batches import Batches
 _SOFTENING = 1.5
 
 
-class FixedHead(nn.Module):
+class FixedHead(Output):
     """The closed-form head. Holding it still keeps sites with few classes from drifting apart."""
 
     vectors: Tensor
@@ -39,9 +42,11 @@ class FixedHead(nn.Module):
 
     def __init__(self, head: Head) -> None:
         super().__init__()
-        self._sharpness = head.basis.sharpness
-        weights = torch.tensor(head.weights) / (_SOFTENING * head.temperature)
-        self.register_buffer("vectors", torch.tensor(head.basis.vectors), persistent=False)
+        waves, own = head.terms[0]
+        assert isinstance(waves, Waves)
+        self._sharpness = waves.sharpness
+        weights = torch.tensor(own) / (_SOFTENING * head.link.temperature)
+        self.register_buffer("vectors", torch.tensor(waves.vectors), persistent=False)
         self.register_buffer("weights", weights, persistent=False)
 
     def forward(self, embeddings: Tensor) -> Tensor:
@@ -76,7 +81,7 @@ class TextTask(SiteTask):
             unchanging = {id(part): part for part in (loaded.tokenizer, loaded.tokens)}
             encoder = deepcopy(loaded, unchanging).to(device)
         else:
-            encoder = TransformerEncoder.load(str(plan.model), plan.max_length, device, plain=True)
+            encoder = TransformerEncoder.load(plan.spec(), device)
         if plan.lora:
             lora.add_adapters(encoder.model, plan.lora, plan.seed)
         if self.head is not None:
@@ -88,7 +93,7 @@ class TextTask(SiteTask):
         """What the objective has learnt so far."""
         if (head := self.head) is None:
             vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
-            head = Head(no_waves(vectors.shape[1]), vectors.T / np.float32(LINEAR_SHARE), 1 / SCALE)
+            head = Head([Term(Linear(), np.pad(vectors.T, ((0, 1), (0, 0))))], Softmax(1 / SCALE))
         encoder = objective.encoder
         if self.plan.lora:
             encoder = lora.merged(encoder, (encoder.tokenizer, encoder.tokens))

@@ -17,8 +17,9 @@ from textkiln.federated.messages import Failure, Mean, Order, Reply, Update
 from textkiln.federated.plan import Plan
 from textkiln.federated.summary import LARGEST_PRODUCT, Summary
 from textkiln.federated.weights import Weights, fault, in_type_of, size_in_bytes
-from textkiln.scores import score_sites, score_tally
-from textkiln.training.labels import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES
+from textkiln.tasks.kinds import task_for
+from textkiln.tasks.scores import score_sites, score_tally
 
 _MAX_ROWS = 10**9
 _LARGEST_CHANGE = 32.0  # of one weight in a round, and of the loss
@@ -134,12 +135,12 @@ class Replies:
     def scores(self, model: dict[str, Weights]) -> dict[str, Any]:
         """On the rows that the sites hold out. A site that is away is left out of them."""
         message = request(self.plan, "evaluate", model)
-        sets = self.plan.multi_label
-        like = {"tally": np.empty((3, len(self.plan.labels) + 1 + sets), np.int64)}
+        task = task_for(self.plan.multi_label)
+        like = {"tally": np.empty((3, len(self.plan.labels) + 2), np.int64)}
         tallies = {
             s: a["tally"] for s, a in self.counts(message, like).items() if _is_tally(a["tally"])
         }
-        return score_tally(tallies[""], sets) if "" in tallies else score_sites(tallies, sets)
+        return score_tally(task, tallies[""]) if "" in tallies else score_sites(task, tallies)
 
     def counts(self, message: Message, like: Weights) -> dict[str, Weights]:
         """Each site's whole numbers; or under secure aggregation their total, with no name."""

@@ -28,7 +28,7 @@ from textkiln.federated.options import Training, why_not_secure
 from textkiln.federated.plan import AnyPlan, Plan, Setup
 from textkiln.federated.rounds import Keeping, train_in_rounds
 from textkiln.federated.weights import Weights, trainable
-from textkiln.training.labels import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES
 
 _SECONDS_TO_SAY_GOODBYE = 5
 _WITHOUT_SUMS = "Or add --no-secure-aggregation, which shows you each site's own numbers."

@@ -32,7 +32,7 @@ from textkiln.federated.tasks.modules.remote.plan import (
 )
 from textkiln.federated.tasks.modules.scoring import record_scores, score
 from textkiln.federated.weights import Weights, read_weights, travelling
-from textkiln.scores import by_site
+from textkiln.tasks.scores import by_site
 
 
 def coordinate_module(

@@ -1,12 +1,15 @@
-"""The settings of a training run, and what each preset makes of them."""
+"""The settings that a model is made and stored with, and what each preset makes of them."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, Self, get_args
 
 from textkiln._support.storage import chosen
+from textkiln.encoders.defaults import spec_for
 from textkiln.encoders.reach import CHARACTERS, Reach
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.errors import require
 from textkiln.training.names import AdversaryName, SamplerName
 
@@ -56,7 +59,7 @@ class Recipe:
     threshold
         The confidence below which the model abstains, unless predict is given another.
     windows
-        The most stretches of --max-length tokens to read of one text. In a longer text they are
+        The most stretches of `max_length=` tokens to read of one text. In a longer text they are
         spread from its start to its end.
     multi_label
         Each row has any number of labels, or none.
@@ -115,11 +118,9 @@ class Recipe:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Format version 1 had one encoder, and read one window."""
         model = stored["model"]
         names = (model,) if isinstance(model, str) else model and tuple(model)
-        settings: dict[str, Any] = {"windows": 1} | stored | {"model": names}
-        return cls(**settings)
+        return replace(cls(**stored), model=names)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | (
@@ -136,6 +137,11 @@ class Recipe:
         """Of a new model. A single window is a text's start."""
         filled = int(_CHARACTERS_PER_TOKEN * self.windows * self.max_length)
         return Reach(max(CHARACTERS, filled), spread=bool(self.windows > 1))
+
+    def encoders(self, defaults: Callable[[], Sequence[str]]) -> list[EncoderSpec]:
+        """Those that were asked for, or else the `defaults`, each reading as these settings say."""
+        reading = {"max_length": self.max_length, "windows": self.windows, "reach": self.reach}
+        return [spec_for(name, **reading) for name in dict.fromkeys(self.model or defaults())]
 
     def epochs_for(self, rows: int) -> float:
         """Four passes over a few rows, and ever fewer over more, which need fewer."""

@@ -1,14 +1,18 @@
 """TF-IDF of hashed character n-grams, which catch the rare words that an encoder blurs."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from scipy import sparse
 
 from textkiln._support.chunks import chunks
 from textkiln.data.duplicates import distinct_rows
+from textkiln.heads.terms.base import Features
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Stored models and site summaries depend on all three of these.
 _LONGEST = 4
@@ -18,11 +22,29 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _PER_CHUNK = (500_000, 1024)  # characters, texts
 
 
+class _Hashed(Features):
+    characters: int  # how much of a text is read
+
+    @abstractmethod
+    def _features(self, texts: Sequence[str]) -> "csr_array": ...
+
+    def __call__(self, texts: Sequence[str]) -> "csr_array":
+        from scipy.sparse import vstack  # A student has no n-grams, and does without scipy.
+
+        return vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
+
+    def scores(
+        self, texts: Sequence[str], embeddings: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        return self(texts) @ weights
+
+
 @dataclass(frozen=True)
-class Ngrams:
+class Ngrams(_Hashed):
+    kind = "ngrams"
     buckets: np.ndarray  # sorted
     idf: np.ndarray  # one for each bucket, and a last one for n-grams never seen
-    characters: int  # how much of a text is read
+    characters: int
 
     @classmethod
     def fit(
@@ -53,48 +75,38 @@ class Ngrams:
         idf = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[buckets], 1)))
         return cls(buckets.astype(np.int32), idf.astype(np.float32), characters)
 
-    @property
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"ngram_buckets": self.buckets, "ngram_idf": self.idf}
-
-    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
-        return sparse.vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
-
-    def _features(self, texts: Sequence[str]) -> sparse.csr_array:
+    def _features(self, texts: Sequence[str]) -> "csr_array":
         rows, buckets, counts = _count(texts)
         columns = np.searchsorted(self.buckets, buckets.astype(np.int32))
         known = self.buckets[np.minimum(columns, len(self.buckets) - 1)] == buckets
         values = (1 + np.log(counts)) * self.idf[np.where(known, columns, -1)]
         # Unseen n-grams count towards the norm, so an unfamiliar text gets a weak vote.
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
-        places = (rows[known].astype(np.int32), columns[known].astype(np.int32))
-        shape = (len(texts), len(self.buckets))
-        return sparse.csr_array((values[known].astype(np.float32), places), shape=shape)
+        return _matrix(values[known], rows[known], columns[known], (len(texts), len(self.buckets)))
 
 
 @dataclass(frozen=True)
-class FoldedNgrams:
+class FoldedNgrams(_Hashed):
     """The same n-grams in a few columns, without IDF. Sites agree on it without a word list."""
 
+    kind = "folded ngrams"
     columns: int
     characters: int
-    arrays: ClassVar[dict[str, np.ndarray]] = {}
 
-    def __call__(self, texts: Sequence[str]) -> sparse.csr_array:
-        return sparse.vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
-
-    def _features(self, texts: Sequence[str]) -> sparse.csr_array:
+    def _features(self, texts: Sequence[str]) -> "csr_array":
         rows, buckets, counts = _count(texts)
-        places, shape = (rows, buckets % self.columns), (len(texts), self.columns)
-        sums = sparse.csr_array(((1 + np.log(counts)).astype(np.float32), places), shape=shape)
+        sums = _matrix(1 + np.log(counts), rows, buckets % self.columns, (len(texts), self.columns))
         sums.data /= np.repeat(np.sqrt(sums.power(2).sum(axis=1)), np.diff(sums.indptr))
         return sums
 
 
-def stored_ngrams(arrays: dict[str, np.ndarray], characters: int) -> Ngrams | FoldedNgrams:
-    if "ngram_buckets" in arrays:
-        return Ngrams(arrays["ngram_buckets"], arrays["ngram_idf"], characters)
-    return FoldedNgrams(len(arrays["ngram_weights"]), characters)
+def _matrix(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    places = (rows.astype(np.int32), columns.astype(np.int32))
+    return csr_array((values.astype(np.float32), places), shape=shape)
 
 
 def _cut(texts: Sequence[str], characters: int) -> Iterator[list[str]]:

@@ -1,14 +1,18 @@
-"""Texts, classes and encoders, as Python users pass them."""
+"""Texts, labels, classes and encoders, as Python users pass them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
+
+import numpy as np
+from scipy import sparse
 
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
+from textkiln._support.storage import native
 from textkiln.data.tables.pools import limited
 from textkiln.errors import require
-from textkiln.fitting.targets import read_labels
 
 Source = str | os.PathLike[str]
 Classes = Iterable[Any] | Mapping[Any, str]
@@ -37,6 +41,38 @@ def rows_with_text(texts: list[str], labels: list[Any]) -> list[int]:
     if empty := sorted(set(range(len(texts))) - set(rows)):
         log.warning("Left out %s with an empty text: %s.", count(len(empty), "row"), some(empty))
     return rows
+
+
+def read_labels(labels: Any, multi_label: bool) -> tuple[list[Any], list[Any]]:
+    """Labels as Python users give them, and the columns' labels if that was as a matrix."""
+    names = list(getattr(labels, "columns", ()))
+    labels = (
+        labels.toarray() if sparse.issparse(labels) else np.asarray(labels) if names else labels
+    )
+    rows = [row.tolist() if hasattr(row, "tolist") else row for row in labels]
+    listed = [isinstance(row, list | tuple | set | frozenset) for row in rows]
+    if not multi_label:
+        require(not any(listed), "Some texts have a list of labels. Pass `multi_label=True`.")
+        return _checked(rows), []
+    require(
+        all(listed), 'With multi_label, give each text a list of labels, such as ["a", "b"] or [].'
+    )
+    rows, widths = [list(map(native, row)) for row in rows], set(map(len, rows))
+    values = set(_checked([label for row in rows for label in row]))
+    # Lists that all have one label are no matrix, even if that label is 0 or 1.
+    if len(widths) == 1 and values <= {0, 1} and (min(widths) > 1 or hasattr(labels, "shape")):
+        columns = _checked(list(map(native, names))) or list(range(min(widths)))
+        return [sorted(compress(columns, row)) for row in rows], columns
+    return [sorted(set(row)) for row in rows], []
+
+
+def _checked(labels: list[Any]) -> list[Any]:
+    require(
+        all(isinstance(label, str) for label in labels)
+        or all(isinstance(label, int | float) and label == label for label in labels),
+        "Labels must be all strings or all numbers, with none missing.",
+    )
+    return labels
 
 
 def described(classes: Classes) -> dict[Any, str]:

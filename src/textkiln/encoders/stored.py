@@ -1,0 +1,31 @@
+"""Load the encoder in a model's folder, whichever kind it is, with only the libraries it needs."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from textkiln.encoders.base import Encoder
+from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
+from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
+from textkiln.encoders.spec import EncoderSpec
+from textkiln.encoders.static import TABLE_FILE, StaticEncoder
+
+
+def load_stored(folder: Path, specs: Sequence[EncoderSpec], device: str) -> Encoder:
+    if len(specs) > 1:
+        places = zip((folder, folder / SECOND), specs, strict=True)
+        members = [load_stored(place, [spec], device) for place, spec in places]
+        return Pair(members, json.loads((folder / SCALES_FILE).read_bytes()))
+    [spec] = specs
+    if (folder / TABLE_FILE).exists():
+        return StaticEncoder.load(folder, spec)
+    if (folder / ONNX_FILE).exists():
+        return OnnxEncoder.load(folder, spec, device)
+    from textkiln.encoders.loading import load_encoder
+
+    # The folder has the layers, pooling and prompt that the spec led to.
+    as_saved = replace(spec, source=str(folder), dropped_layers=0, prompt="", plain=False)
+    encoder = load_encoder(as_saved, device)
+    encoder.spec = spec
+    return encoder

@@ -1,0 +1,156 @@
+"""Fine-tune, and keep as much of the change as suits the held-out rows, which may be none."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from textkiln._support.progress import log
+from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.fitting import self_training
+from textkiln.fitting.finetune import fine_tune, run_identity
+from textkiln.fitting.held_out import HeldOut
+from textkiln.fitting.learner import Learner
+from textkiln.fitting.objective import Objective
+from textkiln.fitting.outputs import OUTPUTS, Output
+from textkiln.fitting.rows import POOL_TO_TRUST, SAMPLE_ROWS
+from textkiln.perturb.augment import Augmenter
+from textkiln.training.checkpoint import Checkpoint
+
+# A tenth of so few rows would show too little, so each half is tried on the other first.
+_ROWS_TO_HALVE = range(20, 600)
+# Fewer held-out rows cannot tell one share of the change from a near one.
+_ROWS_TO_BLEND = 300
+# Fine-tuning usually helps, so the frozen encoder must win by this many rows' loss.
+_DOUBT = 4
+# Freezing more of the layers starts to cost accuracy.
+FROZEN_SHARE = 0.34
+
+
+class FineTuning:
+    def __init__(self, frozen: Learner, augment: Augmenter, checkpoint: Checkpoint | None) -> None:
+        self._frozen, self._rows, self._augment = frozen, frozen.rows, augment
+        self._stages = (checkpoint and checkpoint.stage(number) for number in count())
+        self._members, self._sample = frozen.encoder.members, frozen.sample()
+        self._guesses = frozen.guesses(self._sample) if frozen.rows.pool else None
+        for member in self._members:
+            member.get_input_embeddings().requires_grad_(False)  # and so spared being copied
+            if self._rows.recipe.preset != "thorough":
+                member.freeze_lower_layers(FROZEN_SHARE, self._sample.texts)
+            member.approximate = True
+        self._blender = _Blender(self._members)
+
+    def run(self, before: HeldOut) -> tuple[Learner, HeldOut, dict[str, Any]]:
+        """The encoder as it is left, the scores that go with it, and what was done."""
+        rows, held, halved = self._rows, self._frozen.split.held, self._halves_suit()
+        folds = rows.splitter.folds(2) if halved else [held]
+        shares = [0.5, 1.0] if halved else [0.75] if len(held) < _ROWS_TO_BLEND else [0.75, 1.0]
+        judged = np.isin(before.rows, np.concatenate(folds))
+        trials = {share: replace(before, scores=before.scores.copy()) for share in shares}
+        for number, fold in enumerate(folds, start=1):
+            if halved:
+                log.info("Trying fine-tuning on half of the rows (%d of 2).", number)
+            epochs, own = self._train_without(fold), np.isin(before.rows, fold)
+            for share in shares if len(fold) else ():
+                self._blender.keep(share)
+                scores = self._frozen.afresh().held_out_scores(fold)
+                trials[share].scores[own] = scores[np.searchsorted(fold, before.rows[own])]
+        share, after = 1.0 if len(rows.pool) >= POOL_TO_TRUST else 0.5, before
+        if judged.any():
+            share = self._best_share({0.0: before} | trials, judged)
+            if share and not rows.pool:
+                gain = self._gain(before, trials[share]) if halved else 0.0
+                after = replace(trials[share], current=judged, gain=gain)
+        if share and halved:
+            log.info("Fine-tuning on all rows.")
+            epochs = self._train_without(held[:0])
+        self._blender.keep(share)
+        for member in self._members:
+            member.approximate = False
+        if not share:
+            log.info("Fine-tuning did worse on held-out rows, so the frozen encoder is kept.")
+            return self._frozen, before, {"blend": 0.0}
+        return self._frozen.afresh(), after, {"epochs": epochs, "blend": share}
+
+    def _halves_suit(self) -> bool:
+        rows, distinct = self._rows, self._rows.splitter.groups.max() + 1
+        if rows.pool or len(rows.texts) > SAMPLE_ROWS:
+            return False
+        careful = bool(rows.recipe.precision) or rows.recipe.preset == "thorough"
+        return distinct >= _ROWS_TO_HALVE.start and (careful or distinct < _ROWS_TO_HALVE.stop)
+
+    def _train_without(self, held: np.ndarray) -> float:
+        """From the pretrained weights. Returns the epochs."""
+        rows, task, recipe = self._rows, self._rows.task, self._rows.recipe
+        seen = np.setdiff1d(np.arange(len(rows.texts)), held)
+        texts, given, labels = (
+            [own[row] for row in seen] for own in (rows.texts, rows.given, rows.labels)
+        )
+        if self._guesses:
+            texts, labels = self_training.with_confident(texts, labels, self._guesses, task)
+        epochs = recipe.epochs_for(len(texts if self._guesses else rows.texts))
+        identities = [run_identity(recipe, own, task.targets(labels)) for own in (texts, given)]
+        self._blender.keep(0)
+        for at, member in enumerate(self._members):
+            output = self._output(held, slice(-member.width, None) if at else slice(member.width))
+            objective, stage = Objective(member, output, recipe, _unit(member)), next(self._stages)
+            stage = stage and stage.of_run(*identities)
+            fine_tune(objective, texts, labels, task, epochs, self._augment, stage)
+        self._blender.end_run()
+        return epochs
+
+    def _output(self, held: np.ndarray, columns: slice) -> Output:
+        """`columns` are one encoder's part of the frozen embeddings."""
+        seen = self._sample[np.flatnonzero(~np.isin(self._frozen.split.sample, held))]
+        seen = seen + self._guesses if self._guesses else seen
+        vectors = seen.embeddings[:, columns]
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        return OUTPUTS[type(self._rows.task.link)].fitted(vectors, seen.targets)
+
+    def _best_share(self, trials: dict[float, HeldOut], judged: np.ndarray) -> float:
+        link, matrix = self._rows.task.link, self._rows.matrix[trials[0].rows[judged]]
+        losses = {
+            share: link.fitted(own.scores[judged], matrix)[1] for share, own in trials.items()
+        }
+        losses[0] *= 1 + _DOUBT / len(matrix)
+        return min(losses, key=losses.__getitem__)
+
+    def _gain(self, before: HeldOut, after: HeldOut) -> float:
+        """In the share of offered labels that are right, which for one label is the accuracy."""
+        task, matrix = self._rows.task, self._rows.matrix[before.rows]
+        old, new = (matrix[task.offers(own.scores)].mean() for own in (before, after))
+        return max(float(new - old), 0.0)
+
+
+class _Blender:
+    """Keeps a share of what the latest run of fine-tuning did to the weights.
+
+    A point between the pretrained and the fine-tuned weights often beats both (Wortsman et al.
+    2022), above all when there are few rows.
+    """
+
+    def __init__(self, models: Sequence[nn.Module]) -> None:
+        self._parameters = [p for model in models for p in model.parameters() if p.requires_grad]
+        self._original = self._tuned = self._copies()
+
+    def end_run(self) -> None:
+        self._tuned = self._copies()
+
+    def keep(self, share: float) -> None:
+        for now, before, after in zip(self._parameters, self._original, self._tuned, strict=True):
+            now.detach().copy_(before.lerp(after, share))
+
+    def _copies(self) -> list[torch.Tensor]:
+        return [p.detach().to("cpu", copy=True) for p in self._parameters]
+
+
+def _unit(encoder: TransformerEncoder) -> float:
+    """What epsilon is a share of, since encoders' vectors differ in length severalfold."""
+    if encoder.frozen:
+        # Much of a state is common to all tokens. At its full length the adversary does harm.
+        return encoder.frozen.usual_norm / 4
+    return encoder.model.get_input_embeddings().weight.norm(dim=1).mean().item()
