@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.annotation import keep_workers_here
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier, TextkilnError
@@ -124,7 +125,10 @@ def test_a_missing_file_is_named():
         TextClassifier.load("m")
 
 
-def test_annotate_redoes_a_damaged_shard_and_spares_a_corrected_output(cli, blank_spacy):
+def test_annotate_redoes_a_damaged_shard_and_spares_a_corrected_output(
+    cli, blank_spacy, monkeypatch
+):
+    keep_workers_here(monkeypatch)
     Path("a.txt").write_text("One line.\n")
     command = ("annotate", "a.txt", "--model", blank_spacy, "--workers", 1, "--out", "out")
     with pytest.MonkeyPatch.context() as patch:

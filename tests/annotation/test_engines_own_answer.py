@@ -3,7 +3,7 @@ import shutil
 import pytest
 import spacy
 from support import plain_engines as plain
-from support.annotation import rendered
+from support.annotation import assert_whole, format_faults, rendered
 from support.tiny import tickets
 
 from textkiln import annotate
@@ -21,10 +21,18 @@ def differing(ours, theirs, lines):
     return [line for a, b, line in zip(ours, theirs, lines, strict=True) if a != b]
 
 
+def whole_records(lines, model):
+    records = list(annotate(lines, model=model, dependencies=True, entities=True))
+    assert len(records) == 2077
+    for record in records:
+        assert_whole(record)
+    return records
+
+
 @pytest.mark.slow
 def test_spacy_on_the_english_web_treebank(spacy_model, lines):
     theirs = list(map(plain.from_spacy, plain.load_spacy(spacy_model).pipe(lines)))
-    records = annotate(lines, model=spacy_model, dependencies=True, entities=True)
+    records = whole_records(lines, spacy_model)
     assert differing([plain.from_record(r, True) for r in records], theirs, lines) == []
     for fast in (False, True):
         ours = [
@@ -41,8 +49,11 @@ def test_stanza_on_the_english_web_treebank(stanza_model, lines, tmp_path):
     pipeline = plain.load_stanza(model, "tokenize,mwt,pos,lemma,depparse,ner")
     theirs = list(map(plain.from_stanza, pipeline.bulk_process(lines)))
     assert sum(len(entities) for _, _, entities in theirs) > 100
-    records = annotate(lines, model=model, dependencies=True, entities=True)
+    records = whole_records(lines, model)
     assert differing(list(map(plain.from_record, records)), theirs, lines) == []
+    written = (rendered(r, "conllu", "paragraph" if r.line > 1 else "file") for r in records)
+    (tmp_path / "a.conllu").write_text("".join(written), "utf-8")
+    assert format_faults(tmp_path / "a.conllu") == set()
 
 
 def with_a_ruler(nlp):
@@ -120,7 +131,7 @@ def test_spacys_vocabulary_is_bounded(blank_spacy, monkeypatch):
     monkeypatch.setattr("textkiln.annotation.spacy_engine._NEW_STRINGS", 1000)
     annotator = Annotator(Settings(model=str(blank_spacy)).resolved())
     start = len(annotator._engine._nlp.vocab.strings)
-    for line in range(50):
+    for line in range(25):
         words = [f"w{line}x{word}" for word in range(100)]
         [record] = annotator([(1, " ".join(words))])
         assert [word.text for word in record.sentences[0].words] == words

@@ -1,10 +1,7 @@
-import io
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.annotation import rendered
-from udtools.validator import Validator
+from support.annotation import assert_whole, rendered
 
 from textkiln import annotate
 from textkiln.annotation import cutting
@@ -19,25 +16,6 @@ WORDS = ["don't", "gonna", "Hello. ", "<UNK>", "a@b.co", "http://x.org/a", " ", 
 odd_text = st.lists(st.sampled_from([*ODD, *WORDS]) | st.text(max_size=3), max_size=25).map("".join)
 
 
-def assert_whole(record):
-    assert record.error is None
-    text, in_sentences, in_words = record.text, [0] * len(record.text), set()
-    for sentence in record.sentences:
-        assert sentence.text == text[sentence.start : sentence.end] == sentence.text.strip()
-        assert [word.id for word in sentence.words] == list(range(1, len(sentence.words) + 1))
-        for place in range(sentence.start, sentence.end):
-            in_sentences[place] += 1
-        tokens = {(token.start, token.end): token for token in sentence.multiword_tokens}
-        for word in sentence.words:
-            span = (word.start, word.end)
-            assert tokens.get(span, word).text == text[word.start : word.end] != ""
-            assert sentence.start <= word.start < word.end <= sentence.end
-            in_words.update(range(*span))
-    filled = [place for place, character in enumerate(text) if not character.isspace()]
-    assert {in_sentences[place] for place in filled} <= {1}
-    assert in_words >= set(filled)
-
-
 @pytest.fixture(scope="module", params=["stanza_model", "spacy_model", "blank_spacy"])
 def annotator(request):
     model = str(request.getfixturevalue(request.param))
@@ -49,15 +27,6 @@ def annotator(request):
 def test_odd_unicode(annotator, texts):
     records = annotator(enumerate(texts))
     assert [record.text for record in records] == texts
-    for record in records:
-        assert_whole(record)
-
-
-@pytest.mark.slow
-def test_english_web_treebank(annotator, public_data):
-    lines = (public_data / "ud-ewt" / "test.txt").read_text("utf-8").split("\n")[:-1]
-    records = annotator(enumerate(lines))
-    assert len(records) == 2077
     for record in records:
         assert_whole(record)
 
@@ -147,14 +116,3 @@ def test_a_failure_is_isolated_and_out_of_memory_halves_the_batch(stanza_model):
     assert "\tpoison\t" in rendered(records[1], "conllu")
     babylm = rendered(records[3], "babylm", parse=True)
     assert '"constituency_parse": null' in babylm
-
-
-@pytest.mark.slow
-def test_conllu_passes_the_ud_validator(cli, stanza_model, public_data, tmp_path):
-    options = ("--model", stanza_model, "--dependencies", "--format", "conllu", "--out", tmp_path)
-    assert cli("annotate", public_data / "ud-ewt" / "test.txt", *options).status == 0
-    report = io.StringIO()
-    state = Validator(lang="en", level=2, output=report).validate_files(
-        [str(tmp_path / "test.conllu")]
-    )
-    assert state.passed(), report.getvalue()[:2000]

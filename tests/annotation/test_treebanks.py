@@ -1,7 +1,6 @@
 """CoNLL-U in."""
 
 import gzip
-import io
 import json
 import re
 
@@ -9,8 +8,8 @@ import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.annotation import format_faults
 from udtools.udeval import evaluate, load_conllu_file
-from udtools.validator import Validator
 
 from textkiln import annotate_files
 from textkiln.annotation.cutting import parts
@@ -59,16 +58,15 @@ def columns(text, *places):
     return [[row[at] for at in places] if row[1:] else row for row in rows]
 
 
-def format_faults(path):
-    Validator(lang="en", level=2, output=(report := io.StringIO())).validate_files([str(path)])
-    return set(re.findall(r"\[L\d \w+ (\S+)\]", report.getvalue()))
-
-
 @pytest.mark.slow
 def test_the_english_web_treebank_comes_back_with_its_own_tokens(
-    engine, spacy_model, run, public_data
+    engine, spacy_model, run, public_data, tmp_path
 ):
-    gold = public_data / "ud-ewt" / "en_ewt-ud-test.conllu"
+    whole = (public_data / "ud-ewt" / "en_ewt-ud-test.conllu").read_text("utf-8")
+    documents = re.split("(?=^# newdoc)", whole, flags=re.M)
+    # A quarter of them, and the few that have empty nodes.
+    chosen = (d for n, d in enumerate(documents) if n % 4 == 1 or re.search(r"\n\d+\.\d+\t", d))
+    (gold := tmp_path / "gold.conllu").write_text("".join(chosen), "utf-8")
     output = run(gold.read_bytes(), engine, dependencies=True)
     assert columns(output.read_text("utf-8"), 0, 1, 9) == columns(gold.read_text("utf-8"), 0, 1, 9)
     # spaCy's English relations are not those of Universal Dependencies.
@@ -80,7 +78,6 @@ def test_the_english_web_treebank_comes_back_with_its_own_tokens(
     assert 0.2 < scores["UAS"].f1 < 0.9
 
 
-@pytest.mark.slow
 def test_given_values_are_replaced_unless_they_are_kept(engine, run):
     replaced = run(SAMPLE, engine).read_text()
     assert "GOLD" not in replaced

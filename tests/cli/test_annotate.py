@@ -1,33 +1,41 @@
+"""The command. Only the slow tests start workers as processes."""
+
 import gzip
 import json
-import os
 import shutil
 import textwrap
 
 import psutil
 import pytest
+from support.annotation import WorkerHere, keep_workers_here
 from support.network import write_table
-from support.processes import ENVIRONMENT, finish, in_own_network, start, torchrun, wait_until
+from support.processes import in_own_network, start, torchrun, wait_until
 from support.tiny import tickets
 
-from textkiln._support.workers.pool import Pool
+from textkiln._support.workers.protocol import WorkerDiedError
+from textkiln.annotation.store import Store
 from textkiln.cli.app import run
+
+
+@pytest.fixture(autouse=True)
+def _workers_here(monkeypatch):
+    keep_workers_here(monkeypatch)
 
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
+    """Spaces, which cost the engine nothing, make it a dozen shards."""
     path = tmp_path_factory.mktemp("corpus") / "corpus.txt"
-    path.write_text("\n".join(tickets()[0] * 12) + "\n")
+    path.write_text("".join(f"{text:300}\n" for text in tickets()[0] * 3))
     return path
 
 
 @pytest.fixture(scope="module")
 def expected(corpus, stanza_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("expected")
-    assert (
-        run(["annotate", str(corpus), "--model", stanza_model, "--out", str(out), "--workers", "1"])
-        == 0
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        keep_workers_here(patch)
+        assert run(["annotate", str(corpus), "--model", stanza_model, "--out", str(out)]) == 0
     return (out / "corpus.jsonl").read_bytes()
 
 
@@ -36,64 +44,54 @@ def command(corpus, stanza_model, tmp_path):
     return ("annotate", corpus, "--model", stanza_model, "--out", tmp_path)
 
 
-@pytest.fixture(scope="module")
-def others(spacy_model, tmp_path_factory):
-    """For the other kinds of input: the arguments, the output's name, and its bytes."""
-    folder, texts = tmp_path_factory.mktemp("others"), tickets()[0] * 6
-    write_table(folder / "a.csv", [("id", "text"), *enumerate(texts)])
-    (folder / "books").mkdir()
-    book = "\n\n".join(textwrap.fill(text, 30) for text in texts)
-    (folder / "books" / "b.txt.gz").write_bytes(gzip.compress(book.encode()))
-    runs = {
-        "a.parquet": (folder / "a.csv", "--text", "text", "--keep", "id", "--format", "parquet"),
-        "b.conllu": (folder / "books", "--unit", "paragraph", "--format", "conllu", "--fast"),
-        "b.json": (folder / "b.conllu", "--format", "babylm", "--keep", "upos"),
-    }
-    runs = {name: [*map(str, own), "--model", str(spacy_model)] for name, own in runs.items()}
-    for own in runs.values():
-        assert run(["annotate", *own, "--out", str(folder), "--workers", "1"]) == 0
-    return [(own, name, (folder / name).read_bytes()) for name, own in runs.items()]
-
-
 def shards_in(folder):
     return list(folder.glob(".textkiln/*/*.shard"))
 
 
 @pytest.mark.slow
-def test_a_killed_worker_is_replaced(command, expected, tmp_path):
-    process = start("-m", "textkiln", *command, "--workers", 2)
+def test_a_killed_worker_is_replaced_and_a_killed_run_is_finished(cli, command, expected, tmp_path):
+    process = start("-m", "textkiln", *command, "--workers", 2, fresh=True)
     wait_until(lambda: shards_in(tmp_path), process)
     psutil.Process(process.pid).children()[0].kill()
-    _, err = process.communicate()
-    assert (process.returncode, "A worker died" in err) == (0, True)
-    assert (tmp_path / "corpus.jsonl").read_bytes() == expected
-
-
-@pytest.mark.slow
-def test_a_killed_run_is_finished_by_other_workers(cli, command, expected, tmp_path):
-    process = start("-m", "textkiln", *command, "--workers", 1)
-    wait_until(lambda: len(shards_in(tmp_path)) > 1, process)
-    workers = psutil.Process(process.pid).children()
+    assert any("A worker died" in line for line in process.stderr)
+    done = len(shards_in(tmp_path))
+    wait_until(lambda: len(shards_in(tmp_path)) > done, process)
+    assert psutil.Process(process.pid).children()
     process.kill()
-    process.communicate()  # returns only when the worker has let go of the pipes too
-    assert len(workers) == 1
+    process.communicate(timeout=100)  # returns only when the workers have let go of the pipes too
     assert not (tmp_path / "corpus.jsonl").exists()
-    assert "annotated already" in cli(*command, "--workers", 2).err
+    assert "annotated already" in cli(*command).err
     assert (tmp_path / "corpus.jsonl").read_bytes() == expected
     assert not shards_in(tmp_path)
 
 
-@pytest.mark.slow
-def test_other_inputs_and_formats_after_a_kill(cli, others, tmp_path):
-    for arguments, name, expected in others:
-        command = ("annotate", *arguments, "--out", tmp_path)
-        process = start("-m", "textkiln", *command, "--workers", 1)
-        wait_until(lambda: shards_in(tmp_path), process)
-        process.kill()
-        process.communicate()
+def test_other_inputs_and_formats_after_a_stop(cli, spacy_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("textkiln.annotation.sources._SHARD_BYTES", 600)
+    texts, save = tickets()[0][:30], Store.save
+    write_table("a.csv", [("id", "text"), *enumerate(texts)])
+    (tmp_path / "books").mkdir()
+    book = "\n\n".join(textwrap.fill(text, 30) for text in texts)
+    (tmp_path / "books" / "b.txt.gz").write_bytes(gzip.compress(book.encode()))
+
+    def stop_at_the_second(store, index, *shard):
+        if index:
+            raise KeyboardInterrupt
+        save(store, index, *shard)
+
+    for name, arguments in {
+        "a.parquet": "a.csv --text text --keep id --format parquet",
+        "b.conllu": "books --unit paragraph --format conllu --fast",
+        "b.json": "whole/b.conllu --format babylm --keep upos",
+    }.items():
+        command = ("annotate", *arguments.split(), "--model", spacy_model, "--out")
+        assert cli(*command, "whole").status == 0
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "save", stop_at_the_second)
+            assert cli(*command, ".").status == 130
         assert not (tmp_path / name).exists()
-        assert "annotated already" in cli(*command, "--workers", 2).err
-        assert (tmp_path / name).read_bytes() == expected
+        assert "annotated already" in cli(*command, ".").err
+        assert (tmp_path / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
 
 @pytest.mark.slow
@@ -103,24 +101,22 @@ def test_three_torchrun_ranks(command, expected, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_ray_nodes_one_of_which_is_killed(corpus, stanza_model, expected, others, tmp_path):
-    more = json.dumps([arguments for arguments, _, _ in others])
-    in_own_network("-m", "support.on_two_ray_nodes", corpus, stanza_model, tmp_path, more)
-    for _, name, written in others:
-        assert (tmp_path / "others" / name).read_bytes() == written
-    for name in ("whole", "lost"):
-        assert (tmp_path / name / "corpus.jsonl").read_bytes() == expected
+def test_two_ray_nodes_one_of_which_is_killed(corpus, stanza_model, expected, tmp_path):
+    in_own_network("-m", "support.on_two_ray_nodes", corpus, stanza_model, tmp_path)
+    assert (tmp_path / "corpus.jsonl").read_bytes() == expected
 
 
-def test_a_slurm_rank_whose_peers_never_start_drops_nothing(corpus, blank_spacy, tmp_path):
-    slurm = {"SLURM_PROCID": "2", "SLURM_STEP_NUM_TASKS": "4"}
-    arguments = ("annotate", corpus, "--model", blank_spacy, "--out", tmp_path)
-    finish(start("-m", "textkiln", *arguments, env=ENVIRONMENT | slurm))
+def test_a_slurm_rank_whose_peers_never_start_drops_nothing(
+    cli, corpus, blank_spacy, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SLURM_PROCID", "2")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    result = cli("annotate", corpus, "--model", blank_spacy, "--out", tmp_path)
+    assert (result.status, result.out) == (0, "")  # The first rank speaks for all.
     records = map(json.loads, (tmp_path / "corpus.jsonl").read_text().splitlines())
     assert [record["text"] for record in records] == corpus.read_text().splitlines()
 
 
-@pytest.mark.slow
 def test_a_rerun_does_only_what_changed(cli, blank_spacy, tmp_path):
     (tmp_path / "a.txt").write_text("Hi there.\u2028Bye.\n\n")
     (tmp_path / "b.txt").write_text("")
@@ -151,19 +147,16 @@ def test_a_rerun_does_only_what_changed(cli, blank_spacy, tmp_path):
     assert (out / "a.jsonl").read_text().count('"words"') == 3
 
 
-@pytest.mark.slow
 def test_a_record_that_kills_workers_is_isolated(cli, blank_spacy, tmp_path, monkeypatch):
-    def fragile_pool(setup, *arguments):
-        def fragile_setup(number):
-            work = setup(number)
-            return lambda job: os._exit(9) if "poison" in str(job[1]) else work(job)
-
-        return Pool(fragile_setup, *arguments)
+    def fragile(worker, method, argument, call=WorkerHere.call):
+        if method == "work" and "poison" in str(argument[1]):
+            raise WorkerDiedError("exit status 9")
+        return call(worker, method, argument)
 
     (tmp_path / "a.txt").write_text("fine\npoison\n")
     command = ("annotate", tmp_path / "a.txt", "--model", blank_spacy, "--out", tmp_path / "out")
     with monkeypatch.context() as patch:
-        patch.setattr("textkiln.annotation.runner.Pool", fragile_pool)
+        patch.setattr(WorkerHere, "call", fragile)
         result = cli(*command)
     assert (result.status, "line 2: the worker died" in result.err) == (1, True)
     fine, poison = map(json.loads, (tmp_path / "out" / "a.jsonl").read_text().splitlines())

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.annotation import keep_workers_here
 from support.network import isolated
 from support.tiny import FIXTURES, tickets
 
@@ -62,7 +63,8 @@ def test_a_command_refuses(command, cli, tmp_path):
     assert everything() == before
 
 
-def test_an_output_may_lie_beside_its_input_or_inside_it(cli, blank_spacy):
+def test_an_output_may_lie_beside_its_input_or_inside_it(cli, blank_spacy, monkeypatch):
+    keep_workers_here(monkeypatch)
     Path("corpus.txt").write_text("A line.\n")
     for _ in range(2):
         assert cli("predict", "model", "rows.csv", "--out", "model/answers.csv").status == 0

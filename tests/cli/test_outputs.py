@@ -3,40 +3,24 @@
 import json
 import os
 import shutil
-import signal
 import stat
-import subprocess
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import openpyxl
 import pyarrow.parquet
 import pytest
+from support.annotation import keep_workers_here
+from support.killed_writes import content, mount
 from support.network import FORK, isolated
 from support.processes import start, wait_until
 from support.tiny import FIXTURES, TICKETS
 
 from textkiln import TextClassifier
-from textkiln._support.atomic import atomic_path, recover
 from textkiln.cli.app import run
 
 STORED, DATA = FIXTURES / "ae5d9c6", TICKETS / "train.csv"
 MODEL = STORED / "model"
-
-
-def content(path):
-    if path.is_file():
-        return path.read_bytes()
-    return {
-        str(p.relative_to(path)): p.read_bytes()
-        for p in path.rglob("*")
-        if p.is_file() and ".textkiln" not in str(p.relative_to(path))
-    }
-
-
-def mount(*arguments):
-    subprocess.run(["mount", *map(str, arguments)], check=True)
 
 
 def command(name, out, blank_spacy, new):
@@ -61,35 +45,11 @@ def command(name, out, blank_spacy, new):
     return [*map(str, arguments), "--out", out], Path(out, "corpus.jsonl" * (name == "annotate"))
 
 
-def killed_at(step, write):
-    """Run `write` in a process that dies at that file operation. False if it ends first."""
-
-    def main():
-        calls = count()
-
-        def counted(real):
-            def call(*arguments, **options):
-                if next(calls) == step:
-                    os.kill(os.getpid(), signal.SIGKILL)
-                return real(*arguments, **options)
-
-            return call
-
-        for name in ("replace", "fsync", "link", "unlink", "rmdir"):
-            setattr(os, name, counted(getattr(os, name)))
-        write()
-
-    process = FORK.Process(target=main)
-    process.start()
-    process.join()
-    assert process.exitcode in (0, -signal.SIGKILL)
-    return bool(process.exitcode)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["train", "predict", "export", "merge", "annotate"])
 @isolated
 def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy):
+    keep_workers_here(pytest.MonkeyPatch())  # The test has a process of its own.
     Path("disk").mkdir()
     mount("-t", "tmpfs", "-o", "size=4m", "tmpfs", "disk")
     arguments, written = command(name, "disk/out", blank_spacy, new=False)
@@ -124,35 +84,6 @@ def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy
     ]
 
 
-@pytest.mark.parametrize("kind", ["file", "folder", "mount point", "bound folder"])
-@isolated
-def test_a_kill_at_each_step_of_the_write(kind, tmp_path):
-    target = Path("out")
-
-    def write(word):
-        with atomic_path(target) as draft:
-            for path in [draft] if kind == "file" else [draft / "a", draft / word / "b"]:
-                path.parent.mkdir(exist_ok=True)
-                path.write_text(word)
-        return content(target)
-
-    if kind == "mount point":
-        target.mkdir()
-        mount("-t", "tmpfs", "tmpfs", target)
-    elif kind == "bound folder":  # which nothing shows to be a mount point until a rename fails
-        target.mkdir()
-        mount("--bind", target, target)
-    new, old = write("new"), write("old")
-    found = []
-    while killed_at(len(found), lambda: write("new")):
-        assert recover(target) == target
-        found.append(content(target))
-        assert write("old") == old
-        assert not [path for path in Path().rglob(".*") if not path.name.endswith(".lock")]
-    assert found == [old] * found.count(old) + [new] * found.count(new)
-    assert 0 < found.count(old) < len(found)
-
-
 @isolated
 def test_training_onto_a_mount_point(tmp_path):
     Path("out").mkdir()
@@ -167,16 +98,6 @@ def test_training_onto_a_mount_point(tmp_path):
     mount("--bind", "answers.csv", "answers.csv")
     assert run(["predict", "out", str(DATA), "--out", "answers.csv"]) == 0
     assert len(Path("answers.csv").read_text().splitlines()) == 217
-
-
-def test_a_live_runs_draft_is_left_alone_and_everything_is_flushed(tmp_path, monkeypatch):
-    flushed, fsync = set(), os.fsync
-    monkeypatch.setattr(os, "fsync", lambda fd: (flushed.add(os.fstat(fd).st_ino), fsync(fd)))
-    with atomic_path(tmp_path / "out") as draft:
-        draft.mkdir()
-        (draft / "a").write_text("a")
-        recover(tmp_path / "out")
-    assert flushed == {p.stat().st_ino for p in (tmp_path, tmp_path / "out", tmp_path / "out/a")}
 
 
 def test_modes_are_kept(cli, tmp_path):

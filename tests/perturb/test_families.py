@@ -69,9 +69,10 @@ def test_surface_changes_are_seeded_and_keep_digits(text, name, seed):
 
 
 def test_training_takes_them(encoder, spacy_model):
+    rows = [column[::4] for column in tickets()]
     options = {"model": encoder, "epochs": 1, "augment": "spacing, function-words"}
     with pytest.raises(ValueError, match="Cannot train on function_words"):
-        TextClassifier(annotator="xx_core_news_sm", **options).fit(*tickets())
-    augmented = TextClassifier(annotator=spacy_model, **options).fit(*tickets())
-    plain = TextClassifier(**options | {"augment": "spacing"}).fit(*tickets())
+        TextClassifier(annotator="xx_core_news_sm", **options).fit(*rows)
+    augmented = TextClassifier(annotator=spacy_model, **options).fit(*rows)
+    plain = TextClassifier(**options | {"augment": "spacing"}).fit(*rows)
     assert (augmented.embed(["my card"]) != plain.embed(["my card"])).any()

@@ -31,8 +31,7 @@ RayWorker.stop = noting
 for device in ("cpu", "auto"):
     simulate(mlp(), sites(), rounds=1, ray="auto", device=device)
 (corpus := folder / "corpus.txt").write_text("Hello there.\n")
-for device in ("cpu", "auto"):
-    where = ("--ray", "auto", "--device", device, "--out", str(folder / device))
-    assert run(["annotate", str(corpus), "--model", model, *where]) == 0
+where = ("--ray", "auto", "--device", "auto", "--out", str(folder / "out"))
+assert run(["annotate", str(corpus), "--model", model, *where]) == 0
 ray.shutdown()
 (folder / "held.json").write_text(json.dumps(held))

@@ -1,6 +1,5 @@
 """Annotate and federate on two Ray nodes, and lose one. Run only in a network of its own."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -23,25 +22,16 @@ cluster = Cluster(initialize_head=True, head_node_args=head)
 second = cluster.add_node(**small)
 cluster.wait_for_nodes()
 
-
-def annotate(name, arguments=(corpus, "--model", model)):
-    options = [*arguments, "--ray", cluster.address, "--out", str(out / name)]
-    return subprocess.Popen([sys.executable, "-m", "textkiln", "annotate", *options])
-
-
-assert annotate("whole").wait() == 0
-for arguments in json.loads(sys.argv[4]):
-    assert annotate("others", arguments).wait() == 0
-
 own = {"rounds": 3, "strategy": Restless(), "local": ["5"]}
 there = simulate(mlp(), sites(), **own, ray=cluster.address).model
 here = simulate(mlp(), sites(), **own, workers=1, batched=False).model
 assert_close(there.state_dict(), here.state_dict(), atol=0, rtol=0)
 
-process = annotate("lost")
-wait_until(lambda: len(list((out / "lost").rglob("*.shard"))) > 1, process)
+options = ["--model", model, "--ray", cluster.address, "--out", out]
+process = subprocess.Popen([sys.executable, "-m", "textkiln", "annotate", corpus, *options])
+wait_until(lambda: len(list(out.rglob("*.shard"))) > 1, process)
 cluster.remove_node(second, allow_graceful=False)
-assert not list((out / "lost").glob("*.jsonl"))
+assert not list(out.glob("*.jsonl"))
 assert process.wait() == 0
 ray.shutdown()
 cluster.shutdown()

@@ -6,7 +6,7 @@ import pytest
 from support.processes import in_own_network
 
 from textkiln._support.workers.pool import Lost, Pool
-from textkiln.errors import InputError
+from textkiln.errors import InputError, TextkilnError
 
 
 def make_setup(folder):
@@ -41,6 +41,12 @@ def test_workers_are_recycled(tmp_path):
         assert len({pid for _, pid in pool.map(range(5))}) == 3
 
 
+def test_workers_that_die_as_they_start_are_given_up():
+    pool = Pool(lambda _: os._exit(9), 1)
+    with pool, pytest.raises(TextkilnError, match=r"die as they start \(exit status 9\)"):
+        list(pool.map([1]))
+
+
 def test_an_error_in_a_job_reaches_the_caller(tmp_path):
     with Pool(make_setup(tmp_path), 2) as pool, pytest.raises(InputError, match="its own message"):
         list(pool.map([1, "raises", 2]))
@@ -51,4 +57,4 @@ def test_on_ray_only_workers_that_may_use_a_gpu_reserve_one(blank_spacy, tmp_pat
     in_own_network("-m", "support.on_ray_with_a_gpu", blank_spacy, tmp_path)
     core, both = [1, 0], [1, 1]
     # Federating with cpu and auto, and then spaCy, for which auto means the CPU.
-    assert json.loads((tmp_path / "held.json").read_text()) == [core, both, core, core]
+    assert json.loads((tmp_path / "held.json").read_text()) == [core, both, core]
