@@ -148,15 +148,15 @@ def test_a_rerun_does_only_what_changed(cli, blank_spacy, tmp_path):
 
 
 def test_a_record_that_kills_workers_is_isolated(cli, blank_spacy, tmp_path, monkeypatch):
-    def fragile(worker, method, argument, call=WorkerHere.call):
-        if method == "work" and "poison" in str(argument[1]):
+    def fragile(worker, request, ask=WorkerHere.ask):
+        if isinstance(request, tuple) and "poison" in str(request[1]):
             raise WorkerDiedError("exit status 9")
-        return call(worker, method, argument)
+        return ask(worker, request)
 
     (tmp_path / "a.txt").write_text("fine\npoison\n")
     command = ("annotate", tmp_path / "a.txt", "--model", blank_spacy, "--out", tmp_path / "out")
     with monkeypatch.context() as patch:
-        patch.setattr(WorkerHere, "call", fragile)
+        patch.setattr(WorkerHere, "ask", fragile)
         result = cli(*command)
     assert (result.status, "line 2: the worker died" in result.err) == (1, True)
     fine, poison = map(json.loads, (tmp_path / "out" / "a.jsonl").read_text().splitlines())

@@ -18,8 +18,8 @@ class WorkerHere:
     def __init__(self):
         self._servant = Servant()
 
-    def call(self, method, argument):
-        return _copy(self._servant.handle(method, _copy(argument)))
+    def ask(self, request):
+        return _copy(self._servant.reply(_copy(request)))
 
     def stop(self):
         pass

@@ -1,7 +1,7 @@
 """A worker in a process of its own, spoken to over its standard input and output.
 
-Unlike multiprocessing's, it does not import the user's script again, takes classes defined in a
-notebook, and ends by itself when its parent is killed.
+Unlike multiprocessing's, it does not import the user's script again, and takes classes defined in
+a notebook. Unlike loky's, it ends by itself when its parent is killed.
 """
 
 import os
@@ -14,23 +14,21 @@ from typing import IO, Any, cast
 
 import cloudpickle
 
-from textkiln._support.workers.protocol import (
-    ONE_THREAD,
-    NotImportableError,
-    Reply,
-    Servant,
-    WorkerDiedError,
-)
+from textkiln._support.workers.protocol import ONE_THREAD, Servant, WorkerDiedError
 from textkiln.errors import TextkilnError
 
 # Otherwise glibc hands each step's tensors back to the system, and faults them in again.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
 
+class _UnknownModule(str):
+    """The reply to a request that the worker cannot open without the module of this name."""
+
+
 class LocalWorker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=_KEEP_FREED_MEMORY
@@ -43,22 +41,19 @@ class LocalWorker:
         for pipe in (self._requests, self._replies):
             _widen(pipe)
 
-    def call(self, method: str, argument: Any) -> Reply:
-        missing: set[str] = set()
-        while True:
-            succeeded, value = self._exchange(method, argument)
-            if succeeded or not isinstance(value, NotImportableError):
-                return succeeded, value
-            if str(value) in missing:
-                return False, TextkilnError(
-                    f"A worker cannot import {value}. Install it, or use one worker."
+    def ask(self, request: Any) -> Any:
+        sent = set()
+        while isinstance(reply := self._exchange(cloudpickle.dumps(request)), _UnknownModule):
+            if reply in sent:
+                raise TextkilnError(
+                    f"A worker cannot import {reply}. Install it, or use one worker."
                 )
-            missing.add(str(value))
-            _send_by_value(str(value))
+            sent.add(reply)
+            _send_by_value(reply)
+        return reply
 
-    def _exchange(self, method: str, argument: Any) -> Reply:
-        # Wrapped, so that a request which cannot be opened leaves the stream in order.
-        request = cloudpickle.dumps((method, argument))
+    def _exchange(self, request: bytes) -> Any:
+        # Pickled twice, so that a request which cannot be opened leaves the stream in order.
         try:
             pickle.dump(request, self._requests)
             self._requests.flush()
@@ -91,7 +86,7 @@ def _send_by_value(package: str) -> None:
             cloudpickle.register_pickle_by_value(module)
 
 
-def _serve() -> None:
+def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
@@ -100,13 +95,9 @@ def _serve() -> None:
         while True:
             request = pickle.load(sys.stdin.buffer)
             try:
-                reply = servant.handle(*pickle.loads(request))
+                reply = servant.reply(pickle.loads(request))
             except ModuleNotFoundError as error:
-                reply = False, NotImportableError(error.name)
+                reply = _UnknownModule(error.name)
             cloudpickle.dump(reply, replies)
             replies.flush()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()

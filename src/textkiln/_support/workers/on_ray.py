@@ -6,13 +6,7 @@ import socket
 from typing import Any
 from urllib.parse import urlsplit
 
-from textkiln._support.workers.protocol import (
-    ONE_THREAD,
-    NoRoomError,
-    Reply,
-    Servant,
-    WorkerDiedError,
-)
+from textkiln._support.workers.protocol import ONE_THREAD, NoRoomError, Servant, WorkerDiedError
 from textkiln.errors import InputError, first_line, import_extra
 
 _SECONDS_TO_FIND_ROOM = 60
@@ -65,12 +59,13 @@ class RayWorker:
         shrunk = cluster.places_now() < cluster.places
         self._patience = _SECONDS_AFTER_A_LOSS if shrunk else _SECONDS_TO_FIND_ROOM
         self._actor = cluster.actor.remote()
+        self._placed = self._actor.__ray_ready__.remote()
 
-    def call(self, method: str, argument: Any) -> Reply:
-        # An actor that cannot be placed waits for ever, as after the loss of a node.
-        timeout = self._patience if method == "ping" else None
+    def ask(self, request: Any) -> Any:
         try:
-            return self._ray.get(self._actor.handle.remote(method, argument), timeout=timeout)
+            # An actor that cannot be placed waits for ever, as after the loss of a node.
+            self._ray.get(self._placed, timeout=self._patience)
+            return self._ray.get(self._actor.reply.remote(request))
         except self._ray.exceptions.GetTimeoutError as error:
             raise NoRoomError from error
         except self._ray.exceptions.RayError as error:

@@ -2,10 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from queue import LifoQueue
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from joblib import cpu_count
 from textkiln._support.progress import log
 from textkiln._support.workers.local import LocalWorker
 from textkiln._support.workers.on_ray import Cluster, RayWorker
-from textkiln._support.workers.protocol import NoRoomError, Setup, Worker, WorkerDiedError
+from textkiln._support.workers.protocol import NoRoomError, Worker, WorkerDiedError
 from textkiln.errors import TextkilnError, require
 
 _TRIES = 2
@@ -35,16 +36,22 @@ class _Slot:
     worker: Worker | None = None
     jobs_done: int = 0
 
+    def retire(self) -> None:
+        worker, self.worker, self.jobs_done = self.worker, None, 0
+        if worker:
+            worker.stop()
+
 
 class Pool:
     """Workers start when first needed: by default one for each GPU of `device`, or else each core.
 
-    With `ray` those are the cluster's, and each worker reserves its own.
+    With `ray` those are the cluster's, and each worker reserves its own. `setup` is called once in
+    each worker, with the worker's number, and returns the function that does a job.
     """
 
     def __init__(
         self,
-        setup: Setup,
+        setup: Callable[[int], Callable[[Any], Any]],
         workers: int | None,
         ray: str | None = None,
         jobs_per_worker: int | None = None,
@@ -80,7 +87,7 @@ class Pool:
         with self._lock:
             self._closed = True
         for slot in self._slots:
-            self._retire(slot)
+            slot.retire()
         self._threads.shutdown(cancel_futures=True)
         if self._cluster:
             self._cluster.close()
@@ -89,14 +96,12 @@ class Pool:
         deaths = false_starts = 0
         while slot := self._idle.get():
             try:
-                result = self._work(slot, job)
+                return self._work(slot, job)
             except NoRoomError:
                 self._give_up(slot)
-                continue
             except WorkerDiedError as error:
                 started = slot.jobs_done > 0
-                self._retire(slot)
-                self._idle.put(slot)
+                slot.retire()
                 deaths, false_starts = deaths + started, false_starts + (not started)
                 if deaths == _TRIES or self._closed:
                     return Lost(str(error))
@@ -105,48 +110,39 @@ class Pool:
                         f"Workers die as they start ({error}). If memory is short, use fewer."
                     ) from error
                 log.warning("A worker died (%s). Another takes over its job.", error)
-                continue
-            except BaseException:
-                self._retire(slot)
-                self._idle.put(slot)
-                raise
-            self._idle.put(slot)
-            return result
+            finally:
+                if slot in self._slots:
+                    self._idle.put(slot)
         self._idle.put(None)
         raise TextkilnError("The Ray cluster has no free core or GPU. Free one, and run again.")
 
     def _work(self, slot: _Slot, job: Any) -> Any:
         if slot.jobs_done == self._jobs_per_worker:
-            self._retire(slot)
-        if (worker := slot.worker) is None:
-            with self._lock:
-                if self._closed:
-                    raise WorkerDiedError("the pool is closed")
-                worker = slot.worker = RayWorker(self._cluster) if self._cluster else LocalWorker()
-            _call(worker, "ping", None)
-            _call(worker, "set_up", (self._setup, slot.number))
+            slot.retire()
+        with self._lock:
+            if self._closed:
+                raise WorkerDiedError("the pool is closed")
+            worker = slot.worker = slot.worker or (
+                RayWorker(self._cluster) if self._cluster else LocalWorker()
+            )
+        if not slot.jobs_done:
+            _ask(worker, partial(self._setup, slot.number))
         slot.jobs_done += 1
-        return _call(worker, "work", job)
-
-    def _retire(self, slot: _Slot) -> None:
-        worker, slot.worker, slot.jobs_done = slot.worker, None, 0
-        if worker is not None:
-            worker.stop()
+        return _ask(worker, job)
 
     def _give_up(self, slot: _Slot) -> None:
         """Go on with fewer workers; None in the queue tells the waiting jobs that none is left."""
-        self._retire(slot)
+        slot.retire()
         with self._lock:
             self._slots = [other for other in self._slots if other is not slot]
             if not self._slots:
                 self._idle.put(None)
 
 
-def _call(worker: Worker, method: str, argument: Any) -> Any:
-    succeeded, value = worker.call(method, argument)
-    if not succeeded:
-        raise value
-    return value
+def _ask(worker: Worker, request: Any) -> Any:
+    if isinstance(reply := worker.ask(request), Exception):
+        raise reply
+    return reply
 
 
 def _places_here(device: str) -> int:
