@@ -101,6 +101,7 @@ def test_other_formats_and_files_as_editors_save_them(run, blank_spacy):
     assert record["comments"][0] == "# newdoc id = d"
     saved = gzip.compress(SAMPLE.strip().replace("\n", "\r\n").encode("utf-8-sig"))
     assert run(saved, blank_spacy, "b.txt.gz", "jsonl").read_text() == expected
+    assert run(SAMPLE.replace("\n", "\r"), blank_spacy, "c.txt", "jsonl").read_text() == expected
     table = pandas.read_parquet(run(SAMPLE, blank_spacy, format="parquet"))
     assert table.sent_id.tolist() == ["d-1"] * 7 + ["a-15-1"] * 2
     assert table.token.fillna("").tolist()[:5] == ["Im", "Im", "", "can't", "can't"]
@@ -125,7 +126,6 @@ def test_a_long_given_sentence_stays_one_tree(run, stanza_model):
     [
         (SAMPLE.replace("\n\n1", "\n1"), "line 14 has the id '1' where 8 is due"),
         (SAMPLE.replace("\t", " "), "line 4 is not CoNLL-U"),
-        (SAMPLE.replace("\n", "\r"), "line 1 holds several rows, parted by carriage returns"),
         (SAMPLE.replace("4-5", "4-9"), "lacks words"),
         (SAMPLE + "# text = lost\n", "line 18 begins a sentence that has no words"),
     ],

@@ -6,7 +6,7 @@ every text is cut from the record, and what they skipped comes back as a word ta
 
 import re
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from textkiln.annotation.records import Draft, Entity, MultiwordToken, Sentence, Word
 
@@ -18,23 +18,19 @@ def align(text: str, start: int, end: int, drafts: list[Draft]) -> list[Sentence
     drafts = [draft for draft in drafts if draft.words] or [Draft([])]
     sentences, position = [], start
     for draft in drafts:
-        words: list[Word] = []
-        groups: list[list[Word]] = []
-        for (first, last), same_token in groupby(draft.words, lambda w: (w.start, w.end)):
+        tokens: list[list[Word]] = []
+        for (first, last), words in groupby(draft.words, lambda w: (w.start, w.end)):
             first, last = first + start, last + start
             if not position <= first < last <= end:
                 raise ValueError(f"the engine put a token at {first}:{last}, out of order")
             if first - position > 1 or text[position:first].strip():
-                words += _skipped(text, position, first)
-            group = list(same_token)
-            position = place_words(group, text, first, last)
-            words += group
-            if len(group) > 1:
-                groups.append(group)
+                tokens += split_at_spaces(text, position, first, "X")
+            tokens.append(list(words))
+            position = place_words(tokens[-1], text, first, last)
         if draft is drafts[-1]:
-            words += _skipped(text, position, end)
-        if words:
-            sentences.append(_sentence(text, start, draft, words, groups))
+            tokens += split_at_spaces(text, position, end, "X")
+        if tokens:
+            sentences.append(sentence_of(text, tokens, draft, start))
     return sentences
 
 
@@ -52,30 +48,31 @@ def place_words(group: list[Word], text: str, start: int, end: int) -> int:
     return end
 
 
-def _skipped(text: str, start: int, end: int) -> list[Word]:
+def split_at_spaces(text: str, start: int, end: int, tag: str | None = None) -> list[list[Word]]:
+    """Tokens for what no engine annotated. With a `tag`, each is also its own lemma."""
     chunks = _CHUNK.finditer(text, start, end)
-    return [Word(0, chunk[0], chunk[0], "X", None, None, *chunk.span()) for chunk in chunks]
+    return [[Word(0, c[0], tag and c[0], tag, None, None, *c.span())] for c in chunks]
 
 
-def _sentence(
-    text: str, shift: int, draft: Draft, words: list[Word], groups: list[list[Word]]
-) -> Sentence:
-    if len(words) != len(draft.words):
+def sentence_of(text: str, tokens: list[list[Word]], draft: Draft, shift: int = 0) -> Sentence:
+    """Of the placed words of each token, and what else the draft found, `shift` further on."""
+
+    def placed(entities: list[Entity]) -> list[Entity]:
+        places = ((entity, entity.start + shift, entity.end + shift) for entity in entities)
+        return [replace(e, text=text[start:end], start=start, end=end) for e, start, end in places]
+
+    words = list(chain(*tokens))
+    if not all(word.id for word in words):
         _renumber(words)
-    tokens = [
-        MultiwordToken(g[0].id, g[-1].id, text[g[0].start : g[-1].end], g[0].start, g[-1].end)
-        for g in groups
+    several = [
+        MultiwordToken(t[0].id, t[-1].id, text[t[0].start : t[-1].end], t[0].start, t[-1].end)
+        for t in tokens
+        if len(t) > 1
     ]
-    entities = placed_entities(text, shift, draft.entities)
-    spans = {group: placed_entities(text, shift, own) for group, own in draft.spans.items()}
+    spans = {group: placed(own) for group, own in draft.spans.items()}
+    found = (words, placed(draft.entities), draft.parse, draft.split, spans, draft.categories)
     start, end = words[0].start, words[-1].end
-    found = (entities, draft.parse, draft.split, spans, draft.categories)
-    return Sentence(text[start:end], start, end, words, tokens, *found)
-
-
-def placed_entities(text: str, shift: int, entities: list[Entity]) -> list[Entity]:
-    places = ((entity, entity.start + shift, entity.end + shift) for entity in entities)
-    return [replace(e, text=text[start:end], start=start, end=end) for e, start, end in places]
+    return Sentence(*found, text=text[start:end], start=start, end=end, multiword_tokens=several)
 
 
 def _renumber(words: list[Word]) -> None:

@@ -7,13 +7,13 @@ from itertools import chain, islice
 from typing import Any
 
 from textkiln._support.chunks import chunks
-from textkiln.annotation.alignment import align
+from textkiln.annotation.alignment import align, sentence_of
 from textkiln.annotation.cutting import ends_abruptly, parts, pieces, token_budget
 from textkiln.annotation.engine import load_engine
 from textkiln.annotation.given import filled
-from textkiln.annotation.records import Record, Source, Token
+from textkiln.annotation.records import Draft, Record, Source, Token
 from textkiln.annotation.settings import EngineName, Settings
-from textkiln.annotation.treebank import Given, as_sentence
+from textkiln.annotation.treebank import Given
 from textkiln.errors import first_line, require
 
 _CHARACTERS_PER_BATCH, _TOKENS_PER_BATCH = 16_000, 4000
@@ -29,7 +29,8 @@ def unannotated(source: Source) -> tuple[Record, list[Token]]:
     if source.layers is None:
         return Record(source.line, source.text, []), []
     text, tokens = Given.read(source.text).tokens(source.layers)
-    return Record(source.line, text, [as_sentence(text, tokens)]), tokens
+    sentence = sentence_of(text, [token.words for token in tokens], Draft([]))
+    return Record(source.line, text, [sentence]), tokens
 
 
 class Annotator:
@@ -80,13 +81,9 @@ class Annotator:
     def _given(self, batch: Sequence[Task], parse: bool) -> None:
         cut = [parts(tokens, self._engine.most_tokens) for _, tokens in batch]
         groups = chunks(chain(*cut), len, _TOKENS_PER_BATCH)
-        drafts = chain.from_iterable(self._engine.fill(group, parse) for group in groups)
-        results = [
-            filled(record.text, record.sentences[0], list(islice(drafts, len(own))))
-            for (record, _), own in zip(batch, cut, strict=True)
-        ]
-        for (record, _), sentence in zip(batch, results, strict=True):
-            record.sentences = [sentence]
+        drafts = chain(*(self._engine.fill(group, parse) for group in groups))
+        for (record, tokens), own in zip(batch, cut, strict=True):
+            record.sentences = [filled(record.text, tokens, list(islice(drafts, len(own))))]
 
 
 def annotate(

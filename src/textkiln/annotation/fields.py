@@ -1,14 +1,12 @@
 """What several output formats need of a record."""
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from textkiln.annotation.records import Entity, Record, Sentence, Word
-
-_CHUNK = re.compile(r"\S+")
+from textkiln.annotation.alignment import sentence_of, split_at_spaces
+from textkiln.annotation.records import Draft, Entity, Record, Sentence
 
 
 def entity_fields(entities: list[Entity]) -> list[dict[str, Any]]:
@@ -42,11 +40,8 @@ def with_failed_parts(record: Record) -> Iterator[Sentence]:
     position = 0
     for sentence in [*record.sentences, None]:
         end = sentence.start if sentence else len(record.text)
-        if record.error and (chunks := list(_CHUNK.finditer(record.text, position, end))):
-            words = [
-                Word(n, c[0], None, None, None, None, *c.span()) for n, c in enumerate(chunks, 1)
-            ]
-            yield Sentence(record.text[position:end], words[0].start, words[-1].end, words)
+        if record.error and (tokens := split_at_spaces(record.text, position, end)):
+            yield sentence_of(record.text, tokens, Draft([]))
         if sentence:
             yield sentence
             position = sentence.end

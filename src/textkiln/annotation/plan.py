@@ -31,12 +31,7 @@ class Input:
 
 
 def plan(
-    paths: Sequence[Path],
-    out: Path,
-    settings: Settings,
-    reading: Reading,
-    format: str,
-    keep: Sequence[str],
+    paths: Sequence[Path], out: Path, settings: Settings, reading: Reading, format: str
 ) -> list[Input]:
     """Changes nothing, so that a refusal of any file leaves all as they were."""
     require(not out.is_file(), f"{out} is a file. Give `out=` a folder.")
@@ -47,12 +42,12 @@ def plan(
     shared = {
         "settings": chosen(replace(settings, model=Path(str(settings.model)).name)),
         "versions": model_identity(settings),
-        "reading": chosen(reading) | ({"keep": list(keep)} if keep else {}),
+        "reading": chosen(reading),
         "output": format,
     }
     inputs = []
     for path, stem in stems.items():
-        found = survey(path, reading, keep)
+        found = survey(path, reading)
         identity = shared | {"input": found.sha256}
         store = Store(out / (stem + suffix), path, identity, len(found.shard_sizes))
         store.check()
@@ -63,6 +58,6 @@ def plan(
             '`unit="paragraph"`, or `unit="running"` if no blank lines part the paragraphs.',
             some(wrapped),
         )
-    if not keep and any(item.found.annotated for item in inputs):
+    if not reading.keep and any(item.found.annotated for item in inputs):
         log.info("The output has only the engine's tags and heads. `keep='all'` keeps the given.")
     return inputs

@@ -46,19 +46,25 @@ class Entity:
 
 
 @dataclass(slots=True)
-class Sentence:
-    """`split` says that the engine saw only a part of the sentence at a time."""
+class Draft:
+    """A sentence as an engine saw it. The words of one token all have that token's span."""
+
+    words: list[Word]
+    entities: list[Entity] = field(default_factory=list)
+    parse: str | None = None
+    split: bool = False  # whether the engine saw only a part of the sentence at a time
+    spans: dict[str, list[Entity]] = field(default_factory=dict)  # spaCy's groups of them
+    categories: dict[str, float] = field(default_factory=dict)  # spaCy's, of the text around it
+
+
+@dataclass(slots=True, kw_only=True)
+class Sentence(Draft):
+    """A draft that has been held to the record's text."""
 
     text: str
     start: int
     end: int
-    words: list[Word]
     multiword_tokens: list[MultiwordToken] = field(default_factory=list)
-    entities: list[Entity] = field(default_factory=list)
-    parse: str | None = None
-    split: bool = False
-    spans: dict[str, list[Entity]] = field(default_factory=dict)  # spaCy's groups of them
-    categories: dict[str, float] = field(default_factory=dict)  # spaCy's, of the text around it
 
 
 @dataclass(slots=True)
@@ -67,18 +73,6 @@ class Record:
     text: str
     sentences: list[Sentence]
     error: str | None = None
-
-
-@dataclass(slots=True)
-class Draft:
-    """A sentence as an engine saw it. The words of one token all have that token's span."""
-
-    words: list[Word]
-    entities: list[Entity] = field(default_factory=list)
-    parse: str | None = None
-    split: bool = False
-    spans: dict[str, list[Entity]] = field(default_factory=dict)
-    categories: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

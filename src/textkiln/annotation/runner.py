@@ -39,13 +39,12 @@ class Run:
     workers: int | None = None
     ray: str | None = None
     retry_failed: bool = False
-    keep: tuple[str, ...] = ()
 
     def layout(self, kept: Sequence[str] = ()) -> OutputFormat:
         return output_format(self.format, self.settings.parse, kept)
 
     def __call__(self, paths: Sequence[Path], out: Path, rank: Rank) -> Summary:
-        inputs = plan(paths, out, self.settings, self.reading, self.format, self.keep)
+        inputs = plan(paths, out, self.settings, self.reading, self.format)
         if converted := [item.store.output for item in inputs if item.store.convert()]:
             log.warning(
                 "textkiln 0.1 began %s. What it did there is kept, with spaCy's tags made without "
@@ -85,7 +84,8 @@ class Run:
                 ahead, missing = tee(self._missing(inputs, claim))
                 results = pool.map((item.stem, shard.records) for item, shard in ahead)
                 for (item, shard), result in zip(missing, results, strict=True):
-                    body, tally = self._rescued(pool, (item.stem, shard.records), result)
+                    lost = isinstance(result, Lost)
+                    body, tally = self._rescued(pool, item.stem, shard.records) if lost else result
                     item.store.save(shard.index, body, tally)
                     step = min(shard.size * rank.count, left)
                     left -= step
@@ -103,24 +103,21 @@ class Run:
             first += len(sizes)
             if not wanted:
                 continue
-            for shard, size in zip_longest(shards(item.path, self.reading, self.keep), sizes):
+            for shard, size in zip_longest(shards(item.path, self.reading), sizes):
                 require(shard and shard.size == size, f"{item.path} changed while it was read.")
                 if shard.index in wanted and item.store.lacks(shard.index):
                     yield item, shard
 
-    def _rescued(self, pool: Pool, job: Job, result: Rendered | Lost) -> Rendered:
-        """Halve a job that kills its workers, down to the record that does it."""
-        if not isinstance(result, Lost):
-            return result
-        stem, records = job
-        if len(records) == 1:
-            failed = replace(unannotated(records[0])[0], error=f"the worker died ({result.cause})")
-            return self._render([failed], job)
-        halves = [(stem, records[: len(records) // 2]), (stem, records[len(records) // 2 :])]
-        results = zip(halves, pool.map(halves), strict=True)
-        (first, tally), (second, more) = (self._rescued(pool, *pair) for pair in results)
-        tally.add(more)
-        return first + self.layout().separator.encode() + second, tally
+    def _rescued(self, pool: Pool, stem: str, sources: list[Source]) -> Rendered:
+        """Of a shard that kills its workers: each record alone, to find the one that does it."""
+        bodies, whole, jobs = [], Tally(), [(stem, [source]) for source in sources]
+        for job, result in zip(jobs, pool.map(jobs), strict=True):
+            if isinstance(result, Lost):
+                error = f"the worker died ({result.cause})"
+                result = self._render([replace(unannotated(*job[1])[0], error=error)], job)
+            bodies.append(result[0])
+            whole.add(result[1])
+        return self.layout().separator.encode().join(bodies), whole
 
     def _start_worker(self, first: int, number: int) -> Callable[[Job], Rendered]:
         annotator = Annotator(self.settings, self.device, first + number)

@@ -97,6 +97,9 @@ class Reading:
         text that ends where a line ends a sentence.
     text
         Read the files as tables, and annotate this column.
+    keep
+        A table's columns to carry into the output. For CoNLL-U, the columns to leave as given,
+        such as upos, or all.
     sheet
         The sheet to read, in a workbook with several.
     encoding
@@ -105,6 +108,7 @@ class Reading:
 
     unit: Unit = "line"
     text: str | None = None
+    keep: tuple[str, ...] = ()
     sheet: str | None = None
     encoding: str | None = None
 

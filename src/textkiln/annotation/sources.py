@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
 from textkiln.data.tables.table import Table, is_blank
 from textkiln.data.tables.text_file import TextFile
-from textkiln.data.tables.values import value_text
+from textkiln.data.tables.values import value_of, value_text
 from textkiln.errors import InputError, require
 
 MAX_RECORD_CHARACTERS = 20_000_000
@@ -53,10 +52,10 @@ class Survey:
     annotated: bool  # whether it is a treebank that has tags already
 
 
-def survey(path: Path, reading: Reading, keep: Sequence[str] = ()) -> Survey:
+def survey(path: Path, reading: Reading) -> Survey:
     """Read the file once, which finds a bad byte in seconds rather than hours into the run."""
     digest, sizes, lines, first = hashlib.sha256(), list[int](), list[str](), Source(0, "")
-    for shard in shards(path, reading, keep):
+    for shard in shards(path, reading):
         first = first if sizes else shard.records[0]
         sizes.append(shard.size)
         digest.update("".join(f"{r.line}:{len(r.text)}:{r.text}" for r in shard.records).encode())
@@ -69,10 +68,10 @@ def survey(path: Path, reading: Reading, keep: Sequence[str] = ()) -> Survey:
     return Survey(digest.hexdigest(), sizes, list(first.metadata), wrapped, annotated)
 
 
-def shards(path: Path, reading: Reading, keep: Sequence[str] = ()) -> Iterator[Shard]:
+def shards(path: Path, reading: Reading) -> Iterator[Shard]:
     """Consecutive byte ranges of the text that end with a record. Only the file decides them."""
     index, size, records = 0, 0, []
-    for record in _records(path, reading, keep):
+    for record in _records(path, reading):
         records.append(record)
         length = len(record.text.encode()) + 1
         size += length if record.layers is None else length // _TREEBANK_BYTES_PER_TEXT_BYTE
@@ -84,26 +83,25 @@ def shards(path: Path, reading: Reading, keep: Sequence[str] = ()) -> Iterator[S
         yield Shard(index, size, records)
 
 
-def _records(path: Path, reading: Reading, keep: Sequence[str]) -> Iterator[Source]:
+def _records(path: Path, reading: Reading) -> Iterator[Source]:
     if reading.text is not None:
         options = TableOptions((reading.text,), reading.sheet, reading.encoding)
         with open_table(path, options) as table:
-            yield from _rows(table, reading.text, keep)
+            yield from _rows(table, reading.text, reading.keep)
         return
     file = TextFile(path, str(path), reading.encoding or "utf-8")
-    read = partial(file.lines, "\n", MAX_RECORD_CHARACTERS, _too_long)  # Only a newline ends one.
-    with closing(read()) as start:
-        is_treebank = treebank.looks_like_conllu(start)
-    lines = enumerate(read(), start=1)
-    if is_treebank or uncompressed_name(path).suffix.lower() == ".conllu":
-        layers = treebank.kept_layers(keep)
-        for number, block in treebank.sentence_blocks(lines, path):
+    read = partial(file.lines, limit=MAX_RECORD_CHARACTERS, too_long=_too_long)
+    if uncompressed_name(path).suffix.lower() == ".conllu" or treebank.looks_like_conllu(read()):
+        layers = treebank.kept_layers(reading.keep)
+        for number, block in treebank.sentence_blocks(read(), path):
             _check_length(len(block), path, number)
             yield Source(number, block, layers=layers)
         return
     require(
-        not keep, f"{path} has no columns for `keep=`. For a table, name its texts with `text=`."
+        not reading.keep,
+        f"{path} has no columns for `keep=`. For a table, name its texts with `text=`.",
     )
+    lines = enumerate(read(newline="\n"), start=1)  # Only a newline ends one.
     blocks = lines if reading.unit == "line" else _blocks(lines, reading.unit == "running", path)
     following = None  # the line after the last one with text
     for number, text in blocks:
@@ -131,7 +129,7 @@ def _rows(table: Table, text: str, keep: Sequence[str]) -> Iterator[Source]:
 
 def _plain(cell: str) -> Any:
     """The number, list or null that the file had, if JSON can hold it."""
-    value = getattr(cell, "value", cell)
+    value = value_of(cell)
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return json.loads(json.dumps(value, default=value_text))

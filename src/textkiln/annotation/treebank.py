@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from textkiln.annotation.alignment import place_words
-from textkiln.annotation.records import MultiwordToken, Sentence, Token, Word
+from textkiln.annotation.records import Token, Word
 from textkiln.errors import InputError, require
 
 COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -16,7 +16,6 @@ TEXT_COMMENT = re.compile(r"#\s*text\s*=\s?(.*)")
 
 _SYNTAX = {"head", "deprel", "deps"}
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
-_ROW_AFTER_RETURN = re.compile(r"\r[0-9.-]+\t")
 _FIRST_WORD = re.compile(r"1(-\d+)?(\t[^\t]+){9}\s*")
 
 
@@ -36,29 +35,21 @@ def kept_layers(names: Collection[str]) -> frozenset[str]:
     return frozenset(LAYERS if "all" in wanted else wanted & set(LAYERS))
 
 
-def sentence_blocks(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[tuple[int, str]]:
+def sentence_blocks(lines: Iterable[str], path: Path) -> Iterator[tuple[int, str]]:
     """Each sentence's first line number and its lines. Comments wait for the next sentence."""
     block: list[str] = []
     first = words = covered = 0
-    for number, line in lines:
+    for number, line in enumerate(chain(lines, [""]), start=1):
         if line.strip():
             first = first if block else number
             block.append(line := line.rstrip("\r\n"))
-            if "\r" in line and _ROW_AFTER_RETURN.search(line):
-                raise InputError(
-                    f"{path}, line {number} holds several rows, parted by carriage returns. "
-                    "Save it with Unix or Windows line endings."
-                )
             if not line.startswith("#"):
                 words, covered = _checked(line, words, covered, f"{path}, line {number}")
         elif words:
             require(covered <= words, f"{path}, line {first}: a multi-word token lacks words.")
             yield first, "\n".join(block)
             block, words, covered = [], 0, 0
-    require(covered <= words, f"{path}, line {first}: a multi-word token lacks words.")
-    require(words or not block, f"{path}, line {first} begins a sentence that has no words.")
-    if block:
-        yield first, "\n".join(block)
+    require(not block, f"{path}, line {first} begins a sentence that has no words.")
 
 
 def _checked(line: str, words: int, covered: int, place: str) -> tuple[int, int]:
@@ -116,17 +107,6 @@ class Given:
                 tokens[-1].words.append(_word(row, keep))
         stated = [found[1] for line in self.comments if (found := TEXT_COMMENT.match(line))]
         return next(text for text in (*stated, spaced.rstrip()) if _find(tokens, text)), tokens
-
-
-def as_sentence(text: str, tokens: list[Token]) -> Sentence:
-    words = [word for token in tokens for word in token.words]
-    several = [
-        MultiwordToken(t.words[0].id, t.words[-1].id, t.text, t.start, t.end)
-        for t in tokens
-        if t.words[1:]
-    ]
-    start, end = tokens[0].start, tokens[-1].end
-    return Sentence(text[start:end], start, end, words, several)
 
 
 def _word(row: list[str], keep: Collection[str]) -> Word:

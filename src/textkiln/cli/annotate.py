@@ -10,19 +10,19 @@ from textkiln.cli.common import Device, Ray, Workers, print_table
 
 _COUNTS = ("records", "sentences", "words", "failed")
 _FILES_SHOWN, _CAUSES_SHOWN = 20, 5
+_READING = Parameter(name="*", group="Reading the files", consume_multiple=True, negative=())
 
 
 def annotate(
     *files: Path,
     out: Path,
     format: FormatName = "jsonl",
-    keep: Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())] = None,
     workers: Workers = None,
     ray: Ray = None,
     device: Device = "auto",
     retry_failed: bool = False,
     settings: Annotated[Settings, Parameter(name="*", group="Annotation")] = Settings(),
-    reading: Annotated[Reading, Parameter(name="*", group="Reading the files")] = Reading(),
+    reading: Annotated[Reading, _READING] = Reading(),
 ) -> int:
     """Split a corpus into sentences and words, with lemmas and tags.
 
@@ -36,9 +36,6 @@ def annotate(
         The folder to write to, one file for each input.
     format
         The output's format.
-    keep
-        A table's columns to carry into the output. For CoNLL-U, the columns to leave as given,
-        such as upos, or all.
     retry_failed
         Try the records that failed in an earlier run again.
     """
@@ -47,7 +44,7 @@ def annotate(
 
     options = asdict(settings) | asdict(reading)
     options |= {"workers": workers, "ray": ray, "device": device, "retry_failed": retry_failed}
-    summary = annotate_files(files, out, format=format, keep=keep or (), **options)
+    summary = annotate_files(files, out, format=format, **options)
     failed = [file for file in summary.files if file.failed]
     if Rank.from_environment().number == 0:
         if summary.words_per_second:
