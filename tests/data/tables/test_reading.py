@@ -152,6 +152,7 @@ def test_columns_are_found_by_their_content(read):
         ("text,label\n", {}, "no rows"),
         ("\n\n", {}, "empty"),
         ('{"text": "a", "label": "x"}\n{"text": \n', {}, "line 2 is not a JSON object"),
+        ('{"text": "a", "label": "x"}\n{"x": %s}' % ("[" * 150 + "]" * 150), {}, "line 2: .* deep"),
         ("__label__a __label__b text\n", {}, "2 labels"),
         (b"PK\x03\x04 broken", {}, "damaged"),
         (b"\xd0\xcf\x11\xe0 broken", {}, "not a readable workbook"),

@@ -2,11 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from textkiln.errors import InputError
+
+_DEEPEST = 100  # Python follows lists and objects by recursion.
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -46,32 +48,15 @@ def value_text(value: Any) -> str:
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
-def json_text(value: Any) -> str:
+def json_text(value: Any, depth: int = 0) -> str:
     """Numbers keep every digit. NaN is null, and what else JSON lacks becomes a string."""
-    # A stack, since the reader accepts deeper nesting than recursion here could follow.
-    parts: list[str] = []
-    stack: list[tuple[Iterator[tuple[str, Any]], str]] = [(iter([("", value)]), "")]
-    while stack:
-        for before, item in stack[-1][0]:
-            if isinstance(item, list | tuple | dict):
-                brackets = "{}" if isinstance(item, dict) else "[]"
-                parts.append(before + brackets[0])
-                stack.append((_members(item), brackets[1]))
-                break
-            parts.append(before + _leaf(item))
-        else:
-            parts.append(stack.pop()[1])
-    return "".join(parts)
-
-
-def _members(value: Any) -> Iterator[tuple[str, Any]]:
-    """Each with what stands before it."""
-    for at, item in enumerate(value):
-        comma = ", " if at else ""
-        yield (f"{comma}{_encode(item)}: ", value[item]) if type(value) is dict else (comma, item)
-
-
-def _leaf(value: Any) -> str:
+    if depth > _DEEPEST:
+        raise InputError(f"A value has lists or objects nested over {_DEEPEST} deep. Flatten it.")
+    if isinstance(value, dict):
+        pairs = (f"{_encode(key)}: {json_text(item, depth + 1)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(json_text(item, depth + 1) for item in value)}]"
     if isinstance(value, str):
         return _encode(value)
     if isinstance(value, TypedNumber | Decimal):

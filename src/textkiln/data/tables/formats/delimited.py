@@ -3,22 +3,27 @@
 import csv
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from textkiln.data.tables.formats.base import Source
 from textkiln.data.tables.guard import unguarded
 from textkiln.data.tables.header import SAMPLE_ROWS, Header, find_header
 from textkiln.data.tables.names import plain
-from textkiln.data.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long
+from textkiln.data.tables.table import MAX_CELL_CHARACTERS, Row, Table, cell_too_long, is_blank
 from textkiln.data.tables.text_file import TextFile
 from textkiln.errors import InputError, require
 
 _SEPARATORS = ",\t;|"
-_FENCE = "```"
+_FENCE = "```"  # around a table that was pasted with its Markdown
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a table is laid out in its file."""
+
+    file: TextFile
     separator: str
     header: Header
 
@@ -29,22 +34,33 @@ class Dialect:
             return not header.titles and plain(header.cells[0]) in map(plain, ["text", *expected])
         return header.known_names > 0 and header.fit >= 0.5
 
+    def parse(self, lines: Iterable[str], first: int = 1) -> Iterator[Row]:
+        """The rows as they are typed. Each takes only its own lines."""
+        cells = self.header.cells
+        # In "text, label" the space belongs to the separator; elsewhere it belongs to the cell.
+        spaced = len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:])
+        quoting = csv.QUOTE_NONE if self.quotes_are_text else csv.QUOTE_MINIMAL
+        style = {"skipinitialspace": spaced, "quoting": quoting, "strict": True}
+        return _parse(lines, self.separator, first, self.file.name, **style)
 
-@dataclass(frozen=True)
-class Delimited:
-    """How a table is laid out in its file."""
+    @cached_property
+    def quotes_are_text(self) -> bool:
+        """Whether a TSV was written without quoting, so that a cell may begin with a plain quote.
 
-    file: TextFile
-    separator: str
-    header: int  # its line
-    spaced: bool
-    literal: bool  # whether quotes are text
+        Then every line is a whole row, and read as quoted the file breaks or loses rows.
+        """
 
-    def first_row(self, lines: Iterator[str]) -> list[str]:
-        """As it is typed. Takes only that row's lines."""
-        if self.literal:
-            return next(lines).rstrip("\r\n").split("\t")
-        return next(_parse(lines, self.separator, spaced=self.spaced))[1]
+        def body() -> Iterator[str]:
+            return filter(str.strip, islice(self.file.lines(), self.header.number, None))
+
+        tabs = len(self.header.cells) - 1
+        if self.separator != "\t" or any(line.count("\t") != tabs for line in body()):
+            return False
+        try:
+            quoted_rows = sum(not is_blank(row) for _, row in _parse(body(), "\t", strict=True))
+        except InputError:
+            return True
+        return tabs > 0 and quoted_rows < sum(1 for _ in body())
 
 
 def sniff(source: Source) -> Dialect:
@@ -58,35 +74,26 @@ def sniff(source: Source) -> Dialect:
             break
     dialects = []
     for separator in _SEPARATORS:
-        rows = list(_unguarded(_parse(sample, separator, strict=False)))
+        rows = list(_unguarded(_parse(sample, separator)))
         if header := find_header(rows, source.expected):
-            dialects.append(Dialect(separator, header))
+            dialects.append(Dialect(source.text, separator, header))
     require(dialects, f"{source.name} is empty.")
     return max(dialects, key=lambda dialect: dialect.header.evidence)
 
 
 def read(source: Source) -> Table:
-    file, dialect = source.text, sniff(source)
-    separator, header = dialect.separator, dialect.header
-    # In "text, label" the space belongs to the separator; elsewhere it belongs to the cell.
-    spaced = len(header.cells) > 1 and all(cell[:1] == " " for cell in header.cells[1:])
-    literal = separator == "\t" and _quotes_are_text(file, header)
+    dialect = sniff(source)
+    header = dialect.header
+    fenced = any(cells[0].startswith(_FENCE) for _, cells in header.titles)
 
     def rows() -> Iterator[Row]:
-        lines = islice(file.lines(), header.number - 1, None)
-        if literal:
-            parsed: Iterator[Row] = enumerate(
-                (line.rstrip("\r\n").split("\t") if line.strip() else [] for line in lines),
-                header.number,
-            )
-        else:
-            parsed = _parse(lines, separator, header.number, file.name, spaced=spaced)
-        return _unguarded(islice(parsed, 1, None))
+        lines = islice(source.text.lines(), header.number - 1, None)
+        for number, cells in _unguarded(islice(dialect.parse(lines, header.number), 1, None)):
+            if not fenced or [cell.strip() for cell in cells] != [_FENCE]:
+                yield number, cells
 
-    fenced = any(cells[0].startswith(_FENCE) for _, cells in header.titles)
-    body = (lambda: _without_fence(rows())) if fenced else rows
-    layout, titled = Delimited(file, separator, header.number, spaced, literal), bool(header.titles)
-    return Table(file.name, header.columns(), body, titled=titled, format="CSV", layout=layout)
+    titled = bool(header.titles)
+    return Table(source.name, header.columns(), rows, titled=titled, format="CSV", layout=dialect)
 
 
 def _unguarded(rows: Iterable[Row]) -> Iterator[Row]:
@@ -94,21 +101,10 @@ def _unguarded(rows: Iterable[Row]) -> Iterator[Row]:
         yield number, [unguarded(cell) if cell[:1] == "'" else cell for cell in cells]
 
 
-def _without_fence(rows: Iterable[Row]) -> Iterator[Row]:
-    """For a table that was pasted with the Markdown around it."""
-    return (row for row in rows if [cell.strip() for cell in row[1]] != [_FENCE])
-
-
 def _parse(
-    lines: Iterable[str],
-    separator: str,
-    first: int = 1,
-    name: str = "",
-    *,
-    strict: bool = True,
-    spaced: bool = False,
+    lines: Iterable[str], separator: str, first: int = 1, name: str = "", **style: Any
 ) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced)
+    reader = csv.reader(lines, delimiter=separator, **style)
     start = first
     try:
         for cells in reader:
@@ -121,23 +117,3 @@ def _parse(
             f"{name}, line {start} has a quote that is not closed at the end of its cell. "
             'Put quotes around the whole cell, and double those inside it ("").'
         ) from error
-
-
-def _quotes_are_text(file: TextFile, header: Header) -> bool:
-    """Whether a TSV was written without quoting, so that a cell may begin with a plain quote.
-
-    Then every line is a whole row, and read as quoted the file breaks or loses rows.
-    """
-
-    def body() -> Iterator[str]:
-        return islice(file.lines(), header.number, None)
-
-    lines = whole_rows = 0
-    for line in body():
-        lines += bool(line.strip())
-        whole_rows += bool(line.strip()) and line.count("\t") == len(header.cells) - 1
-    try:
-        quoted_rows = sum(any(map(str.strip, cells)) for _, cells in _parse(body(), "\t"))
-    except InputError:
-        return whole_rows == lines
-    return len(header.cells) > 1 and whole_rows == lines and quoted_rows < lines

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from textkiln._support.atomic import atomic_path
 from textkiln.data.tables.formats.base import Cells, LineWriter, Writer, changed_cells
-from textkiln.data.tables.formats.delimited import Delimited
+from textkiln.data.tables.formats.delimited import Dialect
 from textkiln.data.tables.guard import guarded
 from textkiln.data.tables.table import Row, Table
 
@@ -34,12 +34,12 @@ class _Editor(DelimitedWriter):
 
     def __init__(self, path: Path, table: Table, rows: list[Row]) -> None:
         super().__init__(path)
-        self._layout: Delimited = table.layout
+        self._dialect: Dialect = table.layout
         self._read = [list(table.columns), *(list(cells) for _, cells in rows)]
-        lines, header = list(self._layout.file.lines()), self._layout.header
+        lines, header = list(self._dialect.file.lines()), self._dialect.header.number
         ending = re.search(r"[\r\n]*$", lines[header - 1])
         newline = (ending and ending[0]) or "\n"
-        self._joined = _joiner(self._layout.separator, newline)
+        self._joined = _joiner(self._dialect.separator, newline)
         lines[-1] += "" if lines[-1].endswith(("\r", "\n")) else newline
         starts = [0, header - 1, *(number - 1 for number, _ in rows), len(lines)]
         # Each row's lines, with the blank ones that follow it.
@@ -47,7 +47,7 @@ class _Editor(DelimitedWriter):
 
     def write(self, columns: Sequence[str], rows: Iterable[Cells]) -> None:
         # Excel needs a byte order mark to read as UTF-8 what it saved in another encoding.
-        encoding = "utf-8" if self._layout.file.encoding == "utf-8" else "utf-8-sig"
+        encoding = "utf-8" if self._dialect.file.encoding == "utf-8" else "utf-8-sig"
         with (
             atomic_path(self.path) as draft,
             draft.open("w", encoding=encoding, newline="") as file,
@@ -59,9 +59,10 @@ class _Editor(DelimitedWriter):
 
     def _again(self, at: int, row: Cells) -> str:
         old, lines = self._read[at], iter(self._lines[at])
-        if row == old and not self._layout.literal:  # Quoted rows cannot join unquoted ones.
+        # Quoted rows cannot join unquoted ones.
+        if row == old and not self._dialect.quotes_are_text:
             return "".join(lines)
-        typed = (self._layout.first_row(lines) + [""] * len(old))[: len(old)]
+        typed = (next(self._dialect.parse(lines))[1] + [""] * len(old))[: len(old)]
         typed += [""] * (len(row) - len(old))
         for column, cell in changed_cells(old, row).items():
             typed[column] = guarded(cell)

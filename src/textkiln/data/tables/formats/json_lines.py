@@ -9,7 +9,7 @@ from textkiln.data.tables.formats.base import Cells, LineWriter, Source
 from textkiln.data.tables.table import Row, Table, Typed
 from textkiln.data.tables.text_file import MAX_LINE_CHARACTERS, TextFile
 from textkiln.data.tables.values import TypedNumber, json_text, value_of
-from textkiln.errors import require
+from textkiln.errors import InputError, require
 
 ADVICE = 'Save it as JSON Lines, one object a line, such as {"text": "...", "label": "..."}.'
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"[^\n]*",\s*"')
@@ -61,7 +61,10 @@ def table_of(
 
     def rows() -> Iterator[Row]:
         for number, record in records():
-            yield number, [_cell(record.get(column)) for column in columns]
+            try:
+                yield number, [_cell(record.get(column)) for column in columns]
+            except InputError as error:
+                raise InputError(f"{name}, {unit} {number}: {error}") from error
 
     return Table(name, list(map(_cell, columns)), rows, unit, has_records=True, format=kind)
 
@@ -86,5 +89,5 @@ def _cell(value: Any) -> str:
         return _LONE_SURROGATE.sub("\ufffd", value)
     if type(value) is float:  # Infinity
         return Typed(json.dumps(value), value)
-    text = "" if value is None else _cell(json_text(value))
+    text = "" if value is None else _cell(json_text(value, depth=1))
     return Typed(text, decode(text) if "\ufffd" in text else value)

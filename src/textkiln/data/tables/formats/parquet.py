@@ -29,25 +29,26 @@ class _Stored(Typed):
 def read(source: Source) -> Table | None:
     if source.signature != b"PAR1":
         return None
-    (arrow, parquet), path, name = _libraries(), source.path, source.name
+    (arrow, parquet), name = _libraries(), source.name
 
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{name} is not a readable Parquet file ({first_line(error)}).")
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        try:
+            with open_bytes(source.path, name) as raw, parquet.ParquetFile(raw) as file:
+                yield file
+        except (arrow.ArrowException, OSError, UnicodeError) as error:
+            raise InputError(
+                f"{name} is not a readable Parquet file ({first_line(error)})."
+            ) from error
 
     def rows() -> Iterator[Row]:
-        try:
-            with open_bytes(path, name) as raw, parquet.ParquetFile(raw) as file:
-                batches = (map(_cells, b.columns) for b in file.iter_batches(_ROWS_PER_GROUP))
-                records = (list(row) for batch in batches for row in zip(*batch, strict=True))
-                yield from enumerate(records, start=1)
-        except (arrow.ArrowException, OSError, UnicodeError) as error:
-            raise damaged(error) from error
+        with opened() as file:
+            batches = (map(_cells, batch.columns) for batch in file.iter_batches(_ROWS_PER_GROUP))
+            records = (list(row) for batch in batches for row in zip(*batch, strict=True))
+            yield from enumerate(records, start=1)
 
-    try:
-        with open_bytes(path, name) as raw:
-            schema = parquet.read_schema(raw)
-    except (arrow.ArrowException, OSError) as error:
-        raise damaged(error) from error
+    with opened() as file:
+        schema = file.schema_arrow
     return Table(name, schema.names, rows, "row", True, format="Parquet", schema=schema)
 
 
@@ -106,10 +107,7 @@ def parquet_writer(
             except (arrow.ArrowException, ValueError, TypeError, OverflowError):
                 del carried[at]
         values = [own if at in named else list(map(value_of, own)) for at, own in enumerate(group)]
-        try:
-            spool.write(pickle.dumps((values, arrays)))
-        except RecursionError:
-            spool.write(pickle.dumps((list(map(_shallow, values)), arrays)))
+        pickle.dump((values, arrays), spool)
         rows.clear()
 
     def add(row: Sequence[Any]) -> None:
@@ -160,15 +158,6 @@ def _carried(arrow: Any, cells: Sequence[Any], kind: Any) -> Any:
         if pieces[-1].to_pylist() != values:
             raise TypeError
     return arrow.concat_arrays(pieces)
-
-
-def _shallow(values: Sequence[Any]) -> Sequence[Any]:
-    """As text if they are nested too deeply to pickle, and so for Parquet too."""
-    try:
-        pickle.dumps([[values]])
-    except RecursionError:
-        return list(map(_as_text, values))
-    return values
 
 
 def _groups(spool: IO[bytes]) -> Iterator[Any]:
