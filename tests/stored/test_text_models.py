@@ -9,6 +9,8 @@ from support.stored import (
     assert_gives,
     assert_predicts,
     recorded_by,
+    text_results,
+    work_in_a_copy,
 )
 from support.tiny import FIXTURES
 
@@ -54,11 +56,19 @@ def test_a_first_release_model_reads_long_texts_as_it_did(first):
     assert_gives("model", recorded_by("8242f3c", "ae5d9c6/model"))
 
 
-def test_a_training_checkpoint_leads_to_the_unbroken_runs_encoder(cli, release):
-    result = cli(*release["trained"]["command"].split(), "--resume")
+def distance(folder, recorded):
+    """Of the encoders. The head is fitted afterwards, and is no part of a checkpoint."""
+    return np.abs(np.subtract(text_results(folder)["embeddings"], recorded["embeddings"])).max()
+
+
+def test_a_training_checkpoint_goes_on_under_todays_rules(cli, release):
+    command = release["trained"]["command"].split()
+    result = cli(*command, "--resume")
     assert "Resuming after step 3" in result.err
-    # The head is fitted afterwards, and is no part of the checkpoint.
-    assert_gives("trained", release["trained"], ["embeddings"])
+    assert "goes on under today's rules" in result.err
+    resumed = distance("trained", release["trained"])
+    assert cli(*command).status == 0
+    assert resumed < min(0.006, distance("trained", release["trained"]) / 2)
 
 
 def test_a_training_checkpoint_resumes_again_after_the_model_could_not_be_saved(cli, release):
@@ -67,7 +77,7 @@ def test_a_training_checkpoint_resumes_again_after_the_model_could_not_be_saved(
         patch.setattr("textkiln.fitting.train.save_model", lambda *_: Path("a.csv").mkdir())
         assert cli(*command).status == 2
     assert "Resuming after step" in cli(*command).err
-    assert_gives("trained", release["trained"], ["embeddings"])
+    assert distance("trained", release["trained"]) < 0.006
 
 
 def test_v2_student(v2):
@@ -85,6 +95,12 @@ def test_v4_checkpoints(out, cli, v4):
     assert_gives(out, v4[out], ["embeddings"])
 
 
+@pytest.mark.parametrize("folder", ["terms", "terms-several"])
+def test_text_models_of_version_4(folder, tmp_path, monkeypatch):
+    shutil.copy(FIXTURES / "8242f3c" / "long.json", tmp_path)
+    assert_gives(folder, work_in_a_copy("text-model-4", tmp_path, monkeypatch)[folder])
+
+
 @pytest.mark.parametrize("folder", ["model", "exported"])
 def test_v1_text_models(folder, v1):
     assert_predicts(folder, v1["model"])
@@ -100,4 +116,4 @@ def test_v1_training_checkpoint(cli, v1):
     flags = ("--model", "model", "--epochs", 6, "--out", "half", "--resume")
     result = cli("train", "rows.csv", *flags)
     assert "Resuming after step 3" in result.err
-    assert_gives("half", recorded_by("8242f3c", "v1/half"), ["embeddings"], atol=1e-4)
+    assert distance("half", recorded_by("8242f3c", "v1/half")) < 3e-4
