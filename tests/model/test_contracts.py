@@ -34,7 +34,8 @@ class SecondBest(OneLabel):
 
 def predictions(cli, folder, texts, tmp_path):
     (asked := tmp_path / "asked.txt").write_text("\n".join(texts))
-    assert cli("predict", folder, asked, "--out", out := tmp_path / "found.jsonl").status == 0
+    out = tmp_path / "found.jsonl"
+    assert cli("predict", folder, asked, "--out", out).status == 0
     return [json.loads(line)["prediction"] for line in out.read_text().splitlines()]
 
 
