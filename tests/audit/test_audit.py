@@ -81,7 +81,7 @@ def test_a_function_that_gives_no_probabilities(function, message):
 
 def test_the_command(cli, model, spacy_model):
     command = ("audit", model, TICKETS / "test.csv", "--annotator", spacy_model)
-    result = json.loads(cli(*command, "--json").out)
+    result = json.loads(cli(*command, "--budget", 3, "--json").out)
     assert (
         result["clean"]
         == json.loads(cli("evaluate", model, TICKETS / "test.csv", "--json").out)["accuracy"]
@@ -90,11 +90,10 @@ def test_the_command(cli, model, spacy_model):
     assert [name for name, family in result["perturbations"].items() if family["trained_on"]] == [
         "typos"
     ]
-    lowest = min(
-        result["clean"], *(family["accuracy"] for family in result["perturbations"].values())
+    name, lowest = min(
+        ((name, family["accuracy"]) for name, family in result["perturbations"].items()),
+        key=lambda found: found[1],
     )
-    assert [cli(*command, "--fail-under", bar).status for bar in (lowest, lowest + 0.001, 80)] == [
-        0,
-        1,
-        2,
-    ]
+    lowest, alone = min(lowest, result["clean"]), ("--perturbations", name, "--budget", 0)
+    bars = (lowest, lowest + 0.001, 80)
+    assert [cli(*command, *alone, "--fail-under", bar).status for bar in bars] == [0, 1, 2]

@@ -74,7 +74,8 @@ def test_an_output_may_lie_beside_its_input_or_inside_it(cli, blank_spacy, monke
         assert cli("annotate", "corpus.txt", *options).status == 0
 
 
-def test_save_spares_the_teacher_and_the_encoder():
+def test_save_spares_the_teacher_and_the_encoder(monkeypatch):
+    monkeypatch.setattr("textkiln.fitting.distillation.student._STEPS", (5, 5))
     texts, labels = tickets()
     student = TextClassifier.load("student/teacher").distill(texts[:20])
     fitted = TextClassifier("fast", model="to-teacher").fit(texts, labels)

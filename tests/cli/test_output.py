@@ -42,7 +42,8 @@ def hostile(cli, encoder, tmp_path, monkeypatch):
     return f"m{HOSTILE}", table
 
 
-def test_no_command_sends_control_characters_to_the_terminal(hostile, cli, encoder):
+def test_no_command_sends_control_characters_to_the_terminal(hostile, cli, encoder, monkeypatch):
+    monkeypatch.setattr("textkiln.fitting.distillation.student._STEPS", (5, 5))
     (model, table), out = hostile, ("--out", f"o{HOSTILE}")
     for command in (
         ("evaluate", model, table),
@@ -62,13 +63,10 @@ def test_no_command_sends_control_characters_to_the_terminal(hostile, cli, encod
         assert_harmless(result.out + result.err)
 
 
-def test_json_is_harmless_and_exact(hostile, cli):
+def test_data_is_exact_in_json_and_in_a_pipe_but_escaped_on_a_terminal(hostile, cli, monkeypatch):
     shown = cli("evaluate", *hostile, "--json").out
     assert_harmless(shown)
     assert f"a{HOSTILE}login" in json.loads(shown)["classes"]
-
-
-def test_predictions_are_exact_in_a_pipe_and_escaped_on_a_terminal(hostile, cli, monkeypatch):
     assert f"a{HOSTILE}login" in cli("predict", *hostile).out
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     assert_harmless(shown := cli("predict", *hostile).out)

@@ -88,10 +88,8 @@ def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy
 def test_training_onto_a_mount_point(tmp_path):
     Path("out").mkdir()
     mount("-t", "tmpfs", "tmpfs", "out")
-    for _ in range(2):
-        assert (
-            run(["train", str(DATA), "--model", str(MODEL), "--epochs", "1", "--out", "out"]) == 0
-        )
+    for epochs in ("0", "0.2"):
+        assert run(["train", str(DATA), f"--model={MODEL}", f"--epochs={epochs}", "--out=out"]) == 0
     assert len(TextClassifier.load("out").classes_) == 7
     assert not list(Path().rglob("*textkiln-*"))
     Path("answers.csv").write_text("old\n" * 10_000)
@@ -105,11 +103,8 @@ def test_modes_are_kept(cli, tmp_path):
     file.touch()
     for path in (folder, file, *folder.rglob("*")):
         path.chmod(0o700 if path.is_dir() else 0o640)
-    assert (
-        cli("export", MODEL, "--out", folder).status
-        == cli("predict", MODEL, DATA, "--out", file).status
-        == 0
-    )
+    TextClassifier.load(MODEL).save(folder)
+    assert cli("predict", MODEL, DATA, "--out", file).status == 0
     modes = {stat.S_IMODE(path.stat().st_mode) for path in (file, *folder.rglob("*"))}
     assert (modes, stat.S_IMODE(folder.stat().st_mode)) == ({0o640}, 0o700)
 

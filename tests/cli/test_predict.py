@@ -79,8 +79,9 @@ def test_evaluate_counts_unknown_labels_as_wrong_and_prints_them_inertly(cli, mo
 def test_texts_that_are_read_in_part_are_counted(command, cli, model, tmp_path):
     rows = f"{'my password ' * 3000},login\nmy password,login\n"
     (tmp_path / "in.csv").write_text("text,label\n" + rows * 2)
-    assert "Too long to read in full: 2 texts" in cli(command, model, tmp_path / "in.csv").err
-    assert "Too long" not in cli(command, model, TICKETS / "test.csv").err
+    words = (command, "--no-repair", model)
+    assert "Too long to read in full: 2 texts" in cli(*words, tmp_path / "in.csv").err
+    assert "Too long" not in cli(*words, TICKETS / "test.csv").err
 
 
 def test_a_folder_that_is_no_model(cli, tmp_path):

@@ -36,8 +36,7 @@ def test_a_run_that_is_interrupted_then_killed_resumes_to_the_same_model(cli, en
     folder, checkpoint = tmp_path / "model", tmp_path / "model.textkiln-checkpoint"
 
     def launch():
-        arguments = ("-m", "textkiln", *command, folder, "--checkpoint-seconds", 0, "--resume")
-        return start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        return start("-m", "textkiln", *command, folder, "--checkpoint-seconds", 0, "--resume")
 
     process = launch()
     wait_until(checkpoint.exists, process)

@@ -5,18 +5,33 @@ from itertools import chain
 
 import pytest
 import torch
-from support import launchers
+from support import launchers, loops
 from support.launchers import COUNT, EPOCHS, LABELS
-from support.processes import finish, start, torchrun
+from support.ranks import on_ranks
 from torch.testing import assert_close
 
+from textkiln import PGD
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_each_loop_sees_every_row_once_an_epoch_and_takes_the_right_steps(ranks, tmp_path):
-    arguments = ("-m", "support.launchers", tmp_path)
-    torchrun(ranks, *arguments) if ranks > 1 else finish(start(*arguments))
-    results = torch.load(tmp_path / "results.pt")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+
+
+def test_one_process(tmp_path):
+    launchers.main(tmp_path)
+    assert_each_loop_is_right(torch.load(tmp_path / "launchers.pt"))
+
+
+def test_two_processes(tmp_path):
+    on_ranks(2, "support.ranks", tmp_path)
+    assert_each_loop_is_right(torch.load(tmp_path / "launchers.pt"))
+    # Two ranks give the weights of one that accumulates twice as many batches.
+    results = torch.load(tmp_path / "loops.pt")
+    assert results.pop("reductions") == [0] * loops.EPOCHS * 2
+    assert_close(results.pop("pgd"), loops.plain(4, PGD))
+    assert_close(results, dict.fromkeys(results, loops.plain(4)))
+
+
+def assert_each_loop_is_right(results):
+    """It sees every row once an epoch, and takes the steps that are worked out by hand."""
     assert len(results) > len(launchers.LOOPS) * len(launchers.KINDS)
     for name, (steps, weights, options) in results.items():
         rows = list(chain(*chain(*steps)))

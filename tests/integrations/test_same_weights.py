@@ -4,11 +4,10 @@ import datasets
 import pytest
 import torch
 from support import loops
-from support.processes import torchrun
 from torch.testing import assert_close
 from transformers import TrainingArguments
 
-from textkiln import FGM, PGD
+from textkiln import FGM
 from textkiln.integrations.lightning import PKDataLoader
 from textkiln.integrations.trainer import AdversarialTrainer
 
@@ -69,16 +68,6 @@ def test_trainer_resumes_within_and_between_epochs(tmp_path):
         assert_close(
             loops.fit_trainer(tmp_path / "a", 2, tmp_path / f"checkpoint-{step}"), expected
         )
-
-
-@pytest.mark.slow
-def test_two_gloo_processes_equal_one(tmp_path):
-    torchrun(2, "-m", "support.loops", tmp_path)
-    results = torch.load(tmp_path / "results.pt")
-    steps = loops.EPOCHS * 2
-    assert results.pop("reductions") == [0] * steps
-    assert_close(results.pop("pgd"), loops.plain(4, PGD))
-    assert_close(results, dict.fromkeys(results, loops.plain(4)))
 
 
 def test_trainer_says_when_it_cannot_draw_its_batches(tmp_path, caplog):

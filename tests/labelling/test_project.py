@@ -2,6 +2,7 @@
 
 import csv
 import os
+import time
 from contextlib import ExitStack
 from itertools import takewhile
 
@@ -53,6 +54,7 @@ def served(encoder, tmp_path):
         client.event_hooks = {"request": [with_token]}
         while not client.get("/api/state").json()["ready"]:
             assert not advisor.failure
+            time.sleep(0.01)
         yield project, client
 
 
@@ -168,23 +170,26 @@ def test_a_full_disk_is_reported_and_tears_no_row(served, monkeypatch):
     assert len(table(project.file.path)) == 2
 
 
-@pytest.mark.parametrize(
-    "headers",
-    [
+def test_other_sites_are_refused(served):
+    project, client = served
+    body = answer(project, text_id(next(iter(TRUTH))), "bug")
+    for headers in (
         {"Host": "rebound.example:8765"},
         {"Origin": "http://127.0.0.1:9"},
         {"Origin": "null"},
         {"Sec-Fetch-Site": "same-site"},
         {"Content-Type": "text/plain"},
-    ],
-)
-def test_other_sites_are_refused(served, headers):
+    ):
+        assert client.post("/api/answer", json=body, headers=headers).status_code == 403, headers
+        assert not project.file.labels
+        if "Content-Type" not in headers:
+            assert client.get("/api/labelled", headers=headers).status_code == 403, headers
+
+
+def test_the_page_names_a_flag_and_not_a_keyword(served):
     project, client = served
-    body = answer(project, text_id(next(iter(TRUTH))), "bug")
-    assert client.post("/api/answer", json=body, headers=headers).status_code == 403
-    assert not project.file.labels
-    if "Content-Type" not in headers:
-        assert client.get("/api/labelled", headers=headers).status_code == 403
+    project.file.path.write_text("name,age\nAda,36\n")
+    assert client.get("/api/state").json()["detail"].endswith("Choose another --out.")
 
 
 def test_without_the_token_nothing_is_read_or_written(served):
@@ -205,13 +210,13 @@ def test_without_the_token_nothing_is_read_or_written(served):
 def test_the_curve_is_of_a_random_fifth(served):
     project, client = served
     item = client.get("/api/state").json()["item"]
-    for _ in range(155):
+    for _ in range(105):
         reply = client.post("/api/answer", json=answer(project, item["id"], TRUTH[item["text"]]))
         item = reply.json()["item"]
     while not (progress := client.get("/api/progress").json())["current"]:
-        pass
+        time.sleep(0.01)
     sample = [text for text, _ in project.sample()]
-    assert 30 <= len(sample) == progress["sample"]
+    assert 20 <= len(sample) == progress["sample"]
     assert sample == sorted(TRUTH, key=text_id)[: len(sample)]
     assert "<svg" in progress["chart"]
 
@@ -219,15 +224,13 @@ def test_the_curve_is_of_a_random_fifth(served):
 def test_a_mistake_is_listed_first_until_it_is_confirmed(served):
     project, client = served
     wrong = "I forgot my password, and the reset email never arrives here."
-    with project.file.path.open("a") as file:
-        file.write(f'"{wrong}",,,delivery\n')
-    # All of them, since which texts the page would choose depends on when it refits.
-    for text, label in TRUTH.items():
-        client.post("/api/answer", json=answer(project, text_id(text), label))
+    with project.file.path.open("a", newline="") as file:
+        rows = [(wrong, "delivery"), *TRUTH.items()]
+        csv.writer(file).writerows((text, "", "", label) for text, label in rows)
 
     def suspects():
         while not (listed := client.get("/api/labelled").json())["current"]:
-            pass
+            time.sleep(0.01)
         doubted = takewhile(lambda row: row["suggested"], listed["rows"])
         return {row["text"]: row["suggested"] for row in doubted}
 

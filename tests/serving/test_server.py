@@ -3,6 +3,7 @@ import json
 import re
 import threading
 import time
+from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -25,8 +26,8 @@ JSON = {"content-type": "application/json"}
 
 @pytest.fixture(scope="module")
 def client(model):
-    environment = ENVIRONMENT | {"TEXTKILN_TOKEN": "sesame"}
-    process = start("-m", "textkiln", "serve", model, "--port", 0, env=environment)
+    with patch.dict(ENVIRONMENT, TEXTKILN_TOKEN="sesame"):
+        process = start("-m", "textkiln", "serve", model, "--port", 0)
     address = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
     with httpx.Client(
         base_url=address, headers={"authorization": "Bearer sesame"}, timeout=60
@@ -50,6 +51,14 @@ def test_concurrent_requests_get_their_own_answers(client, model):
     assert [answer["prediction"] for answer in answers] == list(classifier.predict(TEXTS))
     confidences = classifier.predict_proba(TEXTS).max(axis=1)
     assert [answer["confidence"] for answer in answers] == pytest.approx(confidences, abs=1e-3)
+
+
+def test_the_manuals_request_gets_the_manuals_answer(client):
+    [answer] = client.post("/predict", json={"texts": ["I forgot it"]}).json()["predictions"]
+    label, confidence = answer["prediction"], answer["confidence"]
+    assert (type(label), type(confidence)) == (str, float)
+    assert answer["top"] == [{"label": label, "confidence": confidence}]
+    assert isinstance(client.post("/predict", json={}).json()["detail"], str)
 
 
 def test_top_k_threshold_and_no_texts(client):

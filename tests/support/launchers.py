@@ -1,12 +1,10 @@
 """One job under each launcher, with nobody calling set_epoch. It saves the rows and the weights.
 
-Run it as a module, alone or under torchrun.
+Call `main`, alone or on several ranks.
 """
 
 import os
-import sys
 from functools import partial
-from pathlib import Path
 
 import datasets
 import lightning
@@ -231,8 +229,4 @@ def main(folder):
         steps = list(zip(*seen, strict=True))
         results[name] = steps, [p.detach() for p in model.parameters()], options
     if int(os.environ.get("RANK", 0)) == 0:
-        torch.save(results, folder / "results.pt")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+        torch.save(results, folder / "launchers.pt")

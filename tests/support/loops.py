@@ -1,11 +1,9 @@
 """One training job written as a plain loop, for Lightning and for Trainer.
 
-Run under torchrun, it trains all three on several ranks and saves their weights.
+In a process group, `main` trains all three on several ranks and saves their weights.
 """
 
-import sys
 from contextlib import nullcontext
-from pathlib import Path
 
 import lightning
 import torch
@@ -115,9 +113,7 @@ def fit_trainer(folder, accumulate=1, resume=None):
     return model.state_dict()
 
 
-if __name__ == "__main__":
-    out = Path(sys.argv[1])
-    dist.init_process_group("gloo")
+def main(out):
     reductions = []
     results = {
         "plain": plain(2, reductions=reductions),
@@ -128,4 +124,4 @@ if __name__ == "__main__":
         "reductions": reductions,
     }
     if dist.get_rank() == 0:
-        torch.save(results, out / "results.pt")
+        torch.save(results, out / "loops.pt")
