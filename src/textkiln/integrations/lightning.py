@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from textkiln._support.progress import log
 from textkiln.errors import TrainingError, import_extra, require
-from textkiln.integrations.makers import Maker, as_maker, for_step, storable
+from textkiln.integrations.makers import Maker, as_data, as_maker, for_step
 from textkiln.integrations.pk_rows import PKRows
 from textkiln.training.adversaries import FGM
 from textkiln.training.sampler import PKSampler
@@ -50,6 +50,8 @@ class AdversarialModule(LightningModule):
         ...         return self.model(**batch).loss
     """
 
+    _stepped = False  # ever, by this class's training_step
+
     def __init__(
         self,
         adversary: Maker | str = FGM,
@@ -61,7 +63,6 @@ class AdversarialModule(LightningModule):
         require(accumulate_grad_batches >= 1, "accumulate_grad_batches must be 1 or more.")
         self.automatic_optimization = False
         self._given_adversary, self._make_adversary = adversary, as_maker(adversary)
-        self._stepped = False
         self._accumulate = accumulate_grad_batches
         self._max_grad_norm = max_grad_norm
         self._plateau_metric = plateau_metric
@@ -78,7 +79,7 @@ class AdversarialModule(LightningModule):
         super().save_hyperparameters(*args, frame=frame or inspect.stack(0)[1].frame, **options)
         given = getattr(self, "_given_adversary", None)
         for name in [n for n, value in self.hparams.items() if value is given and callable(value)]:
-            if plain := storable(self._make_adversary):
+            if plain := as_data(self._make_adversary):
                 self.hparams[name] = plain
             else:
                 log.warning(
@@ -152,18 +153,15 @@ def _watched(training_step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(training_step)
     def step(self: AdversarialModule, *args: Any, **options: Any) -> Any:
         output = training_step(self, *args, **options)
-        outermost = type(self).training_step is step
-        if not outermost or self._trainer is None or getattr(self, "_stepped", False):
+        if self._stepped or self._trainer is None or type(self).training_step is not step:
             return output
         loss = output.get("loss") if isinstance(output, Mapping) else output
-        hidden = f"{type(self).__name__}'s training_step hides AdversarialModule's"
-        if self.automatic_optimization:
-            raise TrainingError(f"{hidden}, so there is no adversary. {_USE_THE_CALLBACK}")
-        if not getattr(loss, "requires_grad", False):
-            return output
-        if not self.global_step and all(p.grad is None for p in self.parameters()):
-            raise TrainingError(f"{hidden}, so nothing is learnt. {_USE_THE_CALLBACK}")
-        self._stepped = True
+        learnt = self.global_step or any(p.grad is not None for p in self.parameters())
+        if self.automatic_optimization or (getattr(loss, "requires_grad", False) and not learnt):
+            raise TrainingError(
+                f"{type(self).__name__}'s training_step hides AdversarialModule's, which runs the "
+                f"adversary and the optimiser. {_USE_THE_CALLBACK}"
+            )
         return output
 
     return step
@@ -174,11 +172,9 @@ def _then_ours(on_train_epoch_end: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(on_train_epoch_end)
     def hook(self: AdversarialModule) -> None:
-        outermost = type(self).on_train_epoch_end is hook
-        if outermost:
-            self._epoch_ended = False
+        self._epoch_ended = False
         on_train_epoch_end(self)
-        if outermost and not self._epoch_ended:
+        if not self._epoch_ended:
             AdversarialModule.on_train_epoch_end(self)
 
     return hook

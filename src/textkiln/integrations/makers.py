@@ -1,6 +1,5 @@
 """The `adversary=` of an integration: what makes an adversary, and that as plain data."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -36,15 +35,9 @@ def for_step(make: Maker, model: nn.Module, step: int) -> Adversary:
     return adversary
 
 
-class _PicklesAsData(partial):
-    def __reduce__(self) -> Any:
-        name = next(name for name, kind in ADVERSARIES.items() if kind is self.func)
-        return OrderedDict, (), None, None, iter({"name": name, **self.keywords}.items())
-
-
-def storable(make: Maker) -> Maker | None:
-    """The same maker in a form that torch loads safely from a checkpoint, if it has one."""
+def as_data(make: Maker) -> dict[str, Any] | None:
+    """What `as_maker` reads back and torch loads safely from a checkpoint, if there is such."""
     call = partial(make)
     plain = all(type(value) in (int, float, type(None)) for value in call.keywords.values())
-    ours = call.func in ADVERSARIES.values() and not call.args
-    return _PicklesAsData(call.func, **call.keywords) if plain and ours else None
+    name = next((name for name, kind in ADVERSARIES.items() if kind is call.func), None)
+    return {"name": name, **call.keywords} if name and plain and not call.args else None

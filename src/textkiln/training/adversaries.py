@@ -59,11 +59,17 @@ class _OnEmbeddings(Adversary):
     def __init__(
         self,
         model: nn.Module,
-        epsilon: float | None,
-        module: nn.Module | None,
-        batch_dim: int | None,
+        epsilon: float | None = None,
+        *,
+        steps: int = 3,
+        step_size: float | None = None,
+        module: nn.Module | None = None,
+        batch_dim: int | None = None,
     ) -> None:
         super().__init__(model, epsilon)
+        require(isinstance(steps, int) and steps > 0, "steps must be a positive integer.")
+        _require_size("step_size", step_size)
+        self.steps, self._step_size = steps, step_size
         self._module, self._batch_dim = module, batch_dim
         # FGM's classic form can name its parameters later.
         if module is not None or not isinstance(self, FGM):
@@ -72,10 +78,6 @@ class _OnEmbeddings(Adversary):
     @cached_property
     def _layers(self) -> list[nn.Module]:
         return find_embeddings(self.model, self._module)
-
-    def _step_size(self, radius: Any) -> Any:
-        """For a radius, which is a number or a tensor with one for each example."""
-        return radius
 
     @abstractmethod
     def _pass_weights(self) -> list[float]:
@@ -99,7 +101,7 @@ class _OnEmbeddings(Adversary):
                     with passes.gradients_set_aside(model) if discarded else nullcontext():
                         backward(loss * (weight or 1.0))
                 if not last:
-                    perturbation.ascend(self.epsilon, self._step_size)
+                    perturbation.ascend(self.epsilon, self._step_size, min(1.0, 1.5 / self.steps))
 
 
 class FGM(_OnEmbeddings):
@@ -133,7 +135,7 @@ class FGM(_OnEmbeddings):
         module: nn.Module | None = None,
         batch_dim: int | None = None,
     ) -> None:
-        super().__init__(model, epsilon, module, batch_dim)
+        super().__init__(model, epsilon, steps=1, module=module, batch_dim=batch_dim)
         self._shift = WeightShift()
         self._announced: set[str] = set()
 
@@ -150,9 +152,9 @@ class FGM(_OnEmbeddings):
         """
         if self._shift.saved:
             raise TrainingError("attack() was called twice. Call restore() in between.")
-        _require_size("epsilon", epsilon := self.epsilon if epsilon is None else epsilon)
+        _require_size("epsilon", radius := self.epsilon if epsilon is None else epsilon)
         weights = [self._weight()] if emb_name is None else self._matching(emb_name)
-        self._shift.apply(weights, epsilon)
+        self._shift.apply(weights, radius)
         if not self._shift.saved:
             raise TrainingError(
                 "The embedding weights have no gradient. Call loss.backward() before attack(); "
@@ -187,32 +189,7 @@ class LeanFGM(FGM):
         return [0.0, 1.0]
 
 
-class _MultiStep(_OnEmbeddings):
-    def __init__(
-        self,
-        model: nn.Module,
-        epsilon: float | None = None,
-        *,
-        steps: int = 3,
-        step_size: float | None = None,
-        module: nn.Module | None = None,
-        batch_dim: int | None = None,
-    ) -> None:
-        require(isinstance(steps, int) and steps > 0, "steps must be a positive integer.")
-        super().__init__(model, epsilon, module, batch_dim)
-        _require_size("step_size", step_size)
-        self.steps = steps
-        self._fixed_step = None if epsilon else step_size
-        if step_size is None:
-            self._step_ratio = min(1.0, 1.5 / steps)
-        else:  # The step keeps its share of an epsilon that is changed later.
-            self._step_ratio = step_size / epsilon if epsilon else 0.0
-
-    def _step_size(self, radius: Any) -> Any:
-        return self._step_ratio * radius if self._fixed_step is None else self._fixed_step
-
-
-class PGD(_MultiStep):
+class PGD(_OnEmbeddings):
     """Projected gradient ascent (Madry et al. 2018): clean plus final adversarial gradients.
 
     Args:
@@ -237,25 +214,17 @@ class PGD(_MultiStep):
         return [1.0, *[0.0] * (self.steps - 1), 1.0]
 
 
-class FreeLB(_MultiStep):
+class FreeLB(_OnEmbeddings):
     """FreeLB (Zhu et al. 2020): the mean gradient of several passes on the way uphill.
 
-    Args:
-        model: The model as it is trained; pass the DDP wrapper if there is one.
-        epsilon: The largest L2 norm of each example's perturbation; by default as for `FGM`.
-        steps: Passes, of which the first is the clean one.
-        step_size: The norm of each step; by default 1.5 times `epsilon` over `steps`.
-        module: The layer whose output to perturb; by default ``model.get_input_embeddings()``.
-        batch_dim: That output's axis of examples. By default it is found from the model.
+    It takes the arguments of `PGD`, but `steps` counts all the passes, of which the first is clean.
 
     Examples:
         >>> import torch
-        >>> model = torch.nn.Sequential(torch.nn.EmbeddingBag(50, 8), torch.nn.Linear(8, 2))
-        >>> ids, labels = torch.randint(50, (4, 6)), torch.tensor([0, 1, 0, 1])
-        >>> adversary = FreeLB(model, steps=3, module=model[0])
-        >>> loss = adversary.backward(lambda: torch.nn.functional.cross_entropy(model(ids), labels))
-        >>> model[1].weight.grad.shape
-        torch.Size([2, 8])
+        >>> table, ids = torch.nn.Embedding(50, 8), torch.randint(50, (4, 6))
+        >>> loss = FreeLB(table, steps=3, module=table).backward(lambda: table(ids).square().mean())
+        >>> table.weight.grad.shape
+        torch.Size([50, 8])
     """
 
     def _pass_weights(self) -> list[float]:
@@ -299,7 +268,7 @@ class AWP(Adversary):
                     with passes.gradients_set_aside(model):
                         backward(loss)
                         matrices = (p for p in model.parameters() if p.ndim > 1)
-                        shift.apply(matrices, self.epsilon, relative=True)
+                        shift.apply(matrices, self.epsilon, share=True)
                     require(shift.saved, "No gradient reached a weight matrix of AWP's model.")
             backward(_checked(compute_loss()) if attacks else loss)
         finally:

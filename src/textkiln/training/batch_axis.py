@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from textkiln._support.progress import log
-from textkiln.training.interception import untraced
 
 _KNOWN: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
@@ -28,18 +27,17 @@ class BatchAxis:
         self._anchor: Tensor | None = None  # with the examples first
 
     def watching(self) -> ExitStack:
+        """While the axis is unknown the pass must run uncompiled, or it would miss the hooks."""
         stack = ExitStack()
         if self.axis is None:
             parts = dict(self._model.named_modules(remove_duplicate=False))
             paths = [f".{name}" for name, part in parts.items() if part in self._layers]
             for name, part in parts.items():
                 if isinstance(getattr(part, "batch_first", None), bool):
-                    stack.enter_context(
-                        part.register_forward_pre_hook(untraced(self._sequence_layer))
-                    )
+                    stack.enter_context(part.register_forward_pre_hook(self._sequence_layer))
                 elif any(path.startswith(f".{name}." if name else ".") for path in paths):
-                    stack.enter_context(part.register_forward_pre_hook(untraced(self._enter)))
-                    stack.enter_context(part.register_forward_hook(untraced(self._leave)))
+                    stack.enter_context(part.register_forward_pre_hook(self._enter))
+                    stack.enter_context(part.register_forward_hook(self._leave))
         return stack
 
     def settle(self) -> None:
@@ -78,8 +76,8 @@ def _compare(offset: Tensor, anchor: Tensor) -> int | None:
     if offset.ndim < 3:
         if len(offset) != len(anchor):
             log.warning(
-                "The perturbed layer gives %d rows for %d examples, and each row moves by epsilon. "
-                "To move each example by it, pass module= a layer with an axis for the examples.",
+                "The perturbed layer gives %d rows for %d examples, and each row gets the whole "
+                "perturbation. Pass module= a layer with an axis for the examples.",
                 *(len(offset), len(anchor)),
             )
         return 0

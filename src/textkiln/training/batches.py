@@ -3,16 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
+from textkiln.training.labels import class_numbers
 from textkiln.training.names import SamplerName
-from textkiln.training.sampler import PKSampler
-
-
-class _Quiet(PKSampler):
-    def _warn(self, message: str) -> None:
-        """Its advice is for a caller's code, and one row a class is fair training data."""
+from textkiln.training.pk_plan import plan_epoch
 
 
 @dataclass(frozen=True)
@@ -41,17 +38,10 @@ class Batches:
         return per_batch, size // per_batch
 
     def _pk(self) -> Iterator[np.ndarray]:
-        per_batch, per_class = self._pk_shape()
-        sampler = _Quiet(
-            self.classes,
-            per_batch * per_class,
-            per_class,
-            self.seed,
-            world_size=1,
-            class_weighting=self.class_weighting,
-        )
-        while True:
-            yield from map(np.array, sampler)
+        classes, shape = class_numbers(self.classes), (self.per_epoch, *self._pk_shape())
+        for epoch in count():
+            rng = np.random.default_rng([self.seed, epoch])
+            yield from plan_epoch(classes, shape, self.class_weighting, rng)
 
     def _random(self) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(self.seed)

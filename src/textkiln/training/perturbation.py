@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from textkiln.errors import InputError, require
 from textkiln.training.batch_axis import BatchAxis
-from textkiln.training.interception import Interception
+from textkiln.training.interception import intercepting, reaches
 
-# The default size, as a share of an embedding vector's norm. See docs/benchmarks/loops.md.
+# The default radius, as a share of an embedding vector's norm. See docs/benchmarks/loops.md.
 DEFAULT_SHARE = 0.05
 
 
@@ -53,7 +53,7 @@ class _Lookup:
     source: Tensor | None
     offset: Tensor
     clean: Tensor
-    radii: Tensor | None = None  # each example's default size
+    radii: Tensor | None = None  # each example's default radius
 
     def repeats(self, layer: nn.Module, source: Tensor | None) -> bool:
         if source is None or self.source is None:
@@ -65,10 +65,10 @@ class Perturbation:
     """The offsets for one batch: one for each distinct lookup that its forward pass makes."""
 
     def __init__(self, model: nn.Module, layers: list[nn.Module], batch_dim: int | None) -> None:
-        self._batch = BatchAxis(model, layers, batch_dim)
+        self._layer, self._batch = layers[0], BatchAxis(model, layers, batch_dim)
         self._calls: list[_Lookup] = []
         self._next_call: int | None = None
-        self.attached = Interception(model, layers, self._shift)
+        self.attached = intercepting(layers, self._shift)
 
     def forward(self, compute_loss: Callable[[], Tensor]) -> Tensor:
         losses: list[Tensor] = []
@@ -81,7 +81,7 @@ class Perturbation:
             return calls > 0
 
         require(
-            self.attached.run(reaches_the_layer, eager=self._batch.axis is None),
+            reaches(self._layer, reaches_the_layer, eager=self._batch.axis is None),
             "The loss was computed without calling the embedding layer. Run the model inside the "
             "function that you pass, on input_ids rather than on inputs_embeds made earlier.",
         )
@@ -89,10 +89,11 @@ class Perturbation:
         return losses[0]
 
     @torch.no_grad()
-    def ascend(self, radius: float | None, step: Callable[[Any], Any]) -> None:
+    def ascend(self, radius: float | None, step: float | None, share: float) -> None:
         """Move each example along its own gradient, staying within `radius` of the start.
 
-        With no `radius`, each example has its default size. `step` gives a radius's step size.
+        With no `radius`, each example has its default one. With no `step`, it moves by that
+        `share` of its radius.
         """
         lookups = list({id(lookup): lookup for lookup in self._calls}.values())
         require(
@@ -110,9 +111,10 @@ class Perturbation:
             examples = offset.movedim(axis, 0)
             direction = unit_rows(gradient.movedim(axis, 0))
             if radius is None and lookup.radii is None:
-                lookup.radii = default_sizes(lookup.clean.movedim(axis, 0), direction)
+                lookup.radii = default_radii(lookup.clean.movedim(axis, 0), direction)
             limit: Any = lookup.radii if radius is None else radius
-            examples += (direction.movedim(0, -1) * step(limit)).movedim(-1, 0)
+            length = share * limit if step is None else step
+            examples += (direction.movedim(0, -1) * length).movedim(-1, 0)
             norms = examples.reshape(len(examples), -1).norm(dim=1)
             factors = (limit / norms).nan_to_num(1.0).clamp(max=1.0)
             examples *= factors.view(-1, *[1] * (examples.ndim - 1))
@@ -141,10 +143,10 @@ class Perturbation:
         return self._calls[self._next_call - 1]
 
 
-def default_sizes(vectors: Tensor, gradient: Tensor) -> Tensor:
+def default_radii(vectors: Tensor, gradient: Tensor) -> Tensor:
     """For each example, a share of the mean norm of the vectors that its loss depends on.
 
-    That leaves out padding, and so the size does not depend on the rest of the batch.
+    That leaves out padding, and so the radius does not depend on the rest of the batch.
     """
     shape = len(vectors), -1, vectors.shape[-1] if vectors.ndim > 1 else 1
     used = gradient.reshape(shape).ne(0).any(dim=2)

@@ -3,7 +3,20 @@
 import numpy as np
 
 
-def plan_classes(
+def plan_epoch(
+    classes: np.ndarray,
+    shape: tuple[int, int, int],
+    power: float,
+    rng: np.random.Generator,
+    shuffle_rows: bool = True,
+) -> np.ndarray:
+    """Row numbers, for a `shape` of (batches, P, K). A class's weight is its size to a `power`."""
+    sizes, (batches, per_batch, per_class) = np.bincount(classes), shape
+    class_plan = _plan_classes(sizes**power, batches, per_batch, rng)
+    return _plan_rows(classes, sizes, class_plan, per_class, rng if shuffle_rows else None)
+
+
+def _plan_classes(
     weights: np.ndarray, batches: int, classes_per_batch: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Return a (batches, P) array of class numbers, distinct within each batch."""
@@ -44,7 +57,7 @@ def _turns(
     return turns
 
 
-def plan_rows(
+def _plan_rows(
     classes: np.ndarray,
     sizes: np.ndarray,
     class_plan: np.ndarray,

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from torch.utils.data import DistributedSampler, RandomSampler, Sampler
 
+from textkiln._support.devices import rank_and_world_size
 from textkiln._support.progress import log
 from textkiln.errors import require
 from textkiln.training import launchers
 from textkiln.training.labels import class_numbers, dataset_labels
-from textkiln.training.pk_plan import plan_classes, plan_rows
-from textkiln.training.ranks import Ranks
+from textkiln.training.pk_plan import plan_epoch
 
 _NAMED_POWERS: dict[Any, float] = {"uniform": 0.0, "size": 1.0}
 
@@ -76,7 +76,7 @@ class PKSampler(Sampler[list[int]]):
             samples_per_class = sample_per_id
         if type(seed).__name__ == "bool":  # numpy's too
             # Other P x K samplers have shuffle and drop_last in these two places.
-            self._warn(
+            log.warning(
                 f"PKSampler's seed is {seed}, which counts as shuffle. Write shuffle={seed}."
             )
             seed, shuffle = 0, bool(seed)
@@ -90,7 +90,7 @@ class PKSampler(Sampler[list[int]]):
         if self._source is not None:
             rank = self._source.rank if rank is None else rank
             world_size = world_size or self._source.num_replicas
-        self._ranks = Ranks(rank, world_size)
+        self._given, self._group = (rank, world_size), rank_and_world_size()
         require(isinstance(seed, Integral) and seed >= 0, "seed must be a whole number, 0 or more.")
         power = _NAMED_POWERS.get(class_weighting, class_weighting)
         require(
@@ -98,10 +98,10 @@ class PKSampler(Sampler[list[int]]):
             f"class_weighting is {class_weighting!r}. Use 'uniform', 'size' or a power in [0, 1].",
         )
         self._classes = class_numbers(labels)
-        self._sizes = np.bincount(self._classes)
-        _check_shape(batch_size, samples_per_class, len(self._sizes))
-        if len(self._sizes) == len(self._classes):
-            self._warn(
+        classes = int(self._classes.max()) + 1
+        _check_shape(batch_size, samples_per_class, classes)
+        if classes == len(self._classes):
+            log.warning(
                 "Every class has one row, so a batch can only repeat rows. PKSampler needs each "
                 "row's label, and not its number, its text or a measurement."
             )
@@ -114,7 +114,7 @@ class PKSampler(Sampler[list[int]]):
         self.sampler = launchers.EpochReceiver(self._follow)
         self._power, self._drop_last = float(power), drop_last
         self._rows = len(sampler if isinstance(sampler, RandomSampler) else self._classes)
-        if self._ranks.known or not rank:
+        if self._ranks_known or not rank:
             self._check_ranks()
         self._done = self._first = self._resume_at = self._source_epoch = 0
         self._saved_ranks: int | None = None  # of a restored state, until it is iterated
@@ -130,12 +130,12 @@ class PKSampler(Sampler[list[int]]):
     @property
     def rank(self) -> int:
         """This process's place among those that share each epoch."""
-        return self._ranks.find()[0]
+        return self._ranks()[0]
 
     @property
     def world_size(self) -> int:
         """How many processes share each epoch."""
-        return self._ranks.find()[1]
+        return self._ranks()[1]
 
     def __len__(self) -> int:
         """The batches this rank gets in a whole epoch."""
@@ -143,7 +143,7 @@ class PKSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         if launchers.batched_again():
-            self._warn("PKSampler yields whole batches. Give it to DataLoader as batch_sampler=.")
+            log.warning("PKSampler yields whole batches. Give it to DataLoader as batch_sampler=.")
         yield from self._draw(launchers.accelerate_deals())
 
     def set_epoch(self, epoch: int) -> None:
@@ -171,12 +171,26 @@ class PKSampler(Sampler[list[int]]):
             state["fingerprint"] == self._fingerprint(ranks),
             "This state is from a sampler with other labels or settings. Build it as before.",
         )
-        if self._ranks.known:
+        if self._ranks_known:
             self._check_ranks(ranks)
         self.epoch, self._saved_ranks = state["epoch"], ranks
         self._done = self._resume_at = state["batches_done"]
         self._lead = None
         self._begun = self.epoch if self._done >= self._batches_on(ranks) else None
+
+    def _ranks(self) -> tuple[int, int]:
+        """The rank and the world size. What was not given is read from the process group."""
+        # The last group is kept, since a checkpoint may be written after it has ended.
+        if (group := rank_and_world_size())[1] > 1:
+            self._group = group
+        rank, size = self._given
+        size = self._group[1] if size is None else size
+        return self._group[0] * (size != 1) if rank is None else rank, size
+
+    @property
+    def _ranks_known(self) -> bool:
+        """A lone process may yet join a group."""
+        return self._given[1] is not None or self.world_size > 1
 
     @property
     def _batches(self) -> int:
@@ -187,7 +201,7 @@ class PKSampler(Sampler[list[int]]):
         return math.floor(batches) if self._drop_last else math.ceil(batches)
 
     def _check_ranks(self, saved: int | None = None) -> None:
-        rank, ranks = self._ranks.find()
+        rank, ranks = self._ranks()
         require(0 <= rank < ranks, f"rank {rank} is outside world_size {ranks}.")
         require(
             self._batches > 0,
@@ -238,11 +252,6 @@ class PKSampler(Sampler[list[int]]):
         under_way = self._begun is not None and self._saved_ranks is None
         return self.state_dict(self._first + delivered if under_way else None)
 
-    def _warn(self, message: str) -> None:
-        if message not in (said := vars(self).setdefault("_said", set())):
-            said.add(message)
-            log.warning(message)
-
     def _fingerprint(self, ranks: int) -> int:
         settings = (self.batch_size, self.samples_per_class, self.seed, ranks, self.shuffle)
         values = np.array([*settings, self._power, self._batches_on(ranks)], dtype="<f8")
@@ -250,14 +259,9 @@ class PKSampler(Sampler[list[int]]):
 
     def _plan(self) -> np.ndarray:
         rng = np.random.default_rng([self.seed, self.epoch] if self.shuffle else 0)
-        classes = plan_classes(
-            self._sizes**self._power,
-            self._batches * self.world_size,
-            self.batch_size // self.samples_per_class,
-            rng,
-        )
-        row_rng = rng if self.shuffle else None
-        return plan_rows(self._classes, self._sizes, classes, self.samples_per_class, row_rng)
+        per_class = self.samples_per_class
+        shape = (self._batches * self.world_size, self.batch_size // per_class, per_class)
+        return plan_epoch(self._classes, shape, self._power, rng, self.shuffle)
 
 
 def _dataset_of(sampler: Any) -> Any:

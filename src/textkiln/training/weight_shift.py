@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from textkiln._support.phrases import some
 from textkiln.errors import InputError, require
-from textkiln.training.perturbation import default_sizes, unit_rows
+from textkiln.training.perturbation import default_radii, unit_rows
 
 
 class WeightShift:
@@ -15,20 +15,20 @@ class WeightShift:
         self.saved: list[tuple[Tensor, Tensor]] = []
 
     @torch.no_grad()
-    def apply(self, weights: Iterable[Tensor], size: float | None, relative: bool = False) -> None:
-        """Each weight that has a gradient moves by a norm of `size`, or that share of its own.
+    def apply(self, weights: Iterable[Tensor], radius: float | None, share: bool = False) -> None:
+        """Each weight that has a gradient moves by `radius`, or by that `share` of its own norm.
 
-        With no `size`, it moves by the default size for an example that is made of its rows.
+        With no `radius`, it has the default one for an example that is made of its rows.
         """
         for weight in weights:
             if weight.grad is not None:
                 wide = torch.promote_types(weight.dtype, torch.float32)
                 gradient = weight.grad.to_dense().to(wide)
                 self.saved.append((weight, weight.clone()))
-                if size is None:
-                    [length] = default_sizes(weight[None], gradient[None])
+                if radius is None:
+                    [length] = default_radii(weight[None], gradient[None])
                 else:
-                    length = size * weight.norm(dtype=wide) if relative else size
+                    length = radius * weight.norm(dtype=wide) if share else radius
                 # The usual case, with fewer passes over what may be the whole model.
                 if 1e-15 < (norm := float(gradient.norm())) < 1e15:
                     weight.add_(gradient, alpha=float(length) / norm)
