@@ -53,9 +53,10 @@ class LabellingHead:
 
     def __init__(self, rows, classes):
         from textkiln.labelling.quick_model import QuickModel, Taught
+        from textkiln.tasks.one_label import OneLabel
 
         self._classes = classes
-        self._model = QuickModel.fit(_minilm(), Taught(dict.fromkeys(classes, ""), rows))
+        self._model = QuickModel.fit(_minilm(), Taught(OneLabel(list(classes)), rows))
 
     def predict(self, texts):
         return [self._classes[best] for best in self._model.probabilities(texts).argmax(axis=1)]

@@ -19,7 +19,7 @@ def audit_models(
     """Each folder's results. `options` are keywords of `audit`."""
     first, audits = next(iter(models)), {}
     for name, model in models.items():
-        alike = bool(model.separator) == bool(rows.separator)
+        alike = model.task.several == models[first].task.several
         require(alike, f"Only one of {first} and {name} gives several labels a row.")
         warn_of_unknown_labels(rows.labels, classes := [str(known) for known in model.labels])
         own: dict[str, Any] = options | {"classes": classes, "trained_on": model.trained_on}

@@ -5,17 +5,13 @@ from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any
 
-import numpy as np
-
 from textkiln._support.progress import progress, reporting
 from textkiln.audit.diagnostics import diagnose
-from textkiln.audit.verdicts import Judge, Verdicts, summarise
+from textkiln.audit.verdicts import Judge, summarise
 from textkiln.audit.worst_case import search_worst_case
 from textkiln.errors import require
 from textkiln.perturb.families import RATES, Family, load_families, parse_names
 from textkiln.perturb.resources import Resources
-
-_WORST_CASE_ROWS = 200
 
 
 def audit(
@@ -75,15 +71,14 @@ def audit(
             skipped[name] = "It finds nothing to change in these texts."
             del changed[name], families[name]
         with progress("Auditing", len(texts) + sum(map(len, changed.values()))) as advance:
-            clean = judge.by_row(dict(enumerate(texts)), advance)
-            results = {}
+            clean, results = dict(enumerate(judge(enumerate(texts), advance))), {}
             for name, rows in changed.items():
-                found = summarise(texts, clean, judge.by_row(rows, advance), range(len(texts)))
-                results[name] = found | {"trained_on": name in marked}
+                found = dict(zip(rows, judge(rows.items(), advance), strict=True))
+                results[name] = summarise(clean, found) | {"trained_on": name in marked}
         worst = None
         if budget and families:
-            worst = _worst_case(judge, texts, clean, list(families.values()), budget, seed)
-    overall = summarise(texts, clean, {}, range(len(texts)))
+            worst = search_worst_case(judge, clean, list(families.values()), budget, seed)
+    overall = summarise(clean, {})
     return {
         "rows": len(texts),
         "clean": overall["accuracy"],
@@ -99,16 +94,3 @@ def _perturb(texts: Sequence[str], family: Family, seed: str) -> dict[int, str]:
     """The rows that change. A row's draw depends only on the seed and its number."""
     drawn = (family(text, Random(f"{seed}/{row}")) for row, text in enumerate(texts))
     return {row: new for row, new in enumerate(drawn) if new != texts[row]}
-
-
-def _worst_case(
-    judge: Judge,
-    texts: list[str],
-    clean: Verdicts,
-    families: list[Family],
-    budget: int,
-    seed: int,
-) -> dict[str, Any]:
-    rows = np.sort(np.random.default_rng(seed).permutation(len(texts))[:_WORST_CASE_ROWS]).tolist()
-    found, queries = search_worst_case(judge, {r: clean[r] for r in rows}, families, budget, seed)
-    return summarise(texts, clean, found, rows) | {"budget": budget, "queries": queries}

@@ -1,6 +1,6 @@
 """The model under audit, and its verdicts on texts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from textkiln._support.progress import Advance
 from textkiln._support.storage import native
 from textkiln.errors import require
+from textkiln.tasks.base import Task
 from textkiln.tasks.kinds import task_for
 from textkiln.tasks.scores import accuracy_interval
 
@@ -41,7 +42,23 @@ class Verdict:
 Verdicts = dict[int, Verdict]  # by row
 
 
+def verdicts(
+    task: Task, rows: Sequence[tuple[str, Any]], table: np.ndarray, threshold: float = 0.5
+) -> list[Verdict]:
+    """On texts with their labels, from a model's `table` of probabilities."""
+    texts, labels = [text for text, _ in rows], [label for _, label in rows]
+    wanted, given = task.matrix(labels), task.likeliest(table, threshold)
+    answers = [labels, task.answers(given)]
+    if task.several:
+        answers = [[LabelSet(sorted(row)) for row in own] for own in answers]
+    confidences, supports = (task.chances(table, own).tolist() for own in (given, wanted))
+    margins = task.margins(table, wanted, threshold).tolist()
+    return list(map(Verdict, texts, *answers, confidences, margins, supports))
+
+
 class Judge:
+    """Any model that gives probabilities, and the right label of each row."""
+
     def __init__(
         self, model: Any, labels: list[Any], classes: Iterable[Any] | None, threshold: float | None
     ) -> None:
@@ -49,36 +66,28 @@ class Judge:
         require(callable(self._predict), "Pass a function, or a model with predict_proba.")
         owner = getattr(model, "__self__", model)  # A bound predict_proba knows its model.
         self._threshold = threshold or getattr(owner, "threshold_", None) or 0.5
-        self.labels = named = [native(label) for label in labels]
-        if several := bool(labels) and all(isinstance(r, list | set | frozenset) for r in labels):
-            self.labels = [LabelSet(sorted(set(map(native, row)))) for row in labels]
-            named = [label for row in self.labels for label in row]
+        several = bool(labels) and all(isinstance(row, list | set | frozenset) for row in labels)
+        self.labels = [list(set(map(native, row))) if several else native(row) for row in labels]
+        named = task_for(several).over(self.labels).labels
         if classes is None:
             known = (getattr(owner, name, None) for name in ("classes_", "labels"))
             classes = next((c for c in known if c is not None), None)
-        columns = sorted(set(named)) if classes is None else map(native, classes)
+        columns = named if classes is None else map(native, classes)
         self.task = task_for(several, columns)
         require(
             not named or set(self.task.labels) & set(named),
             f"None of the labels is among the model's classes, such as {self.task.labels[:3]}.",
         )
 
-    def by_row(self, texts: Mapping[int, str], advance: Advance) -> Verdicts:
-        return dict(zip(texts, self.verdicts(list(texts.items()), advance), strict=True))
-
-    def verdicts(self, rows: Sequence[tuple[int, str]], advance: Advance) -> list[Verdict]:
-        verdicts, task = list[Verdict](), self.task
+    def __call__(self, texts: Iterable[tuple[int, str]], advance: Advance) -> list[Verdict]:
+        """Each text comes with the number of the row that it stands for."""
+        found, rows = [], [(text, self.labels[row]) for row, text in texts]
         for start in range(0, len(rows), _TEXTS_PER_CALL):
             chunk = rows[start : start + _TEXTS_PER_CALL]
-            texts, labels = [text for _, text in chunk], [self.labels[row] for row, _ in chunk]
-            table, wanted = self._probabilities(texts), task.matrix(labels)
-            answers = task.answers(given := task.likeliest(table, self._threshold))
-            answers = [LabelSet(sorted(own)) for own in answers] if task.several else answers
-            confidences, supports = (task.chances(table, own).tolist() for own in (given, wanted))
-            margins = task.margins(table, wanted, self._threshold).tolist()
-            verdicts += map(Verdict, texts, labels, answers, confidences, margins, supports)
+            table = self._probabilities([text for text, _ in chunk])
+            found += verdicts(self.task, chunk, table, self._threshold)
             advance(len(chunk))
-        return verdicts
+        return found
 
     def _probabilities(self, texts: list[str]) -> np.ndarray:
         output = self._predict(texts)
@@ -97,21 +106,19 @@ class Judge:
         return table
 
 
-def summarise(
-    texts: Sequence[str], clean: Verdicts, changed: Verdicts, rows: Sequence[int]
-) -> dict[str, Any]:
-    """Accuracy over `rows`, of which those in `changed` were perturbed."""
-    right = sum(changed.get(row, clean[row]).right for row in rows)
+def summarise(clean: Verdicts, changed: Verdicts) -> dict[str, Any]:
+    """Accuracy over the `clean` rows, of which those in `changed` were perturbed."""
+    rows, right = len(clean), sum(verdict.right for verdict in (clean | changed).values())
     flipped = [row for row, verdict in changed.items() if clean[row].right and not verdict.right]
     return {
-        "rows": len(rows),
-        "accuracy": right / len(rows),
-        "interval": accuracy_interval(right, len(rows)),
-        "coverage": len(changed) / len(rows),
+        "rows": rows,
+        "accuracy": right / rows,
+        "interval": accuracy_interval(right, rows),
+        "coverage": len(changed) / rows,
         "flipped": len(flipped),
         "examples": [
             {
-                "text": texts[row],
+                "text": clean[row].text,
                 "perturbed": changed[row].text,
                 "label": changed[row].label,
                 "prediction": changed[row].prediction,

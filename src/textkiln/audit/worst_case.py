@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from random import Random
+from typing import Any
+
+import numpy as np
 
 from textkiln._support.progress import progress
-from textkiln.audit.verdicts import Judge, Verdicts
+from textkiln.audit.verdicts import Judge, Verdicts, summarise
 from textkiln.perturb.families import Family, apply_edits
 from textkiln.perturb.words import Edit
 
 MAX_EDITS = 3
-_DRAWS = 4
+_ROWS, _DRAWS = 200, 4
 
 
 def search_worst_case(
     judge: Judge, clean: Verdicts, families: Sequence[Family], budget: int, seed: int
-) -> tuple[Verdicts, int]:
-    """Return the worst text found for each row that changed, and the number of queries made.
-
-    Each step tries some more edits on top of those kept, and keeps the one that hurts most.
-    """
+) -> dict[str, Any]:
+    """Each step tries some more edits on top of those kept, and keeps the one that hurts most."""
+    sample = np.sort(np.random.default_rng(seed).permutation(len(clean))[:_ROWS])
+    clean = {row: clean[row] for row in sample.tolist()}
     offers = {row: _offers(v.text, families, Random(f"{seed}/{row}")) for row, v in clean.items()}
     kept: dict[int, list[Edit]] = {row: [] for row in clean}
     worst, queries = dict(clean), 0
@@ -34,10 +36,11 @@ def search_worst_case(
             ]
             texts = [(row, apply_edits(clean[row].text, edits)) for row, edits in trials]
             queries += len(texts)
-            for (row, edits), verdict in zip(trials, judge.verdicts(texts, advance), strict=True):
+            for (row, edits), verdict in zip(trials, judge(texts, advance), strict=True):
                 if verdict.margin < worst[row].margin:
                     worst[row], kept[row] = verdict, edits
-    return {row: worst[row] for row in clean if kept[row]}, queries
+    changed = {row: worst[row] for row in clean if kept[row]}
+    return summarise(clean, changed) | {"budget": budget, "queries": queries}
 
 
 def _offers(text: str, families: Sequence[Family], rng: Random) -> list[Edit]:

@@ -1,7 +1,15 @@
 from typing import Any
 
 from textkiln._support.phrases import count
-from textkiln.cli.common import AsJson, Data, Device, Encoders, MultiLabel, print_json, print_table
+from textkiln.cli.common import (
+    AsJson,
+    Data,
+    Device,
+    Encoders,
+    MultiLabel,
+    print_json,
+    print_section,
+)
 from textkiln.cli.next_step import print_next
 from textkiln.cli.tables import TrainingTable, as_flags
 
@@ -37,31 +45,20 @@ def check(
 
 def _print_findings(found: dict[str, Any], unit: str) -> None:
     suspects, duplicates, alike = (found[key] for key in ("suspects", "duplicates", "alike"))
-    if suspects:
-        print("Likely wrong labels, worst first:")
-        print_table(
-            (unit, "Label", "Suggested", "Text"),
-            (
-                [str(s["line"]), *map(_short, (s["label"], s["suggested"], s["text"]))]
-                for s in suspects[:_SHOWN]
-            ),
-        )
-        print()
-    if duplicates:
-        print("The same text, or nearly, with different labels:")
-        print_table(
-            ("Group", unit, "Label", "Text"),
-            (
-                [number, str(row["line"]), _short(row["label"]), _short(row["text"])]
-                for number, group in enumerate(duplicates[:_SHOWN], start=1)
-                for row in _varied(group)
-            ),
-        )
-        print()
-    if alike:
-        rows_of_pairs = ([*pair["labels"], pair["mixed_up"]] for pair in alike[:_SHOWN])
-        print_table(("Hard to tell apart", "From", "Mixed up"), rows_of_pairs)
-        print()
+    wrong = (
+        [str(s["line"]), *map(_short, (s["label"], s["suggested"], s["text"]))]
+        for s in suspects[:_SHOWN]
+    )
+    print_section((unit, "Label", "Suggested", "Text"), wrong, "Likely wrong labels, worst first:")
+    copies = (
+        [number, str(row["line"]), _short(row["label"]), _short(row["text"])]
+        for number, group in enumerate(duplicates[:_SHOWN], start=1)
+        for row in _varied(group)
+    )
+    title = "The same text, or nearly, with different labels:"
+    print_section(("Group", unit, "Label", "Text"), copies, title)
+    pairs = ([*pair["labels"], pair["mixed_up"]] for pair in alike[:_SHOWN])
+    print_section(("Hard to tell apart", "From", "Mixed up"), pairs)
     print(
         f"In {count(found['rows'], 'row')}: {count(len(suspects), 'suspect label')}, "
         f"{count(len(duplicates), 'group')} of duplicates that disagree, "

@@ -21,6 +21,7 @@ _TABLE = Parameter(
 Data = Annotated[Path, _TABLE]
 OptionalData = Annotated[Path | None, _TABLE]
 ModelFolder = Annotated[Path, Parameter(help="A model folder.")]
+OutFolder = Annotated[Path, Parameter(help="The model folder to write.")]
 Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")]
 Label = Annotated[
     str | None,
@@ -90,6 +91,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     console = Console(width=1_000_000, markup=False, emoji=False)
     for line in console.render_lines(table, pad=False):
         print("".join(piece.text for piece in line).rstrip())
+
+
+def print_section(header: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "") -> None:
+    """A table with a blank line after it, or nothing if it has no rows."""
+    if body := list(rows):
+        if title:
+            print(title)
+        print_table(header, body)
+        print()
 
 
 def megabytes(size: int) -> str:

@@ -7,6 +7,7 @@ from textkiln.cli.common import (
     Data,
     Device,
     ModelFolder,
+    OutFolder,
     megabytes,
     print_json,
     print_table,
@@ -21,7 +22,7 @@ def distill(
     data: Data,
     /,
     *,
-    out: Path,
+    out: OutFolder,
     unlabelled: Path | None = None,
     escalate: float = 0.0,
     seed: int = 0,
@@ -33,8 +34,6 @@ def distill(
 
     Parameters
     ----------
-    out
-        The model folder to write.
     unlabelled
         More texts for the teacher to label: a table, or a file with one text a line. Thousands
         help a lot.
@@ -59,7 +58,7 @@ def distill(
         print_json(found)
         return
     print(f"Distilled from {found['texts']:,} texts. The student is in {out}.\n")
-    _print_comparison(found, "Micro-F1" if teacher.separator else "Accuracy")
+    _print_comparison(found, teacher.task.main_measure.title().replace("_", "-"))
     print_evaluate(out)
 
 

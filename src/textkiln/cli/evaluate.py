@@ -1,6 +1,6 @@
 from typing import Any
 
-from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair, print_json, print_table
+from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair, print_json, print_section
 from textkiln.cli.next_step import print_next
 from textkiln.cli.tables import TestTable, as_flags
 
@@ -31,24 +31,18 @@ def evaluate(
 
 def _print_scores(scores: dict[str, Any]) -> None:
     weakest_first = sorted(scores["classes"].items(), key=lambda item: item[1]["f1"])
-    print_table(
-        ("Class", "Rows", "Precision", "Recall", "F1"),
-        ([label, *figures.values()] for label, figures in weakest_first),
-    )
+    classes = ([label, *figures.values()] for label, figures in weakest_first)
+    print_section(("Class", "Rows", "Precision", "Recall", "F1"), classes)
     print_confusions(scores["confusions"])
-    if levels := scores["abstention"]:
-        print()
-        rows = ([f"{a['threshold']:.3g}", a["answered"], a["accuracy"]] for a in levels)
-        print_table(("Threshold", "Answered", "Accuracy"), rows)
+    levels = ([f"{a['threshold']:.3g}", a["answered"], a["accuracy"]] for a in scores["abstention"])
+    print_section(("Threshold", "Answered", "Accuracy"), levels)
     error = f"calibration error {scores['calibration_error']:.1%}"
-    print(f"\nA{overall(scores)[1:]} and {error} on {scores['rows']:,} rows.")
+    print(f"A{overall(scores)[1:]} and {error} on {scores['rows']:,} rows.")
 
 
 def print_confusions(confusions: list[dict[str, Any]]) -> None:
-    if confusions:
-        print()
-        rows = (list(confusion.values()) for confusion in confusions)
-        print_table(("Commonest confusions", "Predicted as", "Rows"), rows)
+    rows = (list(confusion.values()) for confusion in confusions)
+    print_section(("Commonest confusions", "Predicted as", "Rows"), rows)
 
 
 def overall(scores: dict[str, Any]) -> str:

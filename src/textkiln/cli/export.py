@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from textkiln.cli.common import ModelFolder, Reading
+from textkiln.cli.common import ModelFolder, OutFolder, Reading
 from textkiln.cli.next_step import print_next
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import first_texts
@@ -12,7 +12,7 @@ def export(
     model: ModelFolder,
     /,
     *,
-    out: Path,
+    out: OutFolder,
     int8: bool = False,
     check: Path | None = None,
     reading: Reading = TableOptions(),
@@ -24,8 +24,6 @@ def export(
 
     Parameters
     ----------
-    out
-        The model folder to write.
     int8
         Quantise the encoder, which is faster and changes a few predictions.
         A student halves in size.

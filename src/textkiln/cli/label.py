@@ -51,8 +51,7 @@ def label(
     with ExitStack() as stack:
         listener = None if more else stack.enter_context(listen_on_flag("127.0.0.1", port))
         if listener:
-            from textkiln.labelling.page.desk import Wording
-            from textkiln.labelling.page.server import serve_page
+            from textkiln.labelling.page.server import Wording, serve_page
         from textkiln.labelling.project import open_project
         from textkiln.labelling.spreadsheet import add_next
 
@@ -66,11 +65,9 @@ def label(
             if curve:
                 print(curve.summary())
         if waiting := len(project.pending):
-            several = project.state.multi_label
-            form = " Put ; between labels, and type [] for none." if several else ""
-            print(
-                f"Fill in the column 'label' in {count(waiting, 'row')}, and run this again.{form}"
-            )
+            form = " Put ; between labels, and type [] for none." * project.task.several
+            rows = count(waiting, "row")
+            print(f"Fill in the column 'label' in {rows}, and run this again.{form}")
         if done := len(project.file.labels):
             print(f"{out} has {count(done, 'labelled text')}.")
             print_next("train on them", *training(project))
@@ -78,7 +75,8 @@ def label(
 
 def training(project: "Project") -> list[object]:
     """The command that reads the labels as they are meant."""
-    named = None if project.text_columns == ["text"] else tuple(project.text_columns)
+    columns = project.file.text_columns
+    named = None if columns == ["text"] else tuple(columns)
     flags = as_flags(TableOptions(text=named, sheet=project.file.sheet))
-    flags += ["--multi-label"] * project.state.multi_label
+    flags += ["--multi-label"] * project.task.several
     return ["train", project.file.path, *flags, "--out", "model"]

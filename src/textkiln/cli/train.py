@@ -6,7 +6,15 @@ from cyclopts import Parameter
 
 from textkiln._support.folders import check_destination
 from textkiln._support.progress import log
-from textkiln.cli.common import AsJson, Device, OptionalData, WordResources, print_json, print_table
+from textkiln.cli.common import (
+    AsJson,
+    Device,
+    OptionalData,
+    OutFolder,
+    WordResources,
+    print_json,
+    print_section,
+)
 from textkiln.cli.evaluate import overall, print_confusions
 from textkiln.cli.next_step import print_evaluate, print_next
 from textkiln.cli.tables import TrainingTable, as_flags
@@ -26,7 +34,7 @@ def train(
     data: OptionalData = None,
     /,
     *,
-    out: Path,
+    out: OutFolder,
     classes: Path | None = None,
     unlabelled: Path | None = None,
     table: TrainingTable = TrainingTable(),
@@ -43,8 +51,6 @@ def train(
 
     Parameters
     ----------
-    out
-        The model folder to write.
     classes
         Class names, one a line, with any description after a colon. DATA may then be left out.
     unlabelled
@@ -93,15 +99,12 @@ def train(
 
 
 def _print_estimate(estimate: dict[str, Any]) -> None:
-    if estimate["weakest"]:
-        print()
-        print_table(
-            ("Weakest classes", "Rows", "F1"),
-            ([c["label"], c["rows"], c["f1"]] for c in estimate["weakest"]),
-        )
+    print()
+    weakest = ([c["label"], c["rows"], c["f1"]] for c in estimate["weakest"])
+    print_section(("Weakest classes", "Rows", "F1"), weakest)
     print_confusions(estimate["confusions"])
     low, high = estimate["interval"]
-    print(f"\nEstimated from {estimate['rows']:,} held-out rows: {overall(estimate)}.")
+    print(f"Estimated from {estimate['rows']:,} held-out rows: {overall(estimate)}.")
     print(f"The accuracy on new texts like these is likely from {low:.1%} to {high:.1%}.")
     if "precision" in estimate:
         shares = "{answered:.1%} of them, {precision:.1%} rightly".format(**estimate)

@@ -1,7 +1,7 @@
 """`textkiln check`: what is likely wrong with a table's labels."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,7 @@ _ROWS_TO_COMPARE, _MIXED_UP = 5, 0.3
 def check_labels(
     rows: Labelled, model: Sequence[str] | None = None, device: str = "auto"
 ) -> dict[str, Any]:
-    several, texts = rows.separator is not None, rows.texts
-    task = task_for(several).to_learn(rows.labels)
+    task, texts = task_for(rows.separator is not None).to_learn(rows.labels), rows.texts
     specs = Recipe(model=encoder_names(model)).encoders(
         lambda: default_candidates(main_language(texts))
     )
@@ -49,15 +48,15 @@ def check_labels(
     with progress("Checking", len(distinct)) as advance:
         for part in _parts(distinct, splitter):
             labels = [(texts[row], rows.labels[row]) for row in part]
-            taught = Taught(dict.fromkeys(task.labels, ""), labels, several)
-            fitted = QuickModel.fit(encoder, taught, _SETTINGS)
+            fitted = QuickModel.fit(encoder, Taught(task, labels), _SETTINGS)
             assert fitted
             found.update(zip(part, fitted.verdicts(labels), strict=True))
-            if not several:
+            if task.link.exclusive:  # Otherwise no class loses a row to another.
                 own = fitted.held_out[np.arange(len(part)), classes[part]]
                 np.add.at(losses, classes[part], fitted.held_out > own[:, None])
             advance(len(part))
     verdicts = [found[row] for row in distinct[copy_of.ravel()]]
+    alike = _alike(task.labels, classes[distinct], losses, found.values()) if losses.any() else []
 
     def row_facts(row: int) -> dict[str, Any]:
         return {"line": rows.numbers[row], "text": texts[row], "label": rows.labels[row]}
@@ -70,9 +69,7 @@ def check_labels(
             for row in likely_mislabelled(verdicts)
         ],
         "duplicates": [list(map(row_facts, own)) for own in conflicts(texts, vectors, numbers)],
-        "alike": []
-        if several
-        else _alike(task.labels, classes[distinct], losses, list(found.values())),
+        "alike": alike,
     }
 
 
@@ -84,7 +81,7 @@ def _parts(rows: np.ndarray, splitter: Splitter) -> Iterator[list[int]]:
 
 
 def _alike(
-    labels: list[Any], classes: np.ndarray, losses: np.ndarray, verdicts: list[Verdict]
+    labels: list[Any], classes: np.ndarray, losses: np.ndarray, verdicts: Iterable[Verdict]
 ) -> list[dict[str, Any]]:
     """Pairs whose rows are often given to the other, when the choice is between just those two."""
     sizes = np.bincount(classes, minlength=len(losses))
@@ -92,10 +89,9 @@ def _alike(
     pairs = []
     for a, b in np.argwhere(np.triu(shares + shares.T >= 2 * _MIXED_UP)):
         names = [labels[a], labels[b]]
-        direct = confused[names[0], names[1]] + confused[names[1], names[0]]
+        direct = confused[labels[a], labels[b]] + confused[labels[b], labels[a]]
+        often = direct >= _MIXED_UP / 2 * (sizes[a] + sizes[b])
         # A small class loses to any large one; that is not a likeness.
-        if min(sizes[a], sizes[b]) >= _ROWS_TO_COMPARE and direct >= _MIXED_UP / 2 * (
-            sizes[a] + sizes[b]
-        ):
+        if often and min(sizes[a], sizes[b]) >= _ROWS_TO_COMPARE:
             pairs.append({"labels": names, "mixed_up": float(shares[a, b] + shares[b, a]) / 2})
     return sorted(pairs, key=lambda pair: -pair["mixed_up"])

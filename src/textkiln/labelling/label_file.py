@@ -22,6 +22,7 @@ from textkiln.data.tables.unanswered import NOTE
 from textkiln.data.tables.writer import editor_for, writer_for
 from textkiln.errors import InputError, require
 from textkiln.labelling.pool import text_id
+from textkiln.tasks.base import Task
 
 LABEL = "label"
 SEPARATOR = ";"
@@ -35,13 +36,13 @@ class LabelFile:
         path: Path,
         columns: list[str],
         text_at: list[int],
-        multi_label: bool,
+        task: Task,
         backups: Path,
         schema: Any,
     ) -> None:
         """`columns` are the pool's, and then the label's. `schema` is the pool's."""
-        self.path, self._multi_label = path, multi_label
-        self._given, self._text_names = columns, [columns[at] for at in text_at]
+        self.path, self._task = path, task
+        self._given, self.text_columns = columns, [columns[at] for at in text_at]
         self._backup = backups / f"previous{path.suffix}"
         self._editor = writer_for(path, schema=schema)
         self.sheet: str | None = None  # in a workbook with several
@@ -56,14 +57,14 @@ class LabelFile:
             return False
         require(stamp or not self.texts, f"{self.path} is gone. Put it back, or start again.")
         columns, rows, labels = self._read() if stamp and stamp[0] else (self._given, [], [])
-        if self._multi_label and NOTE not in columns:
+        if self._task.several and NOTE not in columns:
             columns, rows = [*columns, NOTE], [[*row, BLANK] for row in rows]
         self._columns, self._rows, self._stamp, self._ours = columns, rows, stamp, False
         self._from_pool = [_numbered(columns).index(name) for name in _numbered(self._given)]
         spelling = _spellings(classes, (name for own in labels for name in own or ()))
         self._places: dict[str, list[list[Any]]] = {}
         self.texts, self.labels = {}, {}
-        text_at = [self._from_pool[self._given.index(name)] for name in self._text_names]
+        text_at = [self._from_pool[self._given.index(name)] for name in self.text_columns]
         for row, own in zip(rows, labels, strict=True):
             if (text := joined(row, text_at)).strip():
                 self._places.setdefault(key := text_id(text), []).append(row)
@@ -111,7 +112,7 @@ class LabelFile:
         self.labels.pop(key, None)
 
     def _read(self) -> tuple[list[str], list[list[Any]], list[Labels | None]]:
-        needed = (LABEL, *self._text_names)
+        needed = (LABEL, *self.text_columns)
         with open_table(self.path, TableOptions(), needed, needed=needed) as table:
             found = _numbered(table.columns)
             for name in needed:
@@ -133,7 +134,7 @@ class LabelFile:
     def _parse(self, cell: str, place: str) -> Labels | None:
         if not cell.strip():
             return None
-        if self._multi_label:
+        if self._task.several:
             return tuple(split_labels([cell], SEPARATOR)[0])
         return (label,) if (label := only_label(cell, place).strip()) else None
 

@@ -1,6 +1,7 @@
 """`ActiveLearner`: says which texts are most worth labelling next."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +20,7 @@ from textkiln.errors import require
 from textkiln.labelling.pool import Pool, text_id
 from textkiln.labelling.quick_model import QuickModel, Taught
 from textkiln.model.recipe import Recipe
+from textkiln.tasks.kinds import task_for
 
 
 class ActiveLearner:
@@ -60,13 +62,14 @@ class ActiveLearner:
         verbose: bool = False,
     ) -> None:
         self._texts = text_list(texts, pool=True)
-        self._recipe = Recipe(model=encoder_names(model), seed=seed, multi_label=multi_label)
+        recipe = Recipe(model=encoder_names(model), seed=seed)
+        self._task, self._seed = task_for(multi_label), recipe.seed
         self.classes, self._pool = described(classes), Pool(self._texts)
         self.labels: dict[int, Any] = {}
         self._taken: dict[str, str] = {}  # the texts suggested or taught, by id
         require(self._pool.texts, "There are no texts to choose from.")
         with reporting(verbose):
-            specs = self._recipe.encoders(lambda: self._pool.default_encoders(len(self.classes)))
+            specs = recipe.encoders(lambda: self._pool.default_encoders(len(self.classes)))
             self._encoder = load_frozen(specs, device)
             self._encoder.remember(self._pool.texts.values(), "Embedding")
 
@@ -77,18 +80,16 @@ class ActiveLearner:
         """
         require(isinstance(count, Integral) and count >= 0, f"count is {count!r}. Use 0 or more.")
         labels = [(self._texts[row], label) for row, label in self.labels.items()]
-        model = QuickModel.fit(
-            self._encoder, Taught(self.classes, labels, self._recipe.multi_label)
-        )
-        taken, seed = self._taken, self._recipe.seed
-        picks = self._pool.suggest(self._encoder, model, taken, taken.values(), count, seed)
+        task, taken = replace(self._task, labels=list(self.classes)), self._taken
+        model = QuickModel.fit(self._encoder, Taught(task, labels, self.classes))
+        picks = self._pool.suggest(self._encoder, model, taken, taken.values(), count, self._seed)
         taken.update((key, self._pool.texts[key]) for key in picks)
         return [self._pool.rows[key] for key in picks]
 
     def teach(self, rows: Iterable[int], labels: Iterable[Any]) -> None:
         """Learn any rows' labels. A new label adds a class, and a row's last label counts."""
-        rows, several = list(map(native, rows)), self._recipe.multi_label
-        labels, columns = read_labels(labels, several)
+        rows = list(map(native, rows))
+        labels, columns = read_labels(labels, self._task.several)
         require(not columns, "Give each text a list of its labels, and not a row of 0 and 1.")
         require(len(rows) == len(labels), f"Got {len(rows)} rows but {len(labels)} labels.")
         for row in rows:
@@ -96,7 +97,7 @@ class ActiveLearner:
                 type(row) is int and 0 <= row < len(self._texts),
                 f"{row!r} is no position in the {len(self._texts):,} texts.",
             )
-        self.add_classes([name for own in labels for name in own] if several else labels)
+        self.add_classes([name for own in labels for name in self._task.listed(own)])
         self.labels.update(zip(rows, labels, strict=True))
         self._taken.update((text_id(self._texts[row]), self._texts[row]) for row in rows)
 

@@ -28,7 +28,8 @@ from textkiln.errors import InputError, require
 from textkiln.labelling.label_file import LABEL, SEPARATOR, LabelFile, Labels
 from textkiln.labelling.pool import Pool
 from textkiln.labelling.quick_model import QuickModel, Taught
-from textkiln.tasks.base import MAX_CLASSES
+from textkiln.tasks.base import MAX_CLASSES, Task
+from textkiln.tasks.kinds import task_for
 
 FORMAT = Format("textkiln labelling state", 1)
 RANDOM_EVERY = 5  # One text in so many is drawn at random, to estimate accuracy on.
@@ -43,9 +44,7 @@ class State:
 
     multi_label: bool = False
     classes: dict[str, str] = field(default_factory=dict)  # with descriptions; rows may add more
-    listed: list[str] = field(
-        default_factory=list
-    )  # by the user at a start, and perhaps renamed since
+    listed: list[str] = field(default_factory=list)  # by the user at a start; some are renamed
     skipped: list[str] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)  # looked at again, and so no suspects
     encoders: list[str] = field(default_factory=list)
@@ -87,8 +86,9 @@ def open_project(
             classes=state.classes | new,
             listed=list(dict.fromkeys([*state.listed, *classes])),
         )
-        file = LabelFile(out, columns, text_at, state.multi_label, folder, table.schema)
-        yield Project(pool, cells, file, folder, state, [columns[at] for at in text_at])
+        task = task_for(state.multi_label)
+        file = LabelFile(out, columns, text_at, task, folder, table.schema)
+        yield Project(pool, cells, file, folder, state, task)
 
 
 def _stored(path: Path) -> State:
@@ -105,7 +105,7 @@ class Project:
     file: LabelFile
     folder: Path
     state: State
-    text_columns: list[str]
+    task: Task  # with no labels, since the classes change
 
     def __post_init__(self) -> None:
         # What the random draws come from. Choosing knows nothing of these texts: if it avoided
@@ -151,8 +151,8 @@ class Project:
 
     def taught(self, with_sample: bool = True) -> Taught:
         keys = (key for key in self.file.labels if with_sample or key not in self.reserve)
-        classes = {name: self.state.classes.get(name, "") for name in self.sizes}
-        return Taught(classes, list(map(self._lesson, keys)), self.state.multi_label)
+        task = replace(self.task, labels=list(self.sizes))
+        return Taught(task, list(map(self._lesson, keys)), self.state.classes)
 
     def sample(self) -> list[tuple[str, Any]]:
         """A random sample: the reserve's order, up to the first text that has had no answer."""
@@ -166,10 +166,8 @@ class Project:
 
     def chooser(self, taken: set[str]) -> Callable[[Remembering, int], list[str]]:
         """Takes what it needs now, so that the slow work can run while the project changes."""
-        taught, known = (
-            self.taught(False),
-            list(map(self.text, sorted(taken - self.reserve.keys()))),
-        )
+        taught = self.taught(with_sample=False)
+        known = list(map(self.text, sorted(taken - self.reserve.keys())))
 
         def choose(encoder: Remembering, count: int) -> list[str]:
             model = QuickModel.fit(encoder, taught)
@@ -188,7 +186,7 @@ class Project:
             self.file.change({key: labels})
 
     def as_labels(self, names: list[str]) -> Labels:
-        require(self.state.multi_label or len(names) == 1, "Choose one label.")
+        require(self.task.several or len(names) == 1, "Choose one label.")
         known = self.sizes
         return tuple(sorted({self._spelt(name, known) for name in names}))
 
@@ -229,8 +227,7 @@ class Project:
         self.update(classes={n: text for n, text in self.state.classes.items() if n != name})
 
     def _lesson(self, key: str) -> tuple[str, Any]:
-        labels = self.file.labels[key]
-        return self.text(key), list(labels) if self.state.multi_label else labels[0]
+        return self.text(key), self.task.answer(self.file.labels[key])
 
     def _cells(self, key: str) -> list[Any]:
         row = self.pool.rows.get(key)
@@ -246,7 +243,7 @@ class Project:
         )
         require(len(known) < MAX_CLASSES, f"The limit is {MAX_CLASSES:,} classes.")
         require(
-            not (self.state.multi_label and SEPARATOR in name),
+            not (self.task.several and SEPARATOR in name),
             f"A name cannot hold {SEPARATOR!r}, which stands between a row's labels.",
         )
         return next((other for other in known if as_seen(other) == as_seen(name)), name)

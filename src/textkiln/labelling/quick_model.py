@@ -1,12 +1,12 @@
 """A head on a frozen encoder, which refits in a moment and scores each row as if it were unseen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from textkiln.audit.verdicts import Judge, Verdict
+from textkiln.audit.verdicts import Verdict, verdicts
 from textkiln.encoders.base import Encoder
 from textkiln.fitting.class_names import name_examples
 from textkiln.heads.examples import Examples
@@ -14,7 +14,6 @@ from textkiln.heads.fit import Settings, Solver
 from textkiln.heads.head import Head
 from textkiln.heads.terms.base import Basis
 from textkiln.tasks.base import Task
-from textkiln.tasks.kinds import task_for
 
 MAX_ROWS = 5000  # Time grows with the cube of the rows.
 _ROWS_TO_CALIBRATE = 20
@@ -24,15 +23,11 @@ _SETTINGS = Settings(penalty=0.3)
 
 @dataclass(frozen=True)
 class Taught:
-    """What is known so far. With `multi_label` each text has a list of labels."""
+    """What is known so far."""
 
-    classes: Mapping[Any, str]  # with their descriptions
+    task: Task
     labels: Sequence[tuple[str, Any]]  # of texts, the oldest first
-    multi_label: bool = False
-
-    @property
-    def task(self) -> Task:
-        return task_for(self.multi_label, self.classes)
+    descriptions: Mapping[Any, str] = field(default_factory=dict)  # of classes
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ class QuickModel:
         if len(task.labels) < (2 if task.link.exclusive else 1):
             return None
         texts, labels = [text for text, _ in taught.labels], [own for _, own in taught.labels]
-        names = name_examples(task.labels, taught.classes, encoder)
+        names = name_examples(task.labels, taught.descriptions, encoder)
         if not texts and not names.texts:
             return None
         rows = Examples(texts, encoder.embed(texts), task.matrix(labels))
@@ -74,8 +69,6 @@ class QuickModel:
         known = dict(zip((text for text, _ in self.taught.labels), self.held_out, strict=True))
         if new := [text for text, _ in rows if text not in known]:
             known.update(zip(new, self.probabilities(new), strict=True))
-        labels = [label for _, label in rows]
-        judge = Judge(lambda texts: [known[t] for t in texts], labels, self.taught.classes, None)
-        return judge.verdicts(
-            [(n, text) for n, (text, _) in enumerate(rows)], lambda *_, **__: None
-        )
+        task = self.taught.task
+        table = np.reshape([known[text] for text, _ in rows], (len(rows), len(task.labels)))
+        return verdicts(task, rows, table)

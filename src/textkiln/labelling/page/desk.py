@@ -1,13 +1,14 @@
-"""What the page shows, and what its keys do. Every call is made under the advisor's lock."""
+"""What the page shows, and what its keys do. Each public method of `Desk` is a route."""
 
 import time
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from textkiln.errors import TextkilnError
 from textkiln.labelling.curve import SAMPLE_TO_ESTIMATE
-from textkiln.labelling.label_file import Labels
 from textkiln.labelling.page.advisor import Advisor
 from textkiln.labelling.project import RANDOM_EVERY, Project
 from textkiln.report.charts import line_chart
@@ -16,6 +17,24 @@ _LEASE_SECONDS = 300
 _LIST_ROWS, _LIST_CHARACTERS = 100, 400
 
 Json = dict[str, Any]
+Text = Annotated[str, Field(max_length=10_000)]
+
+
+class Change(BaseModel):
+    tab: Text
+    file: Text  # A tab may outlive its server, and the next one may have another file.
+
+
+class Answer(Change):
+    id: Text
+    action: Literal["label", "skip", "undo"]
+    labels: list[Text] = []
+    was: list[Text] | None = None
+
+
+class ClassEdit(Change):
+    old: Text | None = None
+    new: Text | None = None
 
 
 class ConflictError(TextkilnError):
@@ -34,14 +53,10 @@ class Desk:
         self._project, self._advisor, self._wording = project, advisor, wording
         self._shown: dict[str, tuple[str, float]] = {}  # by tab: a text's id, and until when
 
-    def refresh(self) -> None:
-        if self._project.refresh():
-            self._advisor.note_change()
-
-    def state(self, tab: str, wanted: str | None = None) -> Json:
-        """With the `wanted` text, or else the one that this tab should label."""
+    def state(self, tab: Text = "", id: Text | None = None) -> Json:
+        """With the text of that `id`, or else the one that this tab should label."""
         project, advisor, answered = self._project, self._advisor, self._project.answered
-        key = (wanted or self._next(tab, answered)) if advisor.ready else None
+        key = (id or self._next(tab, answered)) if advisor.ready else None
         if key and key not in answered:
             self._shown[tab] = key, time.monotonic() + _LEASE_SECONDS
         curve = advisor.advice.curve
@@ -49,7 +64,7 @@ class Desk:
             "ready": advisor.ready,
             "file": str(project.file.path),
             "command": self._wording.next_command(project),
-            "multi_label": project.state.multi_label,
+            "multi_label": project.task.several,
             "texts": len(project.pool.texts),
             "embedded": advisor.embedded,
             "labelled": len(project.file.labels),
@@ -64,45 +79,41 @@ class Desk:
             "item": key and self._item(key),
         }
 
-    def answer(
-        self, key: str, action: str, names: list[str], was: list[str] | None
-    ) -> Labels | None:
-        """Returns what is saved. A page that got no reply can safely ask again."""
-        project = self._project
-        wanted = project.as_labels(names) if action == "label" else None
+    def answer(self, change: Answer) -> Json:
+        """A page that got no reply can safely ask again."""
+        project, key, action, was = self._project, change.id, change.action, change.was
+        wanted = project.as_labels(change.labels) if action == "label" else None
         current = project.file.labels.get(key)
         if current != wanted and current != (None if was is None else tuple(sorted(was))):
-            now = (
-                "has no label" if current is None else f"is labelled {', '.join(current) or 'none'}"
-            )
+            now = f"is labelled {', '.join(current or ()) or 'none'}"
+            now = "has no label" if current is None else now
             raise ConflictError(f"This text was changed elsewhere, and now {now}.")
         if action == "label":
-            project.label(key, names)
+            project.label(key, change.labels)
             if was is not None and key not in project.state.confirmed:
                 project.update(confirmed=[*project.state.confirmed, key])
         elif action == "skip":
             project.skip(key)
         else:
             project.withdraw(key)
-        self._advisor.note_change()
-        return wanted
+        return self.state(change.tab, key if action == "undo" else None) | {"saved": wanted}
 
-    def edit_class(self, old: str | None, new: str | None) -> str | None:
-        """Adds, removes or renames one, and returns its name as it is saved."""
-        if old is None:
-            new = self._project.add_class(new or "")
-        elif new is None:
-            self._project.remove_class(old)
+    def edit_class(self, change: ClassEdit) -> Json:
+        """Adds, removes or renames one."""
+        saved = None
+        if change.old is None:
+            saved = self._project.add_class(change.new or "")
+        elif change.new is None:
+            self._project.remove_class(change.old)
         else:
-            new = self._project.rename_class(old, new)
-        self._advisor.note_change()
-        return new
+            saved = self._project.rename_class(change.old, change.new)
+        return self.state(change.tab) | {"saved": saved}
 
-    def unskip(self) -> None:
+    def unskip(self, change: Change) -> Json:
         self._project.update(skipped=[])
-        self._advisor.note_change()
+        return self.state(change.tab)
 
-    def labelled(self, search: str, start: int) -> Json:
+    def labelled(self, search: Text = "", start: NonNegativeInt = 0) -> Json:
         """Likely mistakes first, and then the latest."""
         project, advice, words = self._project, self._advisor.advice, search.casefold().split()
         labels, confirmed = project.file.labels, set(project.state.confirmed)
@@ -147,15 +158,12 @@ class Desk:
         return next((k for k in keys if k not in answered and project.has(k)), None)
 
     def _item(self, key: str) -> Json:
-        text, model, encoder = (
-            self._project.text(key),
-            self._advisor.advice.model,
-            self._advisor.encoder,
-        )
+        text, advisor = self._project.text(key), self._advisor
+        model, encoder = advisor.advice.model, advisor.encoder
         chances = []
         if model and encoder and text in encoder.vectors:
             row = model.probabilities([text])[0].round(4).tolist()
-            chances = list(zip(model.taught.classes, row, strict=True))
+            chances = list(zip(model.taught.task.labels, row, strict=True))
         return {
             "id": key,
             "text": text,

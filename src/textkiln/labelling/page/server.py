@@ -8,23 +8,24 @@ import socket
 import sys
 import tempfile
 import webbrowser
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from textkiln.errors import TextkilnError, import_extra
 from textkiln.labelling.page.advisor import Advisor
-from textkiln.labelling.page.desk import ConflictError, Desk, Wording
 from textkiln.labelling.project import Project
 
 uvicorn = import_extra("uvicorn", "serve")
 import_extra("fastapi", "serve")
-from fastapi import FastAPI, Query, Request  # noqa: E402
+from fastapi import FastAPI, Request  # noqa: E402
 from fastapi.exceptions import RequestValidationError  # noqa: E402
 from fastapi.responses import JSONResponse, Response  # noqa: E402
-from pydantic import BaseModel, Field  # noqa: E402
+
+from textkiln.labelling.page.desk import ConflictError, Desk, Json, Wording  # noqa: E402
 
 _FILES = {"": "text/html", "page.js": "text/javascript", "page.css": "text/css"}
 _PUBLIC = ("/page.js", "/page.css")  # the same for every project
@@ -40,36 +41,28 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-Text = Annotated[str, Field(max_length=10_000)]
-
-
-class Change(BaseModel):
-    tab: Text
-    file: Text  # A tab may outlive its server, and the next one may have another file.
-
-
-class Answer(Change):
-    id: Text
-    action: Literal["label", "skip", "undo"]
-    labels: list[Text] = []
-    was: list[Text] | None = None
-
-
-class ClassEdit(Change):
-    old: Text | None = None
-    new: Text | None = None
-
 
 def make_app(project: Project, advisor: Advisor, token: str, wording: Wording) -> FastAPI:
     app, desk = FastAPI(openapi_url=None), Desk(project, advisor, wording)
 
-    @contextmanager
-    def at_desk(change: Change | None = None) -> Iterator[None]:
-        if change and change.file != str(project.file.path):
-            raise TextkilnError(f"The server now writes {project.file.path}. Load the page again.")
-        with advisor.lock:
-            desk.refresh()
-            yield
+    def at_desk(act: Callable[..., Json]) -> Callable[..., Any]:
+        @wraps(act)  # FastAPI then reads the request into that method's arguments.
+        async def route(**given: Any) -> Response:
+            change, path = given.get("change"), project.file.path
+            if change and change.file != str(path):
+                raise TextkilnError(f"The server now writes {path}. Load the page again.")
+            with advisor.lock:
+                if project.refresh() or change:
+                    advisor.note_change()
+                return JSONResponse(act(**given))
+
+        return route
+
+    for view in (desk.state, desk.labelled, desk.progress):
+        app.get(f"/api/{view.__name__}")(at_desk(view))
+    app.post("/api/answer")(at_desk(desk.answer))
+    app.post("/api/class")(at_desk(desk.edit_class))
+    app.post("/api/unskip")(at_desk(desk.unskip))
 
     @app.middleware("http")
     async def guard(request: Request, handle: Any) -> Response:
@@ -92,40 +85,6 @@ def make_app(project: Project, advisor: Advisor, token: str, wording: Wording) -
     @app.exception_handler(RequestValidationError)
     async def reject(_: Request, __: Exception) -> Response:
         return JSONResponse({"detail": "The request is not one that the page makes."}, 422)
-
-    @app.get("/api/state")
-    async def state(tab: Text = "", id: Text | None = None) -> Response:
-        with at_desk():
-            return JSONResponse(desk.state(tab, id))
-
-    @app.get("/api/labelled")
-    async def labelled(search: Text = "", start: Annotated[int, Query(ge=0)] = 0) -> Response:
-        with at_desk():
-            return JSONResponse(desk.labelled(search, start))
-
-    @app.get("/api/progress")
-    async def progress() -> Response:
-        with at_desk():
-            return JSONResponse(desk.progress())
-
-    @app.post("/api/answer")
-    async def answer(given: Answer) -> Response:
-        with at_desk(given):
-            saved = desk.answer(given.id, given.action, given.labels, given.was)
-            again = given.id if given.action == "undo" else None
-            return JSONResponse(desk.state(given.tab, again) | {"saved": saved})
-
-    @app.post("/api/class")
-    async def edit_class(edit: ClassEdit) -> Response:
-        with at_desk(edit):
-            saved = desk.edit_class(edit.old, edit.new)
-            return JSONResponse(desk.state(edit.tab) | {"saved": saved})
-
-    @app.post("/api/unskip")
-    async def unskip(change: Change) -> Response:
-        with at_desk(change):
-            desk.unskip()
-            return JSONResponse(desk.state(change.tab))
 
     @app.get("/{name:path}")
     async def page(name: str) -> Response:
