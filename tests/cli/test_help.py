@@ -63,7 +63,10 @@ def test_each_result_leads_on_to_a_command_that_runs(cli, encoder, tmp_path, mon
     (tmp_path / "it's rows.csv").write_text(rows)
     columns = ("--text", "my words", "--label", "kind")
     result, visited = cli("check", "it's rows.csv", *columns, "--model", encoder), []
-    extra = {"train": ("--model", encoder, "--preset", "fast"), "audit": ("--budget", 0)}
+    extra = {
+        "train": ("--model", encoder, "--preset", "fast", "--no-repair"),
+        "audit": ("--budget", 0),
+    }
     extra["audit"] += ("--perturbations", "typos")
     while (words := shlex.split(result.out.splitlines()[-1])[1:])[0] != "distill":
         words = ["it's rows.csv" if word == "TEST.csv" else word for word in words]

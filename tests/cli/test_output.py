@@ -36,7 +36,16 @@ def hostile(cli, encoder, tmp_path, monkeypatch):
         for t, x in zip(*tickets(), strict=True)
     ]
     write_table(table := f"t{HOSTILE}.csv", [(f"a{HOSTILE}text", "label", "site"), *rows[::3]])
-    trained = cli("train", table, TEXT, "--model", encoder, "--preset=fast", f"--out=m{HOSTILE}")
+    trained = cli(
+        "train",
+        table,
+        TEXT,
+        "--model",
+        encoder,
+        "--preset=fast",
+        "--no-repair",
+        f"--out=m{HOSTILE}",
+    )
     assert trained.status == 0
     assert_harmless(trained.out + trained.err)
     return f"m{HOSTILE}", table

@@ -18,6 +18,8 @@ from support.tiny import FIXTURES, TICKETS
 
 from textkiln import TextClassifier
 from textkiln.cli.app import run
+from textkiln.fitting import export
+from textkiln.model.folder import load_model
 
 STORED, DATA = FIXTURES / "ae5d9c6", TICKETS / "train.csv"
 MODEL = STORED / "model"
@@ -26,20 +28,13 @@ MODEL = STORED / "model"
 def command(name, out, blank_spacy, new):
     """Its arguments, and the path that it writes. `new` gives another result."""
     Path("corpus.txt").write_text("One more line.\n" * (3 + new))
+    summaries, balance = (STORED / f"{site}.summary" for site in "ab"), f"--balance={1 + new}"
+    train = ["train", STORED / "rows.csv", "--model", MODEL, "--preset=fast", balance]
     arguments = {
-        "train": ["train", DATA, "--model", MODEL, "--preset", "fast", "--balance", 1 + new],
-        "predict": ["predict", MODEL, DATA, "--top-k", 1 + new],
-        "export": ["export", STORED / ("federated" if new else "model")],
-        "merge": [
-            "federate",
-            "merge",
-            STORED / "a.summary",
-            STORED / "b.summary",
-            "--model",
-            MODEL,
-            "--balance",
-            1 + new,
-        ],
+        "train": train,
+        "predict": ["predict", MODEL, DATA, "--no-repair", "--top-k", 1 + new],
+        "export": ["export", MODEL] if new else train,
+        "merge": ["federate", "merge", *summaries, "--model", MODEL, balance],
         "annotate": ["annotate", "corpus.txt", "--model", blank_spacy, "--workers", 1],
     }[name]
     return [*map(str, arguments), "--out", out], Path(out, "corpus.jsonl" * (name == "annotate"))
@@ -50,6 +45,9 @@ def command(name, out, blank_spacy, new):
 @isolated
 def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy):
     keep_workers_here(pytest.MonkeyPatch())  # The test has a process of its own.
+    if name == "export":  # Tracing takes seconds, so the three tries share one graph.
+        graph = export._as_onnx(load_model(MODEL, "cpu").encoder, MODEL, int8=False)
+        export._as_onnx = lambda *_: graph
     Path("disk").mkdir()
     mount("-t", "tmpfs", "-o", "size=4m", "tmpfs", "disk")
     arguments, written = command(name, "disk/out", blank_spacy, new=False)
@@ -94,7 +92,7 @@ def test_training_onto_a_mount_point(tmp_path):
     assert not list(Path().rglob("*textkiln-*"))
     Path("answers.csv").write_text("old\n" * 10_000)
     mount("--bind", "answers.csv", "answers.csv")
-    assert run(["predict", "out", str(DATA), "--out", "answers.csv"]) == 0
+    assert run(["predict", "out", str(DATA), "--no-repair", "--out", "answers.csv"]) == 0
     assert len(Path("answers.csv").read_text().splitlines()) == 217
 
 
@@ -104,22 +102,14 @@ def test_modes_are_kept(cli, tmp_path):
     for path in (folder, file, *folder.rglob("*")):
         path.chmod(0o700 if path.is_dir() else 0o640)
     TextClassifier.load(MODEL).save(folder)
-    assert cli("predict", MODEL, DATA, "--out", file).status == 0
-    modes = {stat.S_IMODE(path.stat().st_mode) for path in (file, *folder.rglob("*"))}
-    assert (modes, stat.S_IMODE(folder.stat().st_mode)) == ({0o640}, 0o700)
+    assert cli("predict", MODEL, DATA, "--no-repair", "--out", file).status == 0
+    paths = (file, folder, *folder.rglob("*"))
+    modes = {(p.is_dir(), stat.S_IMODE(p.stat().st_mode)) for p in paths}
+    assert modes == {(True, 0o700), (False, 0o640)}
 
 
 def test_sigterm_saves_a_checkpoint(tmp_path):
-    options = (
-        "--model",
-        MODEL,
-        "--epochs",
-        5000,
-        "--checkpoint-seconds",
-        0,
-        "--out",
-        tmp_path / "m",
-    )
+    options = ("--model", MODEL, "--epochs=5000", "--checkpoint-seconds=0", "--out", tmp_path / "m")
     process = start("-m", "textkiln", "train", DATA, *options)
     wait_until((tmp_path / "m.textkiln-checkpoint").exists, process)
     process.terminate()

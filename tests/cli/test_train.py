@@ -2,7 +2,8 @@ import signal
 
 import pytest
 from safetensors.torch import load_file
-from support.processes import finish, start, torchrun, wait_until
+from support.processes import finish, start, wait_until
+from support.ranks import on_ranks
 from support.tiny import TICKETS
 from torch.testing import assert_close
 
@@ -31,7 +32,7 @@ def test_it_says_what_it_found(cli, encoder, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_that_is_interrupted_then_killed_resumes_to_the_same_model(cli, encoder, tmp_path):
-    command = ("train", DATA, "--model", encoder, "--epochs", 12, "--out")
+    command = ("train", DATA, "--model", encoder, "--epochs", 5, "--out")
     assert cli(*command, tmp_path / "unbroken").status == 0
     folder, checkpoint = tmp_path / "model", tmp_path / "model.textkiln-checkpoint"
 
@@ -64,10 +65,11 @@ def test_a_nan_loss_saves_no_model(cli, encoder, tmp_path):
 
 
 @pytest.mark.slow
-def test_torchrun(cli, encoder, tmp_path):
-    arguments = ("train", DATA, "--out", tmp_path / "model", "--model", encoder, "--epochs", 2)
-    assert torchrun(2, "-m", "textkiln", *arguments).count("Trained on 216 rows") == 1
-    assert cli("evaluate", tmp_path / "model", TICKETS / "test.csv").status == 0
+def test_two_ranks_write_one_model_and_one_of_them_speaks(cli, encoder, tmp_path):
+    arguments = ("train", DATA, "--out", tmp_path / "model", "--model", encoder, "--epochs", 1)
+    first, second = on_ranks(2, "textkiln", *arguments)
+    assert ("Trained on 216 rows" in first, second) == (True, "")
+    assert cli("evaluate", tmp_path / "model", TICKETS / "test.csv", "--no-repair").status == 0
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every training loop on several ranks, in one set of processes."""
+"""Start several ranks. As a program, this runs every training loop in one set of processes."""
 
 import socket
 import sys
@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
-from support import launchers, loops
 from support.processes import ENVIRONMENT, finish, start
 
 
 def on_ranks(count, module, *arguments):
-    """With the variables that torchrun sets, but without the seconds that it takes to start."""
+    """With the variables that torchrun sets, but without the seconds that it takes to start.
+
+    Returns what each rank printed.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
     shared |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
@@ -23,12 +25,14 @@ def on_ranks(count, module, *arguments):
             ranks.append(start("-m", module, *arguments))
     try:
         with ThreadPoolExecutor(count) as threads:
-            list(threads.map(finish, ranks))
+            return list(threads.map(finish, ranks))
     finally:
         for process in ranks:
             process.kill()
 
 
 if __name__ == "__main__":
+    from support import launchers, loops
+
     launchers.main(Path(sys.argv[1]))  # It starts the process group.
     loops.main(Path(sys.argv[1]))
