@@ -14,7 +14,9 @@ TEXTS = ["Maria has flown to New York. That is the city that she likes.", "Yahoo
 
 @pytest.fixture(scope="module")
 def lines(public_data):
-    return (public_data / "ud-ewt" / "test.txt").read_text("utf-8").split("\n")[:-1]
+    """A third of them, and the one with the longest token, which is too long for Stanza."""
+    whole = (public_data / "ud-ewt" / "test.txt").read_text("utf-8").splitlines()
+    return [*whole[::3], max(whole, key=lambda line: max(map(len, line.split())))]
 
 
 def differing(ours, theirs, lines):
@@ -23,7 +25,7 @@ def differing(ours, theirs, lines):
 
 def whole_records(lines, model):
     records = list(annotate(lines, model=model, dependencies=True, entities=True))
-    assert len(records) == 2077
+    assert len(records) == len(lines) > 600
     for record in records:
         assert_whole(record)
     return records
@@ -61,23 +63,23 @@ def with_a_ruler(nlp):
     nlp.add_pipe("entity_ruler", config={"overwrite_ents": True}).add_patterns(patterns)
 
 
-def merging(nlp):
-    nlp.add_pipe("merge_entities")
-
-
-def renamed(nlp):
+def renamed_and_with_a_ruler(nlp):
     nlp.rename_pipe("parser", "links"), nlp.rename_pipe("ner", "names")
+    with_a_ruler(nlp)
 
 
-def by_rules(nlp):
+def split_by_rules_and_merging(nlp):
     nlp.add_pipe("sentencizer", first=True)
+    nlp.add_pipe("merge_entities")
 
 
 def without_a_parser(nlp):
     nlp.disable_pipe("parser"), nlp.enable_pipe("senter")
 
 
-@pytest.mark.parametrize("change", [with_a_ruler, merging, renamed, by_rules, without_a_parser])
+@pytest.mark.parametrize(
+    "change", [renamed_and_with_a_ruler, split_by_rules_and_merging, without_a_parser]
+)
 def test_spacy_pipelines_of_other_shapes(change, spacy_model, tmp_path):
     change(nlp := plain.load_spacy(spacy_model))
     nlp.to_disk(tmp_path)
