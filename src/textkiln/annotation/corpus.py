@@ -64,8 +64,8 @@ def annotate_files(
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     layers = (parse, dependencies, entities, max_tokens, tokenizer, fast)
     settings = Settings(engine, os.fspath(model) if model else None, lang, *layers).resolved()
-    kept = (keep,) if isinstance(keep, str) else tuple(keep)
-    reading = Reading(unit, text, kept, sheet, encoding)
+    kept = (keep,) if isinstance(keep, str) else tuple(keep or ())
+    reading = Reading(unit, text, kept or None, sheet, encoding)
     run = Run(settings, reading, format, device, workers, ray, retry_failed)
     with reporting(verbose):
         return run(list(map(Path, paths)), Path(out), Rank.from_environment())

@@ -108,7 +108,7 @@ class Reading:
 
     unit: Unit = "line"
     text: str | None = None
-    keep: tuple[str, ...] = ()
+    keep: tuple[str, ...] | None = None
     sheet: str | None = None
     encoding: str | None = None
 

@@ -87,12 +87,12 @@ def _records(path: Path, reading: Reading) -> Iterator[Source]:
     if reading.text is not None:
         options = TableOptions((reading.text,), reading.sheet, reading.encoding)
         with open_table(path, options) as table:
-            yield from _rows(table, reading.text, reading.keep)
+            yield from _rows(table, reading.text, reading.keep or ())
         return
     file = TextFile(path, str(path), reading.encoding or "utf-8")
     read = partial(file.lines, limit=MAX_RECORD_CHARACTERS, too_long=_too_long)
     if uncompressed_name(path).suffix.lower() == ".conllu" or treebank.looks_like_conllu(read()):
-        layers = treebank.kept_layers(reading.keep)
+        layers = treebank.kept_layers(reading.keep or ())
         for number, block in treebank.sentence_blocks(read(), path):
             _check_length(len(block), path, number)
             yield Source(number, block, layers=layers)
