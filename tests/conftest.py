@@ -72,7 +72,7 @@ def seeded_noise(monkeypatch):
     """Privacy noise has no seed, which would make a test of its effects fail now and then."""
     draw = np.random.default_rng(0).random
     # The engine imports this by name, so it goes first, or it could keep the seeded one for good.
-    for module in ("engine", "privacy.noise"):
+    for module in ("rounds.engine", "privacy.noise"):
         monkeypatch.setattr(f"textkiln.federated.{module}.secret_uniform", draw)
 
 

@@ -19,9 +19,7 @@ from support.processes import torchrun
 from support.tiny import ROOT
 from torch.utils.data import DataLoader
 
-# Imported while the default encoder is patched, these would keep the tiny one for later tests.
 from textkiln.encoders import defaults
-from textkiln.federated.tasks.text import coordinate, site
 
 # Each list of pages runs in a folder of its own, which has a trained `model`.
 PAGES = [
@@ -36,9 +34,8 @@ PUBLIC += ["textkiln.integrations.lightning", "textkiln.integrations.trainer"]
 
 @pytest.fixture(autouse=True)
 def in_a_clone(encoder, tmp_path, monkeypatch):
-    for module in (defaults, coordinate, site):
-        monkeypatch.setattr(module, "ENGLISH_ENCODER", encoder)
-    monkeypatch.setattr("textkiln.federated.simulation.simulator.cpu_count", lambda: 1)
+    monkeypatch.setattr(defaults, "ENGLISH_ENCODER", encoder)
+    monkeypatch.setattr("textkiln.federated.backends.local.cpu_count", lambda: 1)
     monkeypatch.setattr(defaults, "OTHER_ENGLISH_ENCODERS", ())
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

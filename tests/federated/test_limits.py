@@ -9,10 +9,10 @@ import torch
 from support.network import Command, isolated, write_table
 
 from textkiln.federated import partition, simulate
+from textkiln.federated.backends.summary_file import SummaryFile
 from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.policy import Policy, Refusal
 from textkiln.federated.summary import Summary
-from textkiln.federated.summary_file import SummaryFile
 from textkiln.tasks.base import MAX_CLASSES
 
 MANY_LABELS = [f"class {n}" for n in range(5001)]

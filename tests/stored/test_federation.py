@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,13 +12,23 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.torch import load_file
 from support.network import Command, isolated, sent
-from support.stored import assert_gives, assert_predicts, recorded_by
+from support.stored import TEXTS, assert_gives, assert_predicts, recorded_by, work_in_a_copy
 from support.tiny import FIXTURES
 
+from textkiln import TextClassifier
 from textkiln.encoders.reach import START
 from textkiln.federated import Strategy, image_model, simulate
+from textkiln.federated.rounds.checkpoint import RunState
 from textkiln.federated.tasks.modules.folder import TASK_FORMAT
 from textkiln.federated.tasks.text.plan import TextPlan
+
+TODAYS_RULES = "goes on under this one's rules"
+
+
+@pytest.fixture
+def withholding_nothing(monkeypatch):
+    """As the releases did, so that their recorded results can be compared."""
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)
 
 
 def image_logits(folder):
@@ -52,7 +63,7 @@ def renew_certificates():
         path.write_text(json.dumps(json.loads(path.read_text()) | {"authority": authority}))
 
 
-def resume_with_sites(run):
+def resume_with_sites(run, *terms):
     stored = x509.load_pem_x509_certificate(Path("keys/coordinator.crt").read_bytes())
     if stored.not_valid_after_utc < datetime.now(UTC) + timedelta(days=1):
         renew_certificates()
@@ -61,7 +72,7 @@ def resume_with_sites(run):
     revoked = Command("gone", "join", "gone.invitation", "a.csv", "--model", "model")
     assert "revoked" in revoked.ends(2).err
     files = {site: (f"keys/{site}.invitation", f"{site}.csv") for site in "ab"}
-    for site in [Command(site, "join", *files[site], "--model", "model") for site in files]:
+    for site in [Command(site, "join", *files[site], "--model", "model", *terms) for site in files]:
         site.ends()
     return coordinator.ends().err
 
@@ -121,10 +132,37 @@ def test_a_federated_checkpoint_with_a_users_state_and_local_tensors(later):
     assert_resumes_slowing("own-strategy", later["own-strategy"])
 
 
-def test_a_federated_checkpoint_of_text(cli, release):
+def test_a_federated_checkpoint_of_text(cli, release, withholding_nothing):
     result = cli(*release["simulated"]["command"].split(), "--resume")
     assert "Resuming after round 1" in result.err
-    assert_gives("simulated", release["simulated"])
+    assert result.err.count(TODAYS_RULES) == 1
+    assert_gives("simulated", release["simulated"], parts=["embeddings"])
+    # The first release's federated models repaired no spelling.
+    model = TextClassifier.load("simulated").set_params(repair="long" in release["model"])
+    recorded = release["simulated"]["probabilities"]
+    np.testing.assert_allclose(model.predict_proba(TEXTS), recorded, atol=5e-4)
+
+
+def test_a_run_that_held_out_duplicates_apart_goes_on_with_them_together(
+    cli, tmp_path, monkeypatch
+):
+    work_in_a_copy("8242f3c", tmp_path, monkeypatch)
+    command = "federate simulate repeats.csv --site-column site --workers 1 --rounds 3 --lr 0.01"
+    command += " --strategy fedavg --validation 0.3 --model model --out repeats --json"
+    assert "other data or settings" in cli(*command.split(), "--resume", "--seed", 1).err
+    with monkeypatch.context() as stopping:
+        end = RunState.end
+        stopping.setattr(RunState, "end", lambda *given: (end(*given), sys.exit(130)))
+        with pytest.raises(SystemExit):
+            cli(*command.split(), "--resume")
+    assert "Resuming after round 2" in cli(*command.split(), "--resume").err
+
+    shutil.copytree(FIXTURES / "8242f3c/repeats.textkiln-run", "repeats.textkiln-run")
+    resumed = cli(*command.split(), "--resume")
+    assert "Resuming after round 1" in resumed.err
+    assert "hold out other rows" in resumed.err
+    fresh = cli(*command.split())
+    assert json.loads(resumed.out)["sites"] == json.loads(fresh.out)["sites"]
 
 
 @isolated
@@ -136,8 +174,10 @@ def test_a_coordinator_hands_out_its_one_round_model(release, tmp_path):
 
 
 @isolated
-def test_a_coordinator_goes_on_with_its_rounds(release, tmp_path):
-    assert "Resuming after round 1" in resume_with_sites(release["mid-rounds"])
+def test_a_coordinator_goes_on_with_its_rounds(release, tmp_path, withholding_nothing):
+    said = resume_with_sites(release["mid-rounds"], "--min-class-rows", 1)
+    assert "Resuming after round 1" in said
+    assert said.count(TODAYS_RULES) == 1
     for folder in ("mid-rounds", "a-model", "b-model"):
         assert_gives(folder, release["mid-rounds"])
 
@@ -205,6 +245,15 @@ def test_v3_task_model(v3):
 def test_v4_coordinator_checkpoint(v4, tmp_path):
     assert "Resuming after round 1" in resume_with_sites(v4["rounds3"])
     assert_gives("rounds3", v4["rounds3"])
+
+
+@isolated
+def test_a_coordinator_checkpoint_of_version_4(v4, tmp_path):
+    shutil.copytree(FIXTURES / "coordinator-4", ".", dirs_exist_ok=True)
+    run = json.loads(Path("expected.json").read_text())
+    shutil.copy("a.csv", "b.csv")  # Starting again would now give another model.
+    assert TODAYS_RULES not in resume_with_sites(run)
+    assert_gives("one-round4", run)
 
 
 def test_v1_site_summary_merges_with_a_new_one(cli, v1):

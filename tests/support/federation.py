@@ -9,10 +9,12 @@ import torch
 from torch import nn
 
 from textkiln.federated import Strategy
-from textkiln.federated.checkpoint import RunState
-from textkiln.federated.engine import Engine
 from textkiln.federated.messages import Update
+from textkiln.federated.rounds.checkpoint import RunState
+from textkiln.federated.rounds.engine import Engine
 from textkiln.federated.settings import Rounds
+from textkiln.federated.site import Site
+from textkiln.federated.tasks.modules.task import ModuleTask
 
 
 def sites(sizes=(23, 70, 6, 130), dtype=torch.float32):
@@ -44,7 +46,7 @@ def run_engine(
 
     names = {f"site{site}": count for site, count in enumerate(rows)}
     settings = Rounds(**settings)
-    state = RunState(folder, "", names, parameters, dict(start), settings.new_strategy())
+    state = RunState(folder, [""], names, parameters, dict(start), settings.new_strategy())
     Engine(settings, state, transport, lambda _: {}).run()
     return state
 
@@ -93,3 +95,20 @@ class Restless(Strategy):
         self.pull *= 0.9
         optimizer.param_groups[0]["weight_decay"] = self.pull / self.round
         return super().local_step(model, batch, optimizer)
+
+
+class Numbers(Site):
+    """A site with any rows and stages."""
+
+    examples = about = save = None
+
+    def __init__(self, plan, policy, examples, stages):
+        self.examples, self.STAGES = examples, stages
+        super().__init__(plan, policy, torch.device("cpu"), 1)
+
+    @property
+    def digest(self):
+        return str(self.examples)
+
+    def task(self, head):
+        return ModuleTask(mlp())

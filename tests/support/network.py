@@ -6,6 +6,7 @@ They are forked, which spares each one the ten seconds of importing torch and tr
 import csv
 import ctypes
 import functools
+import importlib
 import json
 import multiprocessing
 import os
@@ -20,9 +21,12 @@ from pathlib import Path
 
 import pytest
 
-from support.tiny import TICKETS
+from support.tiny import TICKETS, tickets
+from textkiln import TextClassifier
 from textkiln.cli.app import run
 from textkiln.data.language import main_language
+from textkiln.federated.backends.network import credentials
+from textkiln.federated.rounds.checkpoint import RunState
 from textkiln.fitting.withholding import without_rare_names
 
 PLAIN = "--no-secure-aggregation"
@@ -40,8 +44,7 @@ def isolated(test):
         if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
             pytest.skip("needs Linux network namespaces and iproute2")
 
-        # Loaded before forking, or each site would take seconds over these word lists.
-        without_rare_names(["ask Jones"], main_language(["ask Jones"]))
+        _preload()
         folder = fixtures["tmp_path"]
         child = FORK.Process(target=_run_inside, args=(test, fixtures, folder))
         child.start()
@@ -58,6 +61,50 @@ def isolated(test):
             pytest.fail("\n".join(logs), pytrace=False)
 
     return wrapper
+
+
+@functools.cache
+def _preload():
+    """Before forking, or each command would take seconds over these. Importing opens no socket."""
+    without_rare_names(["ask Jones"], main_language(["ask Jones"]))
+    for module in (
+        *("dp_accounting", "transformers.models.bert.modeling_bert", "torch._dynamo"),
+        *(f"textkiln.federated.backends.network.{end}" for end in ("coordinator", "client")),
+        *(f"textkiln.federated.tasks.{name}.experiment" for name in ("text", "modules")),
+    ):
+        importlib.import_module(module)
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_after_round_one():
+    end = RunState.end
+    RunState.end = lambda *arguments: (end(*arguments), die())
+
+
+def die_before_handing_out():
+    from textkiln.federated.backends.network.coordinator import Network
+
+    Network.hand_out = die
+
+
+def impatient():
+    """Notice a dead site in 5 s rather than 20."""
+    from flwr.server.superlink.linkstate import in_memory_linkstate
+
+    in_memory_linkstate.HEARTBEAT_PATIENCE = 0.5
+
+
+def changed(stage, change):
+    """Make a site pass its answers in one stage through `change`."""
+
+    def prepare():
+        honest = stage.answer
+        stage.answer = lambda *request: change(honest(*request))
+
+    return prepare
 
 
 def _run_inside(test, fixtures, folder):
@@ -128,7 +175,7 @@ class Federation:
             own = [(row["text"], row["label"]) for row in rows if row["site"] == site]
             write_table(f"{site}.csv", [("text", "label"), *own])
         Path("labels.txt").write_text("\n".join({row["label"] for row in rows}))
-        Command("init", "init", "keys", *self.sites, "--address", "localhost").ends()
+        credentials.Federation.create(Path("keys"), "localhost", self.sites)
 
     def join(self, site, *flags, invitation=None, **options):
         files = (invitation or f"keys/{site}.invitation", f"{site}.csv")
@@ -158,3 +205,9 @@ def write_table(path, rows):
 
 def sent(site):
     return list(map(json.loads, Path(f"{site}-model.sent.jsonl").read_text().splitlines()))
+
+
+def probabilities(folder, texts=None):
+    """Without repair, in which the sites' copies differ."""
+    model = TextClassifier.load(folder).set_params(repair=False)
+    return model.predict_proba(texts or tickets("test")[0])

@@ -14,7 +14,7 @@ from textkiln.errors import InputError, first_line, require
 _CHECKSUM = "checksum"
 
 
-def require_same_run(stored: str, fingerprint: str, path: Path) -> None:
+def require_same_run(stored: object, fingerprint: object, path: Path) -> None:
     require(
         stored == fingerprint,
         f"{path} is from a run with other data or settings. "

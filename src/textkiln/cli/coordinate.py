@@ -19,6 +19,7 @@ from textkiln.data.tables.classes import read_label_names
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.federated.options import Training
+from textkiln.federated.plan import Plan
 from textkiln.federated.settings import Privacy
 from textkiln.model.recipe import Recipe
 
@@ -84,32 +85,46 @@ def coordinate(
     listen
         The HOST or HOST:PORT to listen on. By default all interfaces, at the port given to init.
     """
+    from textkiln._support.devices import choose_device
+    from textkiln.federated import run
     from textkiln.federated.backends.network.credentials import Federation
+    from textkiln.federated.learner import Learner
 
-    members = Federation(federation)
+    members, place = Federation(federation), choose_device(device)
     share = (0 if test or privacy.epsilon else 0.1) if validation is None else validation
+    common: dict[str, Any] = {"validation": share, "max_site_rows": max_site_rows}
+    learner: Learner[Any]
+    draft: Plan
     if name := task_name(task, model, labels or windows or multi_label or random_head):
-        from textkiln.federated.tasks.modules.remote.coordinate import (
-            ModulePlan,
-            coordinate_module,
+        from textkiln.federated.tasks.modules.learner import ModuleLearner
+        from textkiln.federated.tasks.modules.plan import ModulePlan, own_task, read_rows
+
+        own = own_task(name)
+        learner = ModuleLearner(own, place, read_rows(own, test, "test") if test else None)
+        draft = ModulePlan(privacy, task=name, **common)
+    else:
+        from textkiln.federated.tasks.text.learner import Encoders, TextLearner, TextPlan
+
+        separator = label_separator if multi_label else None
+        rows = read_labelled(test, reading, label, separator=separator) if test else None
+        learner = TextLearner(Encoders(device), rows)
+        columns = {"text_column": list(reading.text or ()), "label_separator": separator}
+        draft = TextPlan(
+            privacy,
+            labels=read_label_names(labels, reading.encoding) if labels else [],
+            model=model,
+            max_length=max_length,
+            random_head=random_head,
+            windows=windows,
+            multi_label=multi_label,
+            columns={} if rows else {key: value for key, value in columns.items() if value},
+            **common,
         )
 
-        plan = ModulePlan(privacy, validation=share, max_site_rows=max_site_rows, task=name)
-        rest = (test, resume, device, listen, timeout, wait)
-        print_outcome(coordinate_module(members, out, plan, training, *rest), out, as_json)
-        return
+    from textkiln.federated.backends.network.coordinator import Network
 
-    from textkiln.federated.tasks.text.coordinate import TextPlan, coordinate
-
-    names = read_label_names(labels, reading.encoding) if labels else []
-    text: dict[str, Any] = {"model": model, "max_length": max_length, "random_head": random_head}
-    separator = label_separator if multi_label else None
-    text |= {"windows": windows, "multi_label": multi_label}
-    columns = {"text_column": list(reading.text or ()), "label_separator": separator}
-    text["columns"] = {name: value for name, value in columns.items() if value}
-    draft = TextPlan(privacy, validation=share, max_site_rows=max_site_rows, labels=names, **text)
-    rows = read_labelled(test, reading, label, separator=separator) if test else None
-    result = coordinate(members, out, draft, training, rows, resume, device, listen, timeout, wait)
+    network = Network(members, out, training.quorum or 1, resume, listen, timeout, wait)
+    result = run.coordinate(learner, draft, training, network, out)
     print_outcome(result, out, as_json)
-    if not as_json:
+    if not (as_json or name):
         print_evaluate(out)

@@ -1,5 +1,6 @@
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -46,24 +47,38 @@ def join(
     threads
         For fine-tuning on a CPU. More are faster; 1 gives exactly the simulator's weights.
     """
+    from textkiln._support.devices import choose_device
     from textkiln.federated.backends.network.credentials import Invitation
 
     invited, separator = Invitation.read(invitation), label_separator if multi_label else None
     out = out or Path(f"{Path(invited.site).name}-model")
     require(threads > 0 and wait >= 0, "--threads must be 1 or more, and --wait 0 or more.")
+    where: dict[str, Any] = {"device": choose_device(device), "threads": threads}
+    site: Any
     if name := task_name(task, model, multi_label or label or (policy.min_class_rows or 1) > 1):
-        from textkiln.federated.tasks.modules.remote.site import join_module
+        from textkiln.federated.tasks.modules.plan import ModulePlan, own_task, read_rows
+        from textkiln.federated.tasks.modules.rows import Rows
+        from textkiln.federated.tasks.modules.site import ModuleSite
 
-        join_module(invited, name, data, out, policy, device, threads, wait)
+        source = read_rows(own := own_task(name), data, "train")
+        require(len(Rows(source, own.collate_fn if own else None)), f"{data} has no rows.")
+        draft: Any = ModulePlan(task=name)
+        site, texts = partial(ModuleSite, **where, source=source, own=own), []
     else:
         require(
             not data.is_dir(), f"{data} is a folder. Name the run's --model (2nn or cnn) or --task."
         )
         rows = read_training_rows(data, reading, label, separator=separator)
 
-        from textkiln.federated.tasks.text.site import join
+        from textkiln.federated.tasks.text.site import Encoders, Table, TextPlan, TextSite
 
-        join(invited, rows, out, policy, model, device, threads, wait)
+        draft, texts = TextPlan(), rows.texts
+        where |= {"table": Table(rows), "encoders": Encoders(device, texts), "own_model": model}
+        site = partial(TextSite, **where)
+
+    from textkiln.federated.backends.network.client import Client
+
+    Client(invited, policy, draft, site, out, texts).join(wait)
     print(f"The run has finished. The model is in {out}.")
     if not name:
         print_evaluate(out)

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -74,16 +75,17 @@ def simulate(
     max_length
         Tokens that the encoder reads at once.
     """
+    from textkiln._support.devices import choose_device
+    from textkiln.federated.backends.local import Local
     from textkiln.federated.simulation.experiment import Experiment, run_experiment
-    from textkiln.federated.simulation.image_experiment import ImageExperiment
-    from textkiln.federated.simulation.simulator import Execution
+    from textkiln.federated.tasks.modules.experiment import ImageExperiment
 
     experiment: Experiment
     if data.is_dir():
         require(not (multi_label or windows), "--multi-label and --windows are for texts only.")
-        experiment = ImageExperiment(data, test, model or "2nn")
+        experiment = ImageExperiment(data, test, model or "2nn", choose_device(device))
     else:
-        from textkiln.federated.tasks.text.simulate import TextExperiment, TextPlan
+        from textkiln.federated.tasks.text.experiment import TextExperiment, TextPlan
 
         separator = label_separator if multi_label else None
         rows = read_training_rows(data, reading, label, split.site_column, separator)
@@ -97,11 +99,9 @@ def simulate(
             multi_label=multi_label,
         )
         experiment = TextExperiment(rows, test_rows, draft, device, min_class_rows)
-    where, show = (
-        Execution(workers, ray, device, resume=resume),
-        None if as_json else print_label_mix,
-    )
-    result = run_experiment(experiment, out, split, training, privacy, where, compare, show)
+    machines = partial(Local, workers=workers, ray=ray, device=device)
+    rest = (machines, resume, compare, None if as_json else print_label_mix)
+    result = run_experiment(experiment, out, split, training, privacy, *rest)
     print_outcome(result, out, as_json)
     if not as_json:
         words = ("federate", "init", "keys", "SITE1", "SITE2", "--address", "HOST")

@@ -14,6 +14,7 @@ from textkiln.cli.common import (
 from textkiln.cli.next_step import print_next
 from textkiln.data.tables.labelled import read_training_rows
 from textkiln.data.tables.options import TableOptions
+from textkiln.federated.privacy.policy import MIN_CLASS_ROWS, Policy
 from textkiln.model.recipe import Recipe
 
 
@@ -23,7 +24,7 @@ def summarize(
     *,
     out: Path,
     model: str | None = None,
-    min_class_rows: int = 3,
+    min_class_rows: int = MIN_CLASS_ROWS,
     max_length: int = Recipe.max_length,
     windows: Windows = None,
     label: Label = None,
@@ -52,7 +53,7 @@ def summarize(
     separator = label_separator if multi_label else None
     rows = read_training_rows(data, reading, label, separator=separator)
     draft = TextPlan(model=model, max_length=max_length, windows=windows, multi_label=multi_label)
-    summary = write_summary(rows, out, draft, min_class_rows, device)
+    summary = write_summary(rows, out, draft, Policy(min_class_rows=min_class_rows), device)
     print(
         f"Summarised {summary.rows:,.0f} rows in {len(summary.labels):,} classes to {out} "
         f"({megabytes(out.stat().st_size)})."

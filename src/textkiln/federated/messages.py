@@ -1,4 +1,4 @@
-"""What the round engine sends to a site, and what it gets back."""
+"""What the coordinator sends to a site, and what it gets back."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,9 +6,35 @@ from typing import Any
 
 from textkiln.federated.weights import Weights
 
+Record = dict[str, Any]  # JSON values
+Causes = dict[str, str]  # why each of some sites gave nothing
+
+
+@dataclass(frozen=True)
+class Message:
+    kind: str  # a stage's name; or introduce, finish, abandon or answer
+    fields: Record = field(default_factory=dict)
+    parts: dict[str, Weights] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One site's arrays, or several sites' sum, which is all that secure aggregation shows."""
+
+    sites: list[str]
+    arrays: Weights
+
+
+@dataclass(frozen=True)
+class Failure:
+    site: str
+    cause: str
+
 
 @dataclass(frozen=True)
 class Order:
+    """A site's part in a round that trains weights."""
+
     site: str
     seed: int
     weights: Weights
@@ -30,14 +56,8 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Failure:
-    site: str
-    cause: str
-
-
-@dataclass(frozen=True)
 class Mean:
-    """Several sites' updates as one, which is all that secure aggregation shows."""
+    """Several sites' updates as one."""
 
     sites: list[str]
     weights: Weights

@@ -1,11 +1,13 @@
 """What a user asks of a federated run. The docstrings are the commands' help."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from textkiln._support.progress import log
+from textkiln._support.storage import chosen, require_same_run
 from textkiln.errors import require
-from textkiln.federated.plan import HEAD_ROUNDS, MASKS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan, Plan
+from textkiln.federated.plan import HEAD_ROUNDS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan, Plan
 from textkiln.federated.settings import STRATEGIES, Rounds, require_site_limit
 from textkiln.training.names import AdversaryName, SamplerName
 
@@ -24,11 +26,11 @@ class Split:
         Equal random shares (the default), label-sorted shards, Dirichlet label mixes, or random
         shares of uneven sizes.
     site_column
-        A column that says which site each row is at, in place of --sites and --partition.
+        A column that says which site each row is at, in place of `sites=` and `partition=`.
     alpha
         The Dirichlet concentration; lower is more skewed.
     shards_per_site
-        For --partition shards.
+        For `partition="shards"`.
     validation
         The share of rows that sites hold out to score the model on; 0.1 if there is no test set.
     liars
@@ -46,7 +48,7 @@ class Split:
     def __post_init__(self) -> None:
         require(
             not self.site_column or (self.sites is None and self.partition is None),
-            "--site-column already says what the sites are. Leave out --sites and --partition.",
+            "`site_column=` already says what the sites are. Leave out `sites=` and `partition=`.",
         )
         require_site_limit(self.sites or 0)
 
@@ -58,7 +60,7 @@ class Training:
     Parameters
     ----------
     strategy
-        By default one-round for text, head-rounds for text with --epsilon, and fedavg otherwise.
+        By default one-round for text, head-rounds for text with `epsilon=`, and fedavg otherwise.
     rounds
         By default 3 for text and 10 for images. In head-rounds, the steps of logistic regression
         after its three opening rounds; 20 by default.
@@ -114,7 +116,7 @@ class Training:
 
     def __post_init__(self) -> None:
         Rounds(seed=self.seed, **self.given())
-        require(self.lora is None or self.lora > 0, "--lora is a rank above 0, such as 8.")
+        require(self.lora is None or self.lora > 0, "`lora=` is a rank above 0, such as 8.")
 
     def given(self) -> dict[str, Any]:
         """The multi-round settings that the user named."""
@@ -129,21 +131,21 @@ class Training:
         if privacy.epsilon:
             values |= {"epsilon": privacy.epsilon, "delta": privacy.delta, "clip": privacy.clip}
         steps = (self.rounds or _HEAD_STEPS) if values["strategy"] == HEAD_ROUNDS else 0
-        require(steps <= MAX_HEAD_STEPS, f"head-rounds takes at most {MAX_HEAD_STEPS:,} --rounds.")
+        require(steps <= MAX_HEAD_STEPS, f"head-rounds takes at most {MAX_HEAD_STEPS:,} `rounds=`.")
         used = ("quorum", "rounds") if steps else ("quorum",)
         if values["strategy"] in STRATEGIES:
             rounds = Rounds(**values)
-        elif unused := [f"--{name.replace('_', '-')}" for name in self.given() if name not in used]:
-            advice = "Use --strategy fedavg to fine-tune in rounds."
+        elif unused := [f"`{name}=`" for name in self.given() if name not in used]:
+            advice = 'Use `strategy="fedavg"` to fine-tune in rounds.'
             log.warning("%s does not use %s. %s", values["strategy"], ", ".join(unused), advice)
         require(
-            rounds or not self.lora, "--lora needs a --strategy that fine-tunes, such as fedavg."
+            rounds or not self.lora, "`lora=` needs a `strategy=` that fine-tunes, such as fedavg."
         )
         if rounds and privacy.secure_aggregation:
             rounds.require_sums("Secure aggregation")
             require(
                 not rounds.samples_in_secret,
-                "With --epsilon and --fraction too few sites might be drawn for secure "
+                "With `epsilon=` and `fraction=` too few sites might be drawn for secure "
                 "aggregation. Leave out one of the three.",
             )
         asking = rounds or Rounds(quorum=self.quorum or 1)
@@ -152,8 +154,28 @@ class Training:
         if privacy.secure_aggregation is None:
             privacy = replace(privacy, secure_aggregation=not why_not_secure(plan, sites))
         sharers = privacy.sharers(asking.sites_per_round(sites), asking.quorum)
-        masks = MASKS if privacy.secure_aggregation else ""
-        return replace(plan, privacy=privacy, sharers=sharers, masks=masks)
+        return replace(plan, privacy=privacy, sharers=sharers)
+
+    def resume(self, draft: AnyPlan, stopped: AnyPlan, folder: Path) -> AnyPlan:
+        """A stopped run keeps its plan, whatever the defaults are. What is named must agree.
+
+        Only the number of rounds that train weights may change, and their own checkpoint rules on
+        that.
+        """
+        named = chosen(draft) | chosen(draft.privacy) | chosen(self)
+        if stopped.rounds:
+            longer = replace(stopped.rounds, rounds=self.rounds or stopped.rounds.rounds)
+            stopped = replace(stopped, rounds=longer)
+        was = vars(stopped) | vars(stopped.privacy) | {"strategy": stopped.strategy}
+        was |= vars(stopped.rounds) if stopped.rounds else {"rounds": stopped.head_steps}
+        # The run left out the labels that no site has, and one round has no use for `rounds`.
+        if not draft.labels or set(stopped.labels) <= set(draft.labels):
+            del was["labels"]
+        if stopped.strategy == ONE_ROUND:
+            del was["rounds"]
+        for name in named.keys() & was.keys() - {"privacy", "columns"}:
+            require_same_run(was[name], named[name], folder)
+        return stopped
 
 
 def why_not_secure(plan: Plan, sites: int) -> str | None:
@@ -164,7 +186,7 @@ def why_not_secure(plan: Plan, sites: int) -> str | None:
     if rounds.sites_per_round(sites) < 2:
         return "a sum needs two or more sites in each round"
     if rounds.samples_in_secret:
-        return "with --epsilon and --fraction too few sites might be drawn for a sum"
+        return "with `epsilon=` and `fraction=` too few sites might be drawn for a sum"
     if plan.max_site_rows:
-        return "--max-site-rows can be enforced only on a site's own numbers"
+        return "`max_site_rows=` can be enforced only on a site's own numbers"
     return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from textkiln.errors import require
 
-# Each strategy's file in `strategies`, and its class. Listing them for --help imports nothing.
+# Each strategy's file in `strategies`, and its class. Listing them for help imports nothing.
 STRATEGIES = {
     "fedavg": "base:Strategy",
     "fedprox": "fedprox:FedProx",
@@ -21,10 +21,8 @@ STRATEGIES = {
     "trimmed-mean": "trimmed_mean:TrimmedMean",
     "krum": "krum:Krum",
 }
-# Sites of the first release know none of these, and need not: to a site each is FedAvg.
-SERVER_ONLY = ("fedyogi", "fednova", "krum")
 IMAGE_MODELS = ("2nn", "cnn")
-MAX_SITES = 10_000  # Across machines it is fewer; see `network.credentials`.
+MAX_SITES = 10_000  # Across machines it is fewer; see the network's `credentials`.
 
 
 def require_site_limit(sites: int, advice: str = "Use fewer, larger sites.") -> None:
@@ -45,10 +43,10 @@ class Privacy:
     delta
         The chance that the bound fails. Keep it well below one over the rows, or the sites.
     clip
-        With --epsilon and rounds: the largest norm of a site's update.
+        With `epsilon=` and rounds: the largest norm of a site's update.
     secure_aggregation
         The coordinator sees only sums over sites. The sites also share the noise for each row.
-        It is on wherever the run allows it, and --no-secure-aggregation turns it off.
+        It is on wherever the run allows it, and `secure_aggregation=False` turns it off.
     """
 
     epsilon: float | None = None

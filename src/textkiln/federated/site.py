@@ -1,123 +1,102 @@
-"""A site's part in a round."""
+"""A site's side of a run, which is the same whatever carries its answers."""
 
-import copy
-import math
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import ClassVar, Generic
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
 
-from textkiln.federated.messages import Order, Update
-from textkiln.federated.seeding import seeded
-from textkiln.federated.settings import Rounds
-from textkiln.federated.strategies.base import overrides
-from textkiln.federated.weights import read_weights, trainable, travelling, write_weights
-from textkiln.training.adversaries import Adversary
-from textkiln.training.step import train_step
-
-LocalStep = Callable[[nn.Module, Any, Optimizer], Any]
+from textkiln.federated.messages import Message, Record
+from textkiln.federated.plan import AnyPlan
+from textkiln.federated.privacy.policy import Policy, Refusal
+from textkiln.federated.rounds.trainer import SiteTask
+from textkiln.federated.stage import Stage
+from textkiln.federated.weights import Weights
 
 
-class SiteTask:
-    """A model and the sites' data. It is sent to each worker, so it should be cheap to pickle."""
+@dataclass
+class Site(ABC, Generic[AnyPlan]):
+    """One site under one plan. A task supplies the rows, and this class decides what may leave."""
 
-    max_grad_norm: float | None = None
-    local_step: LocalStep | None = None  # in place of the usual one
+    plan: AnyPlan
+    policy: Policy
+    device: torch.device
+    threads: int  # for training on a CPU
 
-    def rows(self, site: str) -> int:
-        raise NotImplementedError
+    STAGES: ClassVar[Sequence[Stage]]
 
-    def model(self, device: torch.device) -> nn.Module:
-        """A model of the caller's own, which it may change."""
-        raise NotImplementedError
+    def __post_init__(self) -> None:
+        self.policy.check(self.plan)
 
-    def fresh(self, model: nn.Module) -> nn.Module:
-        """For one site's turn. A copy, if training can leave more behind in it than its weights."""
-        return model
+    @property
+    @abstractmethod
+    def examples(self) -> Sized:
+        """The rows to learn from, as `task` takes them."""
 
-    def generators(self, site: str) -> list[Any]:
-        """Any that the site's data keeps, besides the global ones."""
-        return []
+    @abstractmethod
+    def about(self) -> Record:
+        """What the coordinator needs in order to settle the plan, such as the labels."""
 
-    def optimizer(self, model: nn.Module, settings: Rounds) -> Optimizer:
-        raise NotImplementedError
+    @abstractmethod
+    def task(self, head: Weights | None) -> SiteTask:
+        """How to train the weights."""
 
-    def adversary(self, model: nn.Module) -> Adversary | None:
-        raise NotImplementedError
+    @abstractmethod
+    def save(self, request: Message, out: Path) -> None:
+        """Write the finished model."""
 
-    def batches(self, model: nn.Module, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
-        raise NotImplementedError
+    @property
+    def digest(self) -> str:
+        """Stands for the rows. It stays at the site, and tells when stored answers are outdated."""
+        raise Refusal("This task cannot protect each row.")
 
-    def loss(self, model: nn.Module, batch: Any) -> Tensor:
-        raise NotImplementedError
+    @property
+    def rows(self) -> int:
+        return len(self.examples)
 
+    @property
+    def sharers(self) -> int:
+        """The sites that this one shares its noise with, itself included."""
+        return self.policy.sharers(self.plan)
 
-@dataclass(frozen=True)
-class Turn:
-    """One site in one round."""
+    @property
+    def stages(self) -> list[Stage]:
+        """They follow from the plan that the policy has accepted, and never from a request."""
+        return [stage for stage in self.STAGES if stage.wanted(self.plan)]
 
-    task: SiteTask
-    model: nn.Module
-    adversary: Adversary | None
+    def introduce(self) -> Record:
+        privacy = self.plan.privacy
+        rows = {} if privacy.secure_aggregation else {"rows": self.rows}
+        return {} if privacy.epsilon else self.about() | rows
 
-    def step(self, loss: Callable[..., Tensor], batch: Any, optimizer: Optimizer) -> Any:
-        if self.task.local_step:
-            return self.task.local_step(self.model, batch, optimizer)
-        return train_step(partial(loss, self.model, batch), optimizer, self.adversary)
+    def stage(self, request: Message) -> Stage:
+        stage = next((own for own in self.stages if own.name == request.kind), None)
+        if stage is None:
+            raise Refusal("The coordinator asked for something that is no part of this run.")
+        if self.plan.privacy.epsilon and not stage.private(self.plan):
+            raise Refusal("The coordinator asked for something that `epsilon=` does not cover.")
+        return stage
 
+    def answer(self, request: Message, budget: Callable[..., Weights] | None = None) -> Weights:
+        """A real site has a `budget`, as in `Budget.answer`, to do the work of a private answer."""
+        stage = self.stage(request)
+        work = partial(stage.answer, self, request)
+        if not self.plan.protects_rows:
+            return work()
+        number, shares = self._place(stage, request)
+        arrays = budget(self.plan, self.digest, request, number, shares, work) if budget else work()
+        return arrays | ({"noise": np.array([1 / self.sharers])} if self.plan.shares_noise else {})
 
-class SiteTrainer:
-    """Plays any site in turn with one model, so memory does not grow with the sites."""
-
-    def __init__(
-        self, task: SiteTask, settings: Rounds, device: torch.device, threads: int = 1
-    ) -> None:
-        self._task, self._settings, self._device, self._threads = task, settings, device, threads
-        self._model = task.model(device)
-        self.parameters = list(trainable(self._model))
-
-    def __call__(self, order: Order) -> Update:
-        task, model, before = self._task, self._task.fresh(self._model), torch.get_num_threads()
-        write_weights(travelling(model), order.weights | order.local)
-        strategy = copy.deepcopy(order.strategy) or self._settings.new_strategy()
-        strategy.weights = copy.deepcopy(order.weights) if order.strategy else order.weights
-        strategy.received = order.correction
-        strategy.parameters = [name for name in self.parameters if name in order.weights]
-        strategy.round, strategy._turn = order.round, Turn(task, model, task.adversary(model))
-        optimizer = task.optimizer(model.train(), self._settings)
-
-        # As a hook, this also reaches a step that a user wrote.
-        def before_step(*_: Any) -> None:
-            with torch.no_grad():
-                strategy.adjust_gradients(model)
-            if task.max_grad_norm is not None:
-                groups = optimizer.param_groups
-                nn.utils.clip_grad_norm_(
-                    [p for g in groups for p in g["params"]], task.max_grad_norm
-                )
-
-        if task.max_grad_norm is not None or overrides(strategy, "adjust_gradients"):
-            optimizer.register_step_pre_hook(before_step)
-        # The number of threads sets the order of sums.
-        torch.set_num_threads(self._threads)
-        try:
-            with seeded(order.seed, self._device, task.generators(order.site)), torch.enable_grad():
-                batches = task.batches(model, order.site, self._settings, order.seed)
-                losses = [_value(strategy.local_step(model, b, optimizer)) for b in batches]
-        finally:
-            torch.set_num_threads(before)
-        weights, loss = read_weights(travelling(model)), torch.stack(losses).mean().item()
-        local = {name: weights.pop(name) for name in order.local}
-        return Update(order.site, weights, task.rows(order.site), len(losses), loss, local)
-
-
-def _value(loss: Any) -> Tensor:
-    return (
-        loss.detach()
-        if isinstance(loss, Tensor)
-        else torch.tensor(math.nan if loss is None else float(loss))
-    )
+    def _place(self, stage: Stage, request: Message) -> tuple[int, list[float]]:
+        """The request's number among all of the run's private rounds, and their shares."""
+        each, place = [own.shares(self.plan) for own in self.stages], self.stages.index(stage)
+        number, shares = request.fields.get("round", 0), [share for own in each for share in own]
+        if type(number) is not int or not 0 <= number < len(each[place]):
+            raise Refusal("The coordinator asked for a round that the run does not have.")
+        if sum(shares) > 1 + 1e-9:
+            raise Refusal("The run's stages would spend more than its `epsilon=`.")
+        return sum(map(len, each[:place])) + number, shares

@@ -16,6 +16,7 @@ from textkiln.errors import require
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
 LARGEST_PRODUCT = 1.6  # of two rows' features, which a task must keep to
+SUMMARIZE = "summarize"  # the request to which a summary is the answer
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,6 @@ class Summary:
     @property
     def rows(self) -> float:
         return self.arrays.get("histogram", self.counts).sum().item()
-
-    @property
-    def size_in_bytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""How a stage's orders reach the sites, and where a run is stored."""
+"""The ways to reach the sites: `local`, `files` and `network`. Each is a `backend.Backend`."""

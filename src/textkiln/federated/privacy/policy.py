@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from textkiln.errors import InputError, require
-from textkiln.federated.plan import MASKS, MAX_HEAD_STEPS, Plan
+from textkiln.federated.plan import MAX_HEAD_STEPS, Plan
 
 LARGEST_DELTA = 1e-5
 MIN_CLASS_ROWS = 3
@@ -28,9 +28,9 @@ class Policy:
         Only one-round and head-rounds can.
     min_class_rows
         Leave out classes with fewer rows, since their mean says much about each row. By default
-        3; and 1 where --epsilon protects each row.
+        3; and 1 where `epsilon=` protects each row.
     share_noise
-        With --max-epsilon and secure aggregation, add only a share of the noise. The promise then
+        With `max_epsilon=` and secure aggregation, add only a share of the noise. The promise then
         rests on the other sites that the coordinator says there are.
     """
 
@@ -42,7 +42,7 @@ class Policy:
     def __post_init__(self) -> None:
         require(
             self.max_epsilon is None or self.max_epsilon > 0,
-            f"--max-epsilon is {self.max_epsilon}. Use a number above 0, such as 4.",
+            f"`max_epsilon=` is {self.max_epsilon}. Use a number above 0, such as 4.",
         )
 
     def sharers(self, plan: Plan) -> int:
@@ -52,24 +52,17 @@ class Policy:
     def smallest_class(self, plan: Plan) -> int:
         """Even a secure sum shows a class that only one site has. Noise hides it better."""
         if self.min_class_rows is None:
-            return 1 if plan.protects_rows or plan.small_classes else MIN_CLASS_ROWS
+            return 1 if plan.protects_rows else MIN_CLASS_ROWS
         return self.min_class_rows
 
     def check(self, plan: Plan) -> None:
-        from textkiln.tasks.base import MAX_CLASSES  # --help imports this file, but no numpy.
+        from textkiln.tasks.base import MAX_CLASSES  # Help imports this file, but no numpy.
 
         privacy = plan.privacy
         if len(plan.labels) > MAX_CLASSES:
             raise Refusal(f"The run has more than {MAX_CLASSES:,} labels.")
         if self.require_secure_aggregation and not privacy.secure_aggregation:
             raise Refusal("This site requires secure aggregation, and the run does not use it.")
-        if privacy.secure_aggregation and not plan.masks:
-            raise Refusal(
-                "The coordinator's release of textkiln has weak masks for secure aggregation, "
-                "which this site's no longer uses. Upgrade textkiln at the coordinator."
-            )
-        if privacy.secure_aggregation and plan.masks != MASKS:
-            raise Refusal("The run uses newer masks. Upgrade textkiln at this site.")
         if not 0 <= plan.head_steps <= (0 if plan.rounds else MAX_HEAD_STEPS):
             raise Refusal("The run's rounds make no sense.")
         if privacy.secure_aggregation and plan.sharers < 2:
@@ -79,35 +72,28 @@ class Policy:
         # In rounds the coordinator adds the noise, which a site has no way to check.
         epsilon = privacy.epsilon if privacy.epsilon and not plan.rounds else math.inf
         if self.max_epsilon is not None and not epsilon <= self.max_epsilon:
-            needed = f"--epsilon {self.max_epsilon:g} or less"
+            needed = f"`epsilon={self.max_epsilon:g}` or less"
             raise Refusal(f"This site needs one-round or head-rounds, with {needed}.")
         if self.max_epsilon is not None and privacy.delta > LARGEST_DELTA:
-            raise Refusal(f"This site requires --delta {LARGEST_DELTA} or less.")
+            raise Refusal(f"This site requires `delta={LARGEST_DELTA}` or less.")
         if privacy.epsilon and (
             plan.validation or plan.max_site_rows or not (plan.labels or plan.task)
         ):
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
-        if plan.small_classes and not (plan.rounds and plan.labels):
-            raise Refusal("Only fine-tuning that has begun may go on with small classes.")
         if len(set(plan.labels)) < len(plan.labels):
             raise Refusal("The run lists a label twice, which would send that class's sums twice.")
         if privacy.epsilon and plan.multi_label:
-            raise Refusal("--epsilon does not cover several labels a row.")
+            raise Refusal("`epsilon=` does not cover several labels a row.")
         if plan.protects_rows and self.smallest_class(plan) > 1:
             raise Refusal(
-                "With --min-class-rows one row could change the summary by several, which "
-                "--epsilon does not allow for. Leave it out."
+                "With `min_class_rows=` one row could change the summary by several, which "
+                "`epsilon=` does not allow for. Leave it out."
             )
 
-    def check_request(self, plan: Plan, kind: str, threshold: int | None) -> None:
-        """`threshold` is that of the secure sum which the answer would go into, if any."""
+    def check_sum(self, plan: Plan, threshold: int | None) -> None:
+        """`threshold` is that of the secure sum which an answer would go into, if any."""
         if plan.privacy.secure_aggregation and (threshold or 0) < plan.sharers:
             raise Refusal("The coordinator asked for less protection than the run's settings say.")
-        if plan.small_classes and kind not in ("train", "evaluate"):
-            raise Refusal("The coordinator asked for the statistics of small classes.")
-        covered = "train" if plan.rounds else "step" if plan.head_steps else "summarize"
-        if plan.privacy.epsilon and kind != covered:
-            raise Refusal("The coordinator asked for something that --epsilon does not cover.")
 
 
 def describe(plan: Plan, sharers: int) -> str:
@@ -121,7 +107,4 @@ def describe(plan: Plan, sharers: int) -> str:
     if plan.protects_rows:
         share = f"its share of the noise, as one of {sharers}"
         noise += f" This site adds {share if sharers > 1 else 'all of the noise'}."
-    if plan.small_classes:
-        noise += " It began with an earlier release, so rare names and numbers stay in, and"
-        noise += " small classes unless --min-class-rows is given."
     return f"The run is {strategy}. The coordinator sees {sees}. {noise}"

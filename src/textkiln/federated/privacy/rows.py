@@ -30,7 +30,6 @@ def triangle_spread(width: int) -> np.ndarray:
 class Discriminant:
     weights: np.ndarray  # (features, labels), scaled so that the scores are log odds
     bias: np.ndarray
-    centre: np.ndarray  # of the rows
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class RowPrivacy:
         scale = gap / max(variance, 1e-30) / (_DOUBT * math.log(len(counts) + 3))
         weights = scale * directions @ slopes.T
         bias = -scale * (means * slopes).sum(axis=1) / 2 - centre @ weights
-        return Discriminant(weights, bias, centre)
+        return Discriminant(weights, bias)
 
     def _deviations(self, noises: float) -> tuple[float, float, float]:
         scale = noise_multiplier(self.epsilon, self.delta) * math.sqrt(noises)

@@ -1,1 +1,1 @@
-"""Every site played on this machine or on Ray. Start at `api.simulate`, or at `experiment`."""
+"""One data set dealt to simulated sites, and compared with pooling it. Start at `experiment`."""

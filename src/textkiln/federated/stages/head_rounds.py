@@ -1,160 +1,48 @@
-"""A linear head on fixed vectors, in a few rounds that can be private for each row.
+"""A linear head on fixed vectors, in a few rounds of sums. `logistic` has the arithmetic."""
 
-The sites add up the rows' mean, their second moments, the class means, and then gradients of
-logistic regression. Each round measures in the coordinates that the earlier ones found, where a
-row's whole length is signal. One row moves any array by at most 1, so Gaussian noise at shares of
-one budget composes exactly (Dong, Roth and Su 2022).
-"""
-
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import softmax
 
-from textkiln.errors import require
-from textkiln.federated.privacy.directions import (
-    centred,
-    main_directions,
-    noise_edge,
-    pulled_means,
-    unit,
-)
-from textkiln.federated.privacy.noise import with_noise
-from textkiln.federated.privacy.rows import clipped, triangle_spread
-from textkiln.federated.summary import symmetric, upper
+from textkiln._support.progress import log, progress
+from textkiln.federated.logistic import HeadRounds, schedule
+from textkiln.federated.messages import Message
+from textkiln.federated.plan import Plan
+from textkiln.federated.stage import Run, Stage
 from textkiln.federated.weights import Weights
 
-# Each round's arrays and their shares of the budget. The gradient steps split the rest evenly.
-_OPENING = ({"rows": 0.004, "sum": 0.016}, {"products": 0.1}, {"counts": 0.012, "sums": 0.238})
-_DIRECTIONS = 200
-_WHITENING = 0.25  # half way
-_START = 14.0  # the length of each class's first weights
-_LARGEST_ERROR = 0.3
-_STEP, _NOISE_ALLOWED = 45.0, 12.0
+
+class Anchored(Protocol):
+    """What this stage needs of the learner. Of a site it needs `vectors` and `classes`."""
+
+    def anchors(self, plan: Plan) -> np.ndarray:
+        """A public guess at each class's mean vector, or zeros."""
 
 
-@dataclass(frozen=True)
-class HeadRounds:
-    steps: int  # of logistic regression
-    classes: int
-    width: int
-    multiplier: float = 0.0  # the noise that a single round would need; 0 for none
+class HeadStage(Stage):
+    name = "step"
 
-    @property
-    def rounds(self) -> int:
-        return len(schedule(self.steps))
+    def wanted(self, plan: Plan) -> bool:
+        return bool(plan.head_steps)
 
-    @property
-    def temperature(self) -> float:
-        """This follows held-out rows of several data sets. Measuring it would cost budget."""
-        return (0.85 + 1.8 / self.classes) * (1 if self.multiplier else 1.3)
+    def shares(self, plan: Plan) -> Sequence[float]:
+        return [sum(own.values()) for own in schedule(plan.head_steps)]
 
-    def answer_like(self, number: int) -> Weights:
-        return {
-            name: np.zeros(self._shapes[name], np.float32) for name in schedule(self.steps)[number]
-        }
+    def answer(self, site: Any, request: Message) -> Weights:
+        rounds = HeadRounds.of(site.plan, site.vectors.shape[1])
+        number, state = request.fields["round"], request.parts["state"]
+        return rounds.answer(number, state, site.vectors, site.classes, site.sharers)
 
-    @property
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        kept = min(_DIRECTIONS, self.width)
-        return {
-            "rows": (1,),
-            "sum": (self.width,),
-            "centre": (self.width,),
-            "products": (self.width * (self.width + 1) // 2,),
-            "basis": (self.width + 1, kept),
-            "counts": (self.classes,),
-            "sums": (self.classes, kept),
-            "weights": (kept, self.classes),
-            "gradient": (kept, self.classes),
-        }
-
-    def answer(
-        self,
-        number: int,
-        state: Weights,
-        vectors: np.ndarray,
-        classes: np.ndarray,
-        sharers: int = 1,
-    ) -> Weights:
-        """One site's sums, with its part of the noise."""
-        answer = {}
-        for name, values in self.measure(number, state, vectors, classes).items():
-            if deviation := self.deviation(number, name, 1 / sharers):
-                spread = triangle_spread(self.width) if name == "products" else 1
-                values = with_noise(values, deviation * spread)
-            answer[name] = values.astype(np.float32)
-        return answer
-
-    def measure(
-        self, number: int, state: Weights, vectors: np.ndarray, classes: np.ndarray
-    ) -> Weights:
-        """The exact sums. `state` is the coordinator's, so each row is clipped after its use."""
-        # An array of another shape might broadcast against some numbers of rows, and so tell them.
-        fits = all(
-            (a.shape, a.dtype) == (self._shapes.get(n), np.float32) for n, a in state.items()
-        )
-        require(fits, "The coordinator's state for this round does not fit the run.")
-        wanted = schedule(self.steps)[number]
-        if "sum" in wanted:
-            return {"rows": np.array([len(vectors)], float), "sum": clipped(vectors).sum(axis=0)}
-        with np.errstate(all="ignore"):
-            if "products" in wanted:
-                rows = clipped(unit(vectors - state["centre"]))
-                return {"products": (rows.T @ rows)[upper(self.width)]}
-            rows = clipped(unit(vectors @ state["basis"][:-1] + state["basis"][-1]))
-            right = classes[:, None] == np.arange(self.classes)
-            if "sums" in wanted:
-                return {"counts": right.sum(axis=0, dtype=float), "sums": right.T @ rows}
-            errors = (softmax(rows @ state["weights"], axis=1) - right) / _LARGEST_ERROR
-            return {"gradient": rows.T @ clipped(errors)}
-
-    def advance(
-        self, number: int, state: Weights, total: Weights, noises: float, anchors: np.ndarray
-    ) -> Weights:
-        """The next state, from a total that holds `noises` times the variance that is needed."""
-        noise = {
-            name: self.deviation(number, name, noises) for name in schedule(self.steps)[number]
-        }
-        if "sum" in noise:
-            rows = total["rows"].clip(min=max(1, noise["rows"]))
-            new = {"rows": rows, "centre": _shrunk(total["sum"] / rows, noise["sum"] / rows.item())}
-        elif "products" in noise:
-            new = {"basis": self._basis(total["products"], noise["products"], state, anchors)}
-        elif "sums" in noise:
-            counts = total["counts"].clip(min=max(1, noise["counts"]))
-            near, evenly = unit(centred(anchors) @ state["basis"][:-1]), np.ones(1)
-            means = total["sums"] / counts[:, None]
-            new = {
-                "weights": _START * unit(pulled_means(means, counts, noise["sums"], near, evenly)).T
-            }
-        else:
-            # Every row's errors add up to 0 over the classes, so what does not is noise.
-            gradient = total["gradient"] - total["gradient"].mean(axis=1, keepdims=True)
-            piled_up = noise["gradient"] * math.sqrt(len(gradient) * self.steps)
-            rate = 1 / (state["rows"] / self.classes / _STEP + piled_up / _NOISE_ALLOWED)
-            new = {"weights": state["weights"] - rate * gradient}
-        return state | {name: np.asarray(array, np.float32) for name, array in new.items()}
-
-    def deviation(self, number: int, name: str, noises: float = 1.0) -> float:
-        return self.multiplier * math.sqrt(noises / schedule(self.steps)[number][name])
-
-    def _basis(
-        self, products: np.ndarray, noise: float, state: Weights, anchors: np.ndarray
-    ) -> np.ndarray:
-        """(width + 1, directions): a projection, and below it the offset that centres the rows."""
-        edge = noise_edge(noise, self.width)
-        spreads, directions = main_directions(symmetric(products, self.width), edge, anchors)
-        projection = (directions * (spreads / spreads.max()) ** -_WHITENING)[:, :_DIRECTIONS]
-        return np.vstack([projection, -state["centre"] @ projection])
-
-
-def schedule(steps: int) -> list[dict[str, float]]:
-    rest = 1 - sum(share for own in _OPENING for share in own.values())
-    return [*_OPENING, *[{"gradient": rest / steps}] * steps]
-
-
-def _shrunk(mean: np.ndarray, noise: float) -> np.ndarray:
-    """James-Stein: from few rows, a noisy mean would be a worse centre than none."""
-    return mean * max(0, 1 - len(mean) * noise**2 / max(mean @ mean, 1e-12))
+    def run(self, run: Run[Anchored]) -> None:
+        setup, anchors = run.setup, run.learner.anchors(run.plan)
+        rounds = HeadRounds.of(run.plan, anchors.shape[1])
+        if done := len(setup.history):
+            log.info("Resuming after round %d.", done)
+        with progress(run.backend.title, rounds.rounds, done) as advance:
+            for number in range(done, rounds.rounds):
+                request = Message(self.name, {"round": number}, {"state": setup.head})
+                total = run.total(self, rounds.answer_like(number), request)
+                setup.head = rounds.advance(number, setup.head, total.arrays, total.noises, anchors)
+                run.record(number + 1, total.sites, scored=number + 1 == rounds.rounds)
+                advance()

@@ -53,8 +53,8 @@ class Strategy:
     sites: Mapping[str, int]
     record: dict[str, Any]
     received: Weights | None
-    _run: Any  # its `checkpoint.RunState`
-    _turn: Any  # a `site.Turn`
+    _run: Any  # its `rounds.checkpoint.RunState`
+    _turn: Any  # a `rounds.trainer.Turn`
 
     def __init_subclass__(cls) -> None:
         if "aggregate" in vars(cls) and "works_from_sums" not in vars(cls):

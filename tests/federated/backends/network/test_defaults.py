@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from support.network import PLAIN, Command, Federation, isolated, sent
+from support.network import PLAIN, Command, Federation, die_before_handing_out, isolated, sent
 from torch.testing import assert_close
 
 from textkiln.errors import InputError
-from textkiln.federated.backends.network.ranges import narrowed, widened
+from textkiln.federated.backend import Form
+from textkiln.federated.backends.network.ranges import from_vector, to_vector
 from textkiln.federated.options import Training, why_not_secure
 from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.policy import Policy
@@ -51,7 +53,7 @@ def planned(sites=3, privacy=None, cap=None, **settings):
 def test_a_strategy_that_can_be_summed_is_secure_unless_that_is_turned_off(name):
     assert planned(strategy=name) == planned(strategy=name, privacy={"secure_aggregation": True})
     off = planned(strategy=name, privacy={"secure_aggregation": False})
-    assert (off.privacy.secure_aggregation, off.sharers, off.masks) == (False, 1, "")
+    assert (off.privacy.secure_aggregation, off.sharers) == (False, 1)
 
 
 @pytest.mark.parametrize(
@@ -85,11 +87,10 @@ def test_small_classes_are_left_out_unless_noise_hides_each_row():
 
 @given(st.lists(st.floats(-1e15, 1e15), min_size=2, max_size=5), st.sampled_from([32.0, 2.0**29]))
 def test_digits_fit_the_range_and_add_up_on_its_grid(values, bound):
-    plan, step = Plan(wide_sums=True), bound / 2**29
-    each = [widened(plan, {"x": np.array(value)}, bound)["x"] for value in values]
+    step, each = bound / 2**29, [to_vector({"x": np.array(x)}, bound, wide=True) for x in values]
     assert np.abs(each).max() <= bound
     total = (np.round(np.array(each) / step) * step).sum(axis=0)
-    found = narrowed(plan, {"x": total}, {"x": np.array(0)}, bound)["x"]
+    found = from_vector(total, Form({"x": np.array(0)}, bound, wide=True))["x"]
     assert found == pytest.approx(sum(values), abs=3 * step + 1e-15 * np.abs(values).sum())
 
 
@@ -133,16 +134,11 @@ def test_epsilon_takes_head_rounds_and_is_spent_from_any_folder(tmp_path, encode
 @pytest.mark.slow
 @isolated
 def test_a_run_resumes_with_the_choices_that_it_began_with(tmp_path, encoder):
-    def die_before_handing_out():
-        from textkiln.federated.backends.network.coordinator.run import Coordinator
-
-        Coordinator.hand_out = lambda *_: os._exit(9)
-
     federation, flags = Federation(encoder), ("--labels", "labels.txt", "--epsilon", 4)
     for site in federation.sites:
         federation.join(site)
     begun = (PLAIN, "--strategy", "one-round")
-    federation.coordinate(*flags, *begun, prepare=die_before_handing_out).ends(9)
+    federation.coordinate(*flags, *begun, prepare=die_before_handing_out).ends(-signal.SIGKILL)
     resumed = federation.coordinate(*flags, "--resume")
     assert resumed.result()["strategy"] == "one-round"
     assert "There is no secure aggregation" in resumed.err

@@ -7,39 +7,22 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support.network import PLAIN, Command, Federation, isolated
+from support.network import (
+    PLAIN,
+    Command,
+    Federation,
+    changed,
+    die,
+    die_after_round_one,
+    impatient,
+    isolated,
+)
 
-from textkiln.federated.backends.network.coordinator.run import Coordinator
-from textkiln.federated.backends.network.site.handlers import Handlers
-from textkiln.federated.checkpoint import RunState
+from textkiln.federated.backends.network.coordinator import Network
+from textkiln.federated.stages.summary import SummaryStage
+from textkiln.federated.stages.weight_rounds import WeightStage
 
 ROUNDS = ("--strategy", "fedavg", "--rounds")
-
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def die_after_round_one():
-    end = RunState.end
-    RunState.end = lambda *arguments: (end(*arguments), die())
-
-
-def impatient():
-    """Notice a dead site in 5 s rather than 20."""
-    from flwr.server.superlink.linkstate import in_memory_linkstate
-
-    in_memory_linkstate.HEARTBEAT_PATIENCE = 0.5
-
-
-def changed(kind, change):
-    """Make a site pass its answers to one kind of request through `change`."""
-
-    def prepare():
-        honest = getattr(Handlers, kind)
-        setattr(Handlers, kind, lambda *request: change(honest(*request)))
-
-    return prepare
 
 
 @pytest.mark.slow
@@ -55,9 +38,9 @@ def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags
             Path("hold").touch()
         return update
 
-    sites = [federation.join("lisbon", prepare=changed("train", hold_the_run_until_it_is_back))]
+    sites = [federation.join("lisbon", prepare=changed(WeightStage, hold_the_run_until_it_is_back))]
     sites.append(federation.join("toronto"))
-    victim = federation.join("oslo", prepare=changed("train", lambda _: die()))
+    victim = federation.join("oslo", prepare=changed(WeightStage, lambda _: die()))
     coordinator = federation.coordinate(*ROUNDS, 3, "--random-head", *flags, prepare=impatient)
     victim.ends(-signal.SIGKILL)
     sites.append(federation.join("oslo").says("Connected"))
@@ -78,8 +61,8 @@ def test_sites_are_not_lost_while_the_coordinator_computes(tmp_path, encoder):
     def busy_before_handing_out():
         impatient()
         # Like SciPy's eigh, a call through PyDLL keeps every other thread from running.
-        hand_out = Coordinator.hand_out
-        Coordinator.hand_out = lambda *given: (ctypes.PyDLL(None).sleep(7), hand_out(*given))
+        hand_out = Network.hand_out
+        Network.hand_out = lambda *given: (ctypes.PyDLL(None).sleep(7), hand_out(*given))
 
     federation = Federation(encoder)
     sites = [federation.join(site) for site in federation.sites]
@@ -147,7 +130,7 @@ def test_a_site_that_missed_the_run_gets_the_model_later(tmp_path, encoder):
 def test_a_slow_site_misses_the_quorum_and_everyone_hears_why(tmp_path, encoder):
     federation = Federation(encoder)
     sites = [federation.join("lisbon"), federation.join("toronto")]
-    federation.join("oslo", prepare=changed("summarize", lambda _: time.sleep(60)))
+    federation.join("oslo", prepare=changed(SummaryStage, lambda _: time.sleep(60)))
     coordinator = federation.coordinate("--quorum", 3, "--timeout", 10, PLAIN).ends(2)
     assert "2 sites sent a summary and 3 must" in coordinator.err
     assert "oslo (it did not answer within --timeout)" in coordinator.err
@@ -171,8 +154,8 @@ def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
     )
 
     def misbehave():
-        changed("summarize", lambda summary: summary | {"sums": summary["sums"] * 100})()
-        changed("train", lambda update: next(faults)(update))()
+        changed(SummaryStage, lambda summary: summary | {"sums": summary["sums"] * 100})()
+        changed(WeightStage, lambda update: next(faults)(update))()
 
     federation.join("oslo", prepare=misbehave)
     federation.join("lisbon")

@@ -11,7 +11,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.federation import write_idx
-from support.network import AS_REAL_SITES, PLAIN, Command, Federation, isolated, sent
+from support.network import (
+    AS_REAL_SITES,
+    PLAIN,
+    Command,
+    Federation,
+    die_after_round_one,
+    isolated,
+    sent,
+)
 from support.tiny import ROOT, TICKETS
 from torch.testing import assert_close
 
@@ -64,13 +72,7 @@ def test_three_sites_give_the_simulators_weights_across_a_restart(name, strategy
     sites = [join(site, site, "--model", name) for site in SITES]
     flags = ("--model", name, "--test", "a", "--rounds", 3, "--strategy", strategy, PLAIN)
 
-    def dies_after_a_round():
-        from textkiln.federated.checkpoint import RunState
-
-        end = RunState.end
-        RunState.end = lambda *given: (end(*given), os.kill(os.getpid(), signal.SIGKILL))
-
-    coordinate(*flags, prepare=dies_after_a_round).ends(-signal.SIGKILL)
+    coordinate(*flags, prepare=die_after_round_one).ends(-signal.SIGKILL)
     result = coordinate(*flags, "--resume").result()
     data = {site: read_idx(folder) for site, folder in folders.items()}
     options = {"rounds": 3, "strategy": strategy, "batched": False, "workers": 1}

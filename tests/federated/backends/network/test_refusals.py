@@ -1,6 +1,6 @@
 import json
-import os
 import shutil
+import signal
 import stat
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +9,17 @@ import httpx
 import psutil
 import pytest
 from support import tiny
-from support.network import PLAIN, Command, Federation, isolated, sent
+from support.network import PLAIN, Command, Federation, die_before_handing_out, isolated, sent
 
 from textkiln.errors import InputError
 from textkiln.federated.backends.network import keys
 from textkiln.federated.backends.network.credentials import Invitation, split_address
-from textkiln.federated.plan import MASKS, Plan
+from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.policy import Policy, Refusal
 from textkiln.federated.settings import Privacy, Rounds
 
 OPEN = Plan(labels=["a", "b"])
-SECURE = replace(OPEN, privacy=Privacy(secure_aggregation=True), sharers=3, masks=MASKS)
+SECURE = replace(OPEN, privacy=Privacy(secure_aggregation=True), sharers=3)
 PRIVATE = replace(OPEN, privacy=Privacy(epsilon=4))
 
 
@@ -126,11 +126,7 @@ def test_sites_hold_the_coordinator_to_their_policy(tmp_path, encoder):
         (Policy(), replace(PRIVATE, labels=[])),
         (Policy(), replace(PRIVATE, validation=0.5)),
         (Policy(min_class_rows=2), PRIVATE),
-        (Policy(), replace(OPEN, small_classes=True)),
-        (Policy(), Plan(rounds=Rounds(), small_classes=True)),
         (Policy(), replace(SECURE, sharers=1)),
-        (Policy(), replace(SECURE, masks="")),
-        (Policy(), replace(SECURE, masks="another")),
         (Policy(), replace(PRIVATE, multi_label=True)),
         (Policy(), replace(PRIVATE, head_steps=-1)),
         (Policy(), replace(PRIVATE, labels=["a", "a", "b"])),
@@ -144,26 +140,11 @@ def test_plans_that_a_site_refuses(policy, plan):
         policy.check(plan)
 
 
-@pytest.mark.parametrize(
-    ("plan", "kind", "threshold"),
-    [
-        (SECURE, "summarize", None),
-        (SECURE, "train", 2),
-        (PRIVATE, "count", None),
-        (PRIVATE, "step", None),
-    ],
-)
-def test_requests_that_break_the_plan(plan, kind, threshold):
-    Policy().check_request(plan, "summarize", 3)
+@pytest.mark.parametrize("threshold", [None, 2])
+def test_a_site_refuses_a_smaller_sum_than_the_plan_says(threshold):
+    Policy().check_sum(SECURE, 3)
     with pytest.raises(Refusal):
-        Policy().check_request(plan, kind, threshold)
-
-
-def test_rounds_that_keep_small_classes_get_no_summary():
-    plan = replace(OPEN, rounds=Rounds(), small_classes=True)
-    Policy().check_request(plan, "train", None)
-    with pytest.raises(Refusal):
-        Policy().check_request(plan, "summarize", None)
+        Policy().check_sum(SECURE, threshold)
 
 
 def test_init_keeps_keys_private_and_never_replaces_them(cli, tmp_path):
@@ -196,15 +177,10 @@ def test_bad_addresses(address):
 
 @isolated
 def test_a_site_spends_its_privacy_budget_once(tmp_path, encoder):
-    def die_before_handing_out():
-        from textkiln.federated.backends.network.coordinator.run import Coordinator
-
-        Coordinator.hand_out = lambda *_: os._exit(9)
-
     federation = Federation(encoder)
     flags = ("--strategy", "one-round", "--labels", "labels.txt", "--epsilon")
     sites = [federation.join(site) for site in federation.sites]
-    federation.coordinate(*flags, 4, prepare=die_before_handing_out).ends(9)
+    federation.coordinate(*flags, 4, prepare=die_before_handing_out).ends(-signal.SIGKILL)
     federation.coordinate(*flags, 5).ends(2)
     assert all("spend the budget again" in site.ends(2).err for site in sites)
     assert [entry["epsilon"] for entry in sent("oslo") if "arrays" in entry] == [4]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from textkiln.federated.logistic import HeadRounds
 from textkiln.federated.privacy import noise
 from textkiln.federated.privacy.directions import unit
 from textkiln.federated.settings import Privacy
@@ -26,7 +27,7 @@ VECTORS[-1] = np.eye(6)[1]  # The last row is the secret. It looks like another 
 def evidence(plan, present, sites):
     """The log likelihood ratio for the row's presence, with all other rows known."""
     shares = [np.arange(30 + present)[site::sites] for site in range(sites)]
-    rounds, state, found = frozen.head_rounds(plan, 6), {}, 0
+    rounds, state, found = HeadRounds.of(plan, 6), {}, 0
 
     def summary(rows):
         own = (VECTORS[rows], LABELS[CLASSES[rows]].tolist())

@@ -8,10 +8,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support.network import AS_REAL_SITES, PLAIN, Federation, isolated, sent, write_table
+from support.network import (
+    AS_REAL_SITES,
+    PLAIN,
+    Federation,
+    isolated,
+    probabilities,
+    sent,
+    write_table,
+)
 from support.tiny import TICKETS, tickets
 
-from textkiln import TextClassifier
 from textkiln.cli.app import run
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated import partition
@@ -23,12 +30,6 @@ TEST = ("--test", TICKETS / "test.csv")
 def largest_difference(one, other):
     first, second = (load_file(f"{folder}/model.safetensors") for folder in (one, other))
     return max(np.abs(first[name] - second[name]).max() for name in first)
-
-
-def probabilities(folder, texts=None):
-    """Without repair, in which the sites' copies differ."""
-    model = TextClassifier.load(folder).set_params(repair=False)
-    return model.predict_proba(texts or tickets("test")[0])
 
 
 @pytest.mark.slow

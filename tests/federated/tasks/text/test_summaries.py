@@ -9,6 +9,7 @@ from textkiln.federated.settings import Privacy
 from textkiln.federated.summary import LARGEST_PRODUCT
 from textkiln.federated.tasks.text import frozen, summaries
 from textkiln.federated.tasks.text.plan import TextPlan
+from textkiln.federated.tasks.text.rows import rows_to_share
 
 
 def test_a_summary_does_not_depend_on_the_threads():
@@ -37,5 +38,5 @@ def test_no_rows_features_are_longer_than_the_coordinator_allows(texts):
 @given(st.lists(st.sets(st.sampled_from("abcde")).map(sorted), max_size=20))
 def test_no_small_class_is_left_among_rows_with_several_labels(labels):
     labels = [*labels, []]
-    kept = Counter(x for row in summaries.rows_to_share(labels, 3, "") for x in labels[row])
+    kept = Counter(x for row in rows_to_share(labels, 3) for x in labels[row])
     assert min(kept.values(), default=3) >= 3

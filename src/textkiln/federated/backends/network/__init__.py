@@ -1,5 +1,5 @@
-"""Any federated task across machines; it knows nothing of text.
+"""A run across machines.
 
-Start at `coordinator.run` or `site.client`. They exchange `messages`, which `flower` carries.
+Start at `coordinator`, or at `client` for a site. `flower` carries their messages, and
 `credentials` says who is let in.
 """

@@ -6,45 +6,46 @@ weights. They are few, so each travels as several digits in that range, and keep
 
 import numpy as np
 
-from textkiln.federated.plan import Plan
+from textkiln.federated.backend import SMALL_ARRAY, WHOLE_NUMBERS, Form
 from textkiln.federated.weights import Weights
 
 _DIGITS = 3
-_BASE = 2.0**29  # the steps of a secure sum's grid, from 0 to its bound
-_SMALL_ARRAY = 10_000
+_BASE = WHOLE_NUMBERS  # the steps of a secure sum's grid, from 0 to its bound
 
 
-def buffer_scale(plan: Plan, buffer: np.ndarray) -> float:
-    """Counters and variances change by far more than weights do."""
-    return 1 if _is_wide(plan, buffer) else 2.0**-12
-
-
-def widened(plan: Plan, arrays: Weights, bound: float) -> Weights:
-    """Small arrays gain a first axis, of digits that are each within `bound`."""
-
-    def digits(values: np.ndarray) -> np.ndarray:
-        found, rest = [], values.astype(np.float64)
-        for _ in range(_DIGITS - 1):
-            carried = np.round(rest / bound)
-            found.append(rest - carried * bound)
-            rest = carried * bound / _BASE  # It lies on the grid, so it is summed exactly.
-        return np.stack([*found, rest])
-
+def to_vector(arrays: Weights, bound: float, wide: bool) -> np.ndarray:
+    """What a site puts into the sum."""
+    ordered = (arrays[name] for name in sorted(arrays))
     with np.errstate(invalid="ignore"):  # What is not finite stays so, and is refused later.
-        return {name: digits(a) if _is_wide(plan, a) else a for name, a in arrays.items()}
+        pieces = [_digits(a, bound) if _count(a, wide) > 1 else a for a in ordered]
+    return np.concatenate([piece.ravel() for piece in pieces], dtype=np.float64)
 
 
-def narrowed(plan: Plan, sums: Weights, like: Weights, bound: float) -> Weights:
-    """From the sum of widened arrays to the sum of the arrays, which are shaped `like` these."""
-
-    def value(digits: np.ndarray) -> np.ndarray:
-        total = digits[-1]
-        for digit in digits[-2::-1]:
-            total = np.round(total * _BASE / bound) * bound + digit
-        return np.asarray(total)
-
-    return {name: value(a) if _is_wide(plan, like[name]) else a for name, a in sums.items()}
+def length(form: Form) -> int:
+    return sum(array.size * _count(array, form.wide) for array in form.like.values())
 
 
-def _is_wide(plan: Plan, array: np.ndarray) -> bool:
-    return plan.wide_sums and array.size <= _SMALL_ARRAY
+def from_vector(total: np.ndarray, form: Form) -> Weights:
+    """From the sum of the sites' vectors to the sums of their arrays."""
+    sums = {}
+    for name, like in sorted(form.like.items()):
+        count = _count(like, form.wide)
+        piece, total = np.split(total, [count * like.size])
+        *lower, value = piece.reshape(count, *like.shape)
+        for digit in reversed(lower):
+            value = np.round(value * _BASE / form.bound) * form.bound + digit
+        sums[name] = np.asarray(value)
+    return sums
+
+
+def _digits(values: np.ndarray, bound: float) -> np.ndarray:
+    found, rest = [], values.astype(np.float64)
+    for _ in range(_DIGITS - 1):
+        carried = np.round(rest / bound)
+        found.append(rest - carried * bound)
+        rest = carried * bound / _BASE  # It lies on the grid, so it is summed exactly.
+    return np.stack([*found, rest])
+
+
+def _count(array: np.ndarray, wide: bool) -> int:
+    return _DIGITS if wide and array.size <= SMALL_ARRAY else 1

@@ -1,4 +1,4 @@
-"""`Task`: a user's model and data, which the commands name with --task."""
+"""`Task`: a user's model and data, which the commands name with `task=`."""
 
 import os
 import pkgutil
@@ -13,8 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from textkiln.errors import InputError, first_line, require
-from textkiln.federated.seeding import seeded
-from textkiln.federated.tasks.modules.task import ModuleTask
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,8 @@ class Task:
 
     Args:
         model: Builds the model. It is called with the run's seed set.
-        data: From the path that a site or ``--test`` names to its rows, in any of the forms that
-            `simulate` takes.
+        data: From the path that a site names, or the coordinator for its test rows, to the rows,
+            in any of the forms that `simulate` takes.
         loss: As for `simulate`, like the three after it.
         collate_fn: From a list of rows to a batch.
         optimizer: A class, or a function from the parameters to an optimiser.
@@ -59,7 +57,7 @@ def import_task(name: str) -> Task:
     """From the user's own flag, and never from a message. The current folder is searched too."""
     require(
         re.fullmatch(r"[\w.]+:[\w.]+", name) and ".py:" not in name,
-        f"--task is {name!r}. Write it as package.module:name, such as my_task:task.",
+        f"`task=` is {name!r}. Write it as package.module:name, such as my_task:task.",
     )
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -72,10 +70,3 @@ def import_task(name: str) -> Task:
         ) from error
     require(isinstance(task, Task), f"{name} is not a textkiln.federated.Task.")
     return task
-
-
-def built(task: Task, seed: int, rank: int) -> ModuleTask:
-    with seeded(seed, torch.device("cpu")):
-        model = task.model()
-    parts = (task.loss, task.collate_fn, task.optimizer, None, task.local_step)
-    return ModuleTask(model, *parts, rank or None, seed)

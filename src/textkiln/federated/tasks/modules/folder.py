@@ -51,7 +51,7 @@ def load_weights(folder: str | os.PathLike[str]) -> dict[str, Tensor]:
     """Read the state dict of an image model or a task's model, and refuse a damaged one.
 
     Args:
-        folder: The ``--out`` folder of a ``textkiln federate`` command.
+        folder: The model folder of a ``textkiln federate`` command.
 
     Examples:
         >>> model = image_model("2nn")  # doctest: +SKIP

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from textkiln.federated.seeding import generators_in, seeded
+from textkiln.federated.rounds.seeding import generators_in, seeded
 from textkiln.federated.tasks.modules.calling import Result
 from textkiln.federated.tasks.modules.rows import Rows
 from textkiln.federated.tasks.modules.task import ModuleTask

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -12,10 +12,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from textkiln.errors import require
-from textkiln.federated import lora
-from textkiln.federated.seeding import generators_in
+from textkiln.federated.messages import Transport
+from textkiln.federated.rounds import lora
+from textkiln.federated.rounds.seeding import generators_in
+from textkiln.federated.rounds.trainer import LocalStep, SiteTask
 from textkiln.federated.settings import Rounds
-from textkiln.federated.site import LocalStep, SiteTask
+from textkiln.federated.strategies.base import Strategy, acts_at_sites
+from textkiln.federated.tasks.modules.batched_mlp import BatchedTransport, can_batch
 from textkiln.federated.tasks.modules.calling import Caller
 from textkiln.federated.tasks.modules.losses import Criterion, Loss
 from textkiln.federated.tasks.modules.optimizers import Factory, make_optimizer
@@ -36,7 +39,6 @@ class ModuleTask(SiteTask):
     local_step: LocalStep | None = None
     rank: int | None = None  # of LoRA's adapters
     seed: int = 0  # of those
-    sites: Mapping[str, Rows] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         model = self.given
@@ -53,9 +55,9 @@ class ModuleTask(SiteTask):
             "A local_step= takes the place of the adversary's step. Call the adversary inside it.",
         )
         self.call, self.criterion = Caller(model), Criterion(self.loss_function, model)
-        self.template = model
+        self._template = model
         if self.rank is not None:
-            self.template = model = copy.deepcopy(model)
+            self._template = model = copy.deepcopy(model)
             lora.add_adapters(model, self.rank, self.seed, lora.head_of(model))
         trained = [p for p in model.parameters() if p.requires_grad]
         require(trained, "The model has no trainable parameters.")
@@ -64,8 +66,12 @@ class ModuleTask(SiteTask):
         )
         self._normalises = any(isinstance(part, _BatchNorm) for part in model.modules())
 
+    @property
+    def template(self) -> nn.Module:
+        return self._template
+
     def read(self, source: Any) -> Rows:
-        return Rows(source, self.collate, self.dtype)
+        return source if isinstance(source, Rows) else Rows(source, self.collate, self.dtype)
 
     def plain(self, model: nn.Module) -> nn.Module:
         """A trained model in the form that the user gave."""
@@ -75,9 +81,6 @@ class ModuleTask(SiteTask):
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(given[name].requires_grad)
         return model
-
-    def rows(self, site: str) -> int:
-        return len(self.sites[site])
 
     def model(self, device: torch.device) -> nn.Module:
         return copy.deepcopy(self.template).to(device)
@@ -93,8 +96,17 @@ class ModuleTask(SiteTask):
                 part.register_forward_hook(_go_on)
         return model
 
-    def generators(self, site: str) -> list[Any]:
-        return generators_in(self.sites[site])
+    def generators(self, examples: Rows) -> list[Any]:
+        return generators_in(examples)
+
+    def together(
+        self, sites: Mapping[str, Rows], settings: Rounds, strategy: Strategy, device: torch.device
+    ) -> Transport | None:
+        own_parts = self.make_adversary or self.make_optimizer or self.local_step or self.collate
+        plain = not (own_parts or settings.momentum or acts_at_sites(strategy))
+        if not (plain and self.criterion.is_default and can_batch(self.template, sites.values())):
+            return None
+        return BatchedTransport(self.template, sites, self.batch_rows, settings, device)
 
     def optimizer(self, model: nn.Module, settings: Rounds) -> torch.optim.Optimizer:
         return make_optimizer(self.make_optimizer, model, settings.lr, settings.momentum)
@@ -102,8 +114,8 @@ class ModuleTask(SiteTask):
     def adversary(self, model: nn.Module) -> Adversary | None:
         return self.make_adversary(model) if self.make_adversary else None
 
-    def batch_rows(self, site: str, settings: Rounds, seed: int) -> Iterator[np.ndarray]:
-        count, size = self.rows(site), settings.batch_size
+    def batch_rows(self, count: int, settings: Rounds, seed: int) -> Iterator[np.ndarray]:
+        size = settings.batch_size
         batches = Batches(np.zeros(count), size, seed)
         stream, per_epoch = iter(batches), batches.per_epoch
         if self._normalises and count > size > 1 and count % size == 1:
@@ -111,9 +123,12 @@ class ModuleTask(SiteTask):
             stream, per_epoch = _without_lone_rows(stream, per_epoch), per_epoch - 1
         return islice(stream, settings.steps(per_epoch))
 
-    def batches(self, model: nn.Module, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
-        device, source = next(model.parameters()).device, self.sites[site]
-        return (source.take(rows, device) for rows in self.batch_rows(site, settings, seed))
+    def batches(self, model: Any, examples: Rows, settings: Rounds, seed: int) -> Iterator[Any]:
+        device, chosen = (
+            next(model.parameters()).device,
+            self.batch_rows(len(examples), settings, seed),
+        )
+        return (examples.take(rows, device) for rows in chosen)
 
     def loss(self, model: nn.Module, batch: Any) -> Tensor:
         loss = self.criterion(self.call(model, batch))

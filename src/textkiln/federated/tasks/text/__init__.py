@@ -1,5 +1,1 @@
-"""Text as a federated task.
-
-Start at `flow`, which makes the model whatever carries the messages. `simulate`, `merge` and
-`coordinate` each give it a transport, and `site` is the other end of the last.
-"""
+"""The text classifier as a federated task. Start at `learner`, or at `site` for the other end."""

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from textkiln.encoders.base import Encoder
-from textkiln.federated.privacy.noise import noise_multiplier
+from textkiln.federated.logistic import HeadRounds
 from textkiln.federated.privacy.rows import RowPrivacy, clipped
-from textkiln.federated.stages.head_rounds import HeadRounds
 from textkiln.federated.summary import Ridge, Summary
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.weights import Weights
@@ -46,7 +45,7 @@ def summarize(
 
 
 def ridge_head(plan: TextPlan, ridge: Ridge, histogram: np.ndarray, balance: float) -> Weights:
-    if plan.multi_label:
+    if plan.label_task.several:
         weights, temperature = ridge.weights, _LABEL_TEMPERATURE
     else:
         weights = ridge.weights * class_targets(ridge.counts, balance)
@@ -58,19 +57,8 @@ def ridge_head(plan: TextPlan, ridge: Ridge, histogram: np.ndarray, balance: flo
 
 def private_head(plan: TextPlan, total: Summary, noises: float, encoder: Encoder) -> Weights:
     found = _row_privacy(plan).solve(total, noises, name_vectors(plan, encoder))
-    weights, arrays = found.weights, {"temperature": np.array(1.0)}
-    if plan.summary_version > 1:
-        arrays["bias"] = found.bias.astype(np.float32)
-    else:
-        # The first release's sites take no bias, but all rows reach about as far along their mean.
-        weights = weights + np.outer(found.centre / (found.centre @ found.centre), found.bias)
-    return arrays | {"weights": weights.astype(np.float32)}
-
-
-def head_rounds(plan: TextPlan, width: int) -> HeadRounds:
-    epsilon, delta = plan.privacy.epsilon, plan.privacy.delta
-    multiplier = noise_multiplier(epsilon, delta) if epsilon else 0
-    return HeadRounds(plan.head_steps, len(plan.labels), width, multiplier)
+    arrays = {"weights": found.weights.astype(np.float32), "bias": found.bias.astype(np.float32)}
+    return arrays | {"temperature": np.array(1.0)}
 
 
 def name_vectors(plan: TextPlan, encoder: Encoder) -> np.ndarray:
@@ -82,11 +70,11 @@ def name_vectors(plan: TextPlan, encoder: Encoder) -> np.ndarray:
 def read_head(plan: TextPlan, arrays: Weights, width: int) -> Head:
     weights = arrays["weights"]
     if plan.head_steps:
-        link = Softmax(head_rounds(plan, width).temperature)
+        link = Softmax(HeadRounds.of(plan, width).temperature)
         return Head([Term(Projection(arrays["basis"]), weights)], link)
     terms, temperature = plan.features(width).terms(weights), arrays["temperature"].item()
     terms += [Term(Offset(), arrays["bias"][None])] if "bias" in arrays else []
-    if plan.multi_label:
+    if plan.label_task.several:
         return Head(terms, Sigmoid(temperature, _LABEL_CENTRE))
     return Head(terms, Softmax(temperature))
 

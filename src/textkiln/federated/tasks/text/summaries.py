@@ -1,19 +1,14 @@
 """The features that sites summarise: no text or word list leaves a site."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from textkiln._support.phrases import count, some
-from textkiln._support.progress import log
-from textkiln.data.tables.names import listed
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.errors import require
 from textkiln.federated.summary import Summary
 from textkiln.heads.head import Term
 from textkiln.heads.terms.base import BLAS
@@ -94,23 +89,3 @@ class Features:
             "products": np.empty(self.count * (self.count + 1) // 2, np.float32),
         }
         return like | ({"histogram": np.empty(LENGTH_BINS)} if self.ngrams else {})
-
-
-def rows_to_share(labels: Sequence[Any], min_class_rows: int, site: str) -> np.ndarray:
-    """Leave out small classes, whose mean embedding would say too much about single rows."""
-    rows, left_out = list(range(len(labels))), set[str]()
-    # A row takes its other labels with it, which can leave those too few rows in turn.
-    while sizes := Counter(label for row in rows for label in listed(labels[row])):
-        if not (small := {label for label, size in sizes.items() if size < min_class_rows}):
-            break
-        rows, left_out = [r for r in rows if small.isdisjoint(listed(labels[r]))], left_out | small
-    if left_out:
-        log.warning(
-            "%s leaves out %s in classes with fewer than %d rows (%s). --min-class-rows sets that.",
-            site,
-            count(len(labels) - len(rows), "row"),
-            min_class_rows,
-            some([repr(label) for label in sorted(left_out)]),
-        )
-    require(rows, f"{site} has no class with {min_class_rows} rows. Lower --min-class-rows.")
-    return np.array(rows)

@@ -1,8 +1,8 @@
 """Fine-tuning the encoder at sites, as a task for the round engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
 from typing import Any, Self
@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.federated import lora
+from textkiln.federated.rounds import lora
+from textkiln.federated.rounds.trainer import SiteTask
 from textkiln.federated.settings import Rounds
-from textkiln.federated.site import SiteTask
 from textkiln.federated.tasks.text.frozen import read_head
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.weights import Weights, trainable
@@ -57,23 +57,19 @@ class FixedHead(Output):
 class TextTask(SiteTask):
     plan: TextPlan
     head: Head | None  # without one, the sites also train a head that starts at random
-    sites: Mapping[str, tuple[list[str], list[str]]] = field(default_factory=dict)  # texts, labels
-    encoder: TransformerEncoder | None = None  # to copy; a worker process loads its own
+    encoder: TransformerEncoder | None  # to copy; a worker process loads its own
     max_grad_norm = MAX_GRAD_NORM
 
     @classmethod
     def under(cls, plan: TextPlan, head: Weights | None, encoder: TransformerEncoder) -> Self:
-        return cls(plan, read_head(plan, head, encoder.width) if head else None, {}, encoder)
+        return cls(plan, read_head(plan, head, encoder.width) if head else None, encoder)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"encoder": None}
 
-    def rows(self, site: str) -> int:
-        return len(self.sites[site][0])
-
-    def classes(self, site: str) -> np.ndarray:
-        numbers = {name: number for number, name in enumerate(self.plan.labels)}
-        return np.array([numbers[label] for label in self.sites[site][1]])
+    @property
+    def template(self) -> Objective:
+        return self.model(torch.device("cpu"))
 
     def model(self, device: torch.device) -> Objective:
         plan = self.plan
@@ -81,7 +77,7 @@ class TextTask(SiteTask):
             unchanging = {id(part): part for part in (loaded.tokenizer, loaded.tokens)}
             encoder = deepcopy(loaded, unchanging).to(device)
         else:
-            encoder = TransformerEncoder.load(plan.spec(), device)
+            encoder = TransformerEncoder.load(plan.spec, device)
         if plan.lora:
             lora.add_adapters(encoder.model, plan.lora, plan.seed)
         if self.head is not None:
@@ -111,8 +107,8 @@ class TextTask(SiteTask):
     def loss(self, model: Any, batch: Any) -> Tensor:
         return model(batch)
 
-    def batches(self, model: Any, site: str, settings: Rounds, seed: int) -> Iterator[Any]:
-        texts, classes = self.sites[site][0], self.classes(site)
+    def batches(self, model: Any, examples: Any, settings: Rounds, seed: int) -> Iterator[Any]:
+        texts, classes = [text for text, _ in examples], np.array([own for _, own in examples])
         augment, rng = Augmenter(self.plan.recipe.augment), Random(seed)
         batches = Batches(classes, settings.batch_size, seed, self.plan.sampler)
         for rows in islice(batches, settings.steps(batches.per_epoch)):

@@ -1,13 +1,11 @@
-import os
-import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.network import Federation, isolated
+from support.network import Federation, changed, die, impatient, isolated
 
 from textkiln.errors import InputError
-from textkiln.federated.backends.network.site.handlers import Handlers
+from textkiln.federated.stages.summary import SummaryStage
 
 
 @isolated
@@ -23,7 +21,7 @@ def test_seeds_that_flower_folds_together_give_different_masks(tmp_path):
     # Each of the 40 bits is set half the time, and no other ever.
     shares = (first[:, None] >> np.arange(64) & 1).mean(axis=0)
     np.testing.assert_allclose(shares, [0.5] * 40 + [0] * 24, atol=0.01)
-    # Sites and coordinators of different releases must agree on these.
+    # Sites and coordinators must agree on these; see `records.PROTOCOL`.
     assert first[:2].tolist() == [371893975873, 578311312364]
     with pytest.raises(InputError, match="uniform"):
         expand(one, 1000, shapes)
@@ -45,18 +43,10 @@ def test_a_sum_survives_a_dropout_without_flowers_own_masks(tmp_path, encoder):
     # Its code is changed, so this holds under whatever name any module has imported it.
     flowers_function().__code__ = called.__code__
 
-    def die_after_sharing_keys():
-        Handlers.summarize = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-
-    def notice_it_soon():
-        from flwr.server.superlink.linkstate import in_memory_linkstate
-
-        in_memory_linkstate.HEARTBEAT_PATIENCE = 0.5
-
     federation, flags = Federation(encoder), ("--validation", 0, "--test", "oslo.csv")
-    federation.join("oslo", prepare=die_after_sharing_keys)
+    federation.join("oslo", prepare=changed(SummaryStage, die))
     sites = [federation.join(site) for site in ("lisbon", "toronto")]
-    secure = federation.coordinate(*flags, "--secure-aggregation", prepare=notice_it_soon).result()
+    secure = federation.coordinate(*flags, "--secure-aggregation", prepare=impatient).result()
     for site in sites:
         federation.join(site.ends().name)
     plain = federation.coordinate(*flags, "--wait", 4).result()

@@ -169,7 +169,7 @@ class Connection:
                 if waited > self._patience:
                     raise TrainingError(
                         f"Could not reach the coordinator at {address} for {waited:.0f} s "
-                        f"({cause}). Check that it runs, or raise --wait."
+                        f"({cause}). Check that it runs, or raise `wait=`."
                     ) from error
                 if waited > 1 and not told:
                     log.info("Waiting for the coordinator at %s (%s).", address, cause)

@@ -79,5 +79,5 @@ def _bound(address: str, listen: str | None) -> socket.socket:
     except OSError as error:
         raise InputError(
             f"Cannot listen on {join_address(host, port)} ({first_line(error)}). Is another "
-            "coordinator running? --listen names another address."
+            "coordinator running? `listen=` names another address."
         ) from error

@@ -19,7 +19,7 @@ _CALLERS = (
 
 
 def expand(seed: bytes, modulus: int, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
-    """Uniform integers below `modulus`. Both ends must agree on this: see `plan.MASKS`."""
+    """Uniform integers below `modulus`. Both ends must agree on this: see `records.PROTOCOL`."""
     power_of_two = 1 < modulus < 2**63 and modulus.bit_count() == 1
     require(power_of_two, "The coordinator asked for masks that would not be uniform.")
     # Seeds differ in length, hence the hash. Each masks one message, so the nonce can be fixed.

@@ -10,9 +10,9 @@ from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from safetensors import numpy as safetensors
 
 from textkiln.errors import InputError, require
-from textkiln.federated.backends.network.messages import Message
+from textkiln.federated.messages import Message
 
-PROTOCOL = 1
+PROTOCOL = 2  # Raise it whenever a request, an answer or the masks change.
 
 
 def pack(messages: Mapping[str, Message]) -> dict[str, RecordDict]:
@@ -23,7 +23,7 @@ def pack(messages: Mapping[str, Message]) -> dict[str, RecordDict]:
         packed[key] = Array("uint8", (len(data),), "safetensors", data)
     for site, message in messages.items():
         text = json.dumps([PROTOCOL, message.kind, message.fields])
-        header = ConfigRecord({"header": text, "release": message.release})
+        header = ConfigRecord({"header": text})
         arrays = ArrayRecord({name: packed[id(part)] for name, part in message.parts.items()})
         records[site] = RecordDict({"letter": header, "parts": arrays})
     return records
@@ -35,7 +35,7 @@ def unpack(envelope: Envelope) -> Message:
         header = content.config_records["letter"]
         protocol, kind, fields = json.loads(str(header["header"]))
         parts = {n: safetensors.load(a.data) for n, a in content.array_records["parts"].items()}
-        message = Message(str(kind), dict(fields), parts, int(str(header.get("release", 1))))
+        message = Message(str(kind), dict(fields), parts)
     except Exception as error:
         raise InputError("its message could not be read") from error
     require(protocol == PROTOCOL, "it runs a release of textkiln that speaks another protocol")

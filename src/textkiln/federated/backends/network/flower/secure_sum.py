@@ -40,7 +40,6 @@ masks.replace_flowers()
 
 _STEPS = 2**30
 _MODULUS = 2**40  # room for the sum of 1,000 sites
-WHOLE_NUMBERS = _STEPS / 2  # the bound at which a step is 1, so that counts add up exactly
 
 
 @dataclass
@@ -158,7 +157,7 @@ class Masker:
             if not np.abs(vector).max() <= bound:
                 raise OutOfBounds(
                     "The values to add up are too large or not finite. Lower the learning rate, "
-                    "or run with --no-secure-aggregation."
+                    "or run with `secure_aggregation=False`."
                 )
             result = FitRes(Status(Code.OK, ""), ndarrays_to_parameters([vector]), 1, {})
             return Message(fitres_to_recorddict(result, keep_input=False), reply_to=request)

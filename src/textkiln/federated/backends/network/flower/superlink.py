@@ -67,7 +67,9 @@ class SuperLink:
 
     def _heard_from(self) -> dict[str, str]:
         if not self._serves():
-            raise TrainingError("The SuperLink has stopped. Run this command again with --resume.")
+            raise TrainingError(
+                "The SuperLink has stopped. Run this command again with `resume=True`."
+            )
         nodes = self._state.get_node_info(statuses=["online"])
         since = {node.node_id: node.last_activated_at for node in nodes}
         return {s: since[self.nodes[s]] for s in self.invited() if self.nodes[s] in since}
@@ -153,4 +155,4 @@ class SuperLink:
             return "its reply is too large"
         if not connected:
             return LOST
-        return "it did not answer within --timeout" if late else None
+        return "it did not answer within `timeout=`" if late else None

@@ -1,1 +1,0 @@
-"""The coordinator's side. Start at `run`; `replies` checks what `sites` collects."""

@@ -1,1 +1,0 @@
-"""An image model, or a user's `--task`, across machines: its `plan`, `coordinate` and `site`."""
