@@ -52,12 +52,19 @@ def everything():
         "federate simulate new.textkiln-run/rows.csv --model model --out new",
         "federate summarize rows.csv --model encoder --out encoder/model.safetensors",
         "federate merge a.summary b.summary --out model",  # They name it as their encoder.
-        "federate join keys/a.invitation rows.csv --model a-model --wait 0",
-        "federate coordinate keys --model student/teacher --out student --wait 0",
     ],
 )
+def test_a_command_refuses(command, cli):
+    assert_refused(command, cli)
+
+
 @isolated
-def test_a_command_refuses(command, cli, tmp_path):
+def test_a_networked_command_refuses(cli, tmp_path):
+    assert_refused("federate join keys/a.invitation rows.csv --model a-model --wait 0", cli)
+    assert_refused("federate coordinate keys --model student/teacher --out student --wait 0", cli)
+
+
+def assert_refused(command, cli):
     before, result = everything(), cli(*command.split())
     assert (result.status, "would overwrite" in result.err) == (2, True)
     assert everything() == before

@@ -186,6 +186,15 @@ def test_other_sites_are_refused(served):
             assert client.get("/api/labelled", headers=headers).status_code == 403, headers
 
 
+def test_a_malformed_or_stale_request_changes_nothing(served):
+    project, client = served
+    body = answer(project, text_id(next(iter(TRUTH))), "bug")
+    assert client.get("/api/labelled?start=-1").status_code == 422
+    assert client.post("/api/answer", json=body | {"action": "erase"}).status_code == 422
+    assert "now writes" in client.post("/api/answer", json=body | {"file": "old.csv"}).text
+    assert not project.file.labels
+
+
 def test_the_page_names_a_flag_and_not_a_keyword(served):
     project, client = served
     project.file.path.write_text("name,age\nAda,36\n")

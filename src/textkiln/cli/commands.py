@@ -1,5 +1,6 @@
 """The commands. To add one, write its function and give it a row here."""
 
+from functools import cache
 from typing import NamedTuple
 
 from cyclopts import App, Argument, Parameter
@@ -82,6 +83,7 @@ def find(name: str) -> App:
     return app.parse_commands(name.split())[1][-1]
 
 
+@cache
 def arguments_of(name: str) -> list[Argument]:
     with app.app_stack(name.split()):  # The parents decide which flags have negatives.
         arguments = find(name).assemble_argument_collection(parse_docstring=True)

@@ -149,7 +149,7 @@ class _Blender:
 
 
 def _unit(encoder: TransformerEncoder) -> float:
-    """What epsilon is a share of, since encoders' vectors differ in length severalfold."""
+    """What the adversary's radius follows, since encoders' vectors differ in length severalfold."""
     if encoder.frozen:
         # Much of a state is common to all tokens. At its full length the adversary does harm.
         return encoder.frozen.usual_norm / 4

@@ -22,7 +22,7 @@ class Objective(nn.Module):
     def __init__(
         self, encoder: TransformerEncoder, head: Output, recipe: Recipe, unit: float = 1
     ) -> None:
-        """`unit` is the length that the adversary's epsilon is a share of."""
+        """The adversary's radius is the recipe's `epsilon` times the length `unit`."""
         super().__init__()
         self.encoder = encoder
         self.head = head.to(encoder.device)
