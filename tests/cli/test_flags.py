@@ -1,6 +1,10 @@
+import re
+
 import pytest
+from support.tiny import ROOT
 
 from textkiln._support.progress import log
+from textkiln.cli.commands import COMMANDS, arguments_of
 from textkiln.cli.flags import respell, respelling_log
 
 
@@ -40,3 +44,19 @@ def test_the_log_is_respelt_only_while_a_command_runs(caplog):
         log.warning("Raise %s.", "`max_length=`")
     log.warning("Raise %s.", "`max_length=`")
     assert caplog.messages == ["Raise --max-length.", "Raise `max_length=`."]
+
+
+def test_only_the_command_line_spells_a_flag():
+    arguments = [argument for command in COMMANDS for argument in arguments_of(command.name)]
+    # The last stands for a flag that is built from a keyword.
+    ours = {name for argument in arguments for name in argument.names} | {"--{"}
+    package = ROOT / "src" / "textkiln"
+    paths = [path for kind in ("py", "html", "js") for path in package.rglob(f"*.{kind}")]
+    spelt = {
+        f"{path.relative_to(package)}: {flag}"
+        for path in paths
+        for flag in re.findall(r"(?<![\w-])(?<!var\()--(?:\{|\w[\w-]*)", path.read_text("utf-8"))
+        if flag in ours
+    }
+    assert "cli/serve.py: --no-token" in spelt
+    assert sorted(found for found in spelt if not found.startswith("cli/")) == []
