@@ -5,7 +5,7 @@ from support.network import write_table
 from support.tiny import tickets
 
 from textkiln._support.progress import log
-from textkiln.cli.common import print_table
+from textkiln.cli.output import print_table
 
 
 def test_a_table_shows_users_text_whole_and_as_typed(capsys):

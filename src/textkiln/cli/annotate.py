@@ -6,7 +6,8 @@ from cyclopts import Parameter
 
 from textkiln._support.progress import log, printable
 from textkiln.annotation.settings import FormatName, Reading, Settings
-from textkiln.cli.common import Device, Ray, Workers, print_table
+from textkiln.cli.common import Device, Ray, Workers
+from textkiln.cli.output import print_table
 
 _COUNTS = ("records", "sentences", "words", "failed")
 _FILES_SHOWN, _CAUSES_SHOWN = 20, 5

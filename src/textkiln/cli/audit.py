@@ -5,18 +5,9 @@ from cyclopts import Parameter
 
 from textkiln._support.atomic import require_file_destination
 from textkiln._support.progress import log
-from textkiln.cli.common import (
-    AsJson,
-    Data,
-    Device,
-    ModelFolder,
-    Repair,
-    WordResources,
-    print_json,
-    print_table,
-)
+from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair, WordResources
 from textkiln.cli.flags import respell
-from textkiln.cli.next_step import print_next
+from textkiln.cli.output import print_json, print_next, print_table
 from textkiln.cli.tables import TestTable
 from textkiln.errors import require
 from textkiln.perturb.resources import Resources

@@ -1,16 +1,8 @@
 from typing import Any
 
 from textkiln._support.phrases import count
-from textkiln.cli.common import (
-    AsJson,
-    Data,
-    Device,
-    Encoders,
-    MultiLabel,
-    print_json,
-    print_section,
-)
-from textkiln.cli.next_step import print_next
+from textkiln.cli.common import AsJson, Data, Device, Encoders, MultiLabel
+from textkiln.cli.output import print_json, print_next, print_section
 from textkiln.cli.tables import TrainingTable, as_flags
 
 _SHOWN, _CHARACTERS = 25, 80

@@ -1,13 +1,10 @@
-"""Arguments and output that several commands share."""
+"""Arguments that several commands share."""
 
-import json
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from textkiln._support.progress import CONTROLS, printable
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.federated.options import Training
@@ -25,10 +22,7 @@ OutFolder = Annotated[Path, Parameter(help="The model folder to write.")]
 Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")]
 Label = Annotated[
     str | None,
-    Parameter(
-        help="The column of labels, if that is not obvious.",
-        group="Reading the table",
-    ),
+    Parameter(help="The column of labels, if that is not obvious.", group="Reading the table"),
 ]
 Protection = Annotated[
     Privacy, Parameter(name="*", group="Privacy", negative_bool="no-", negative=None)
@@ -69,46 +63,3 @@ def task_name(task: str | None, model: str | None, text_flags: object) -> str | 
         not (name and text_flags), f"Some of these flags are for texts only, and not for {name}."
     )
     return name
-
-
-def print_json(result: Any) -> None:
-    """JSON's own escapes keep control characters from the terminal, and the data exact."""
-    text = json.dumps(result, ensure_ascii=False, indent=2)
-    print(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print aligned columns: text to the left, counts and fractions (as percentages) right."""
-    from rich.console import Console
-    from rich.table import Table
-
-    body, table = list(rows), Table(*map(_cell, header), box=None, pad_edge=False)
-    for column, value in zip(table.columns, body[0] if body else header, strict=True):
-        column.justify = "left" if isinstance(value, str) else "right"
-    for row in body:
-        table.add_row(*map(_cell, row))
-    # Cells hold users' text, which is neither markup nor to be cut to the terminal's width.
-    console = Console(width=1_000_000, markup=False, emoji=False)
-    for line in console.render_lines(table, pad=False):
-        print("".join(piece.text for piece in line).rstrip())
-
-
-def print_section(header: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "") -> None:
-    """A table with a blank line after it, or nothing if it has no rows."""
-    if body := list(rows):
-        if title:
-            print(title)
-        print_table(header, body)
-        print()
-
-
-def megabytes(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return printable(value)
-    if value is None:
-        return "-"
-    return f"{value:.1%}" if isinstance(value, float) else f"{value:,}"

@@ -14,7 +14,7 @@ from textkiln.cli.common import (
     task_name,
 )
 from textkiln.cli.federation_output import print_outcome
-from textkiln.cli.next_step import print_evaluate
+from textkiln.cli.output import print_evaluate
 from textkiln.data.tables.classes import read_label_names
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions

@@ -2,17 +2,8 @@ from pathlib import Path
 from typing import Any
 
 from textkiln._support.folders import check_destination
-from textkiln.cli.common import (
-    AsJson,
-    Data,
-    Device,
-    ModelFolder,
-    OutFolder,
-    megabytes,
-    print_json,
-    print_table,
-)
-from textkiln.cli.next_step import print_evaluate
+from textkiln.cli.common import AsJson, Data, Device, ModelFolder, OutFolder
+from textkiln.cli.output import megabytes, print_evaluate, print_json, print_table
 from textkiln.cli.tables import TestTable
 from textkiln.data.tables.pools import read_further_pool
 

@@ -1,7 +1,7 @@
 from typing import Any
 
-from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair, print_json, print_section
-from textkiln.cli.next_step import print_next
+from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair
+from textkiln.cli.output import print_json, print_next, print_section
 from textkiln.cli.tables import TestTable, as_flags
 
 

@@ -4,7 +4,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from textkiln.cli.common import megabytes, print_json, print_table
+from textkiln.cli.output import megabytes, print_json, print_table
 
 _SITES_SHOWN = 20
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator, task_name
-from textkiln.cli.next_step import print_evaluate
+from textkiln.cli.output import print_evaluate
 from textkiln.data.tables.labelled import read_training_rows
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require

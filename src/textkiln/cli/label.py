@@ -8,7 +8,7 @@ from textkiln._support.phrases import count
 from textkiln._support.sockets import listen_on_flag
 from textkiln.cli.common import Device, Encoders, MultiLabel, Reading
 from textkiln.cli.flags import respell
-from textkiln.cli.next_step import command_line, print_next
+from textkiln.cli.output import command_line, print_next
 from textkiln.cli.tables import as_flags
 from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.options import TableOptions

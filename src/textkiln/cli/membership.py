@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from textkiln.cli.next_step import print_next
+from textkiln.cli.output import print_next
 
 
 def init(folder: Path, /, *sites: str, address: str) -> None:

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from textkiln.cli.common import Reading
-from textkiln.cli.next_step import print_evaluate
+from textkiln.cli.output import print_evaluate
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import first_texts
 from textkiln.model.recipe import Recipe

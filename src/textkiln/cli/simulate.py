@@ -18,7 +18,7 @@ from textkiln.cli.common import (
     Workers,
 )
 from textkiln.cli.federation_output import print_label_mix, print_outcome
-from textkiln.cli.next_step import print_next
+from textkiln.cli.output import print_next
 from textkiln.data.tables.labelled import read_labelled, read_training_rows
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require

@@ -1,17 +1,8 @@
 from pathlib import Path
 
 from textkiln._support.atomic import require_file_destination
-from textkiln.cli.common import (
-    Data,
-    Device,
-    Label,
-    MultiLabel,
-    Reading,
-    Separator,
-    Windows,
-    megabytes,
-)
-from textkiln.cli.next_step import print_next
+from textkiln.cli.common import Data, Device, Label, MultiLabel, Reading, Separator, Windows
+from textkiln.cli.output import megabytes, print_next
 from textkiln.data.tables.labelled import read_training_rows
 from textkiln.data.tables.options import TableOptions
 from textkiln.federated.privacy.policy import MIN_CLASS_ROWS, Policy

@@ -6,17 +6,9 @@ from cyclopts import Parameter
 
 from textkiln._support.folders import check_destination
 from textkiln._support.progress import log
-from textkiln.cli.common import (
-    AsJson,
-    Device,
-    OptionalData,
-    OutFolder,
-    WordResources,
-    print_json,
-    print_section,
-)
+from textkiln.cli.common import AsJson, Device, OptionalData, OutFolder, WordResources
 from textkiln.cli.evaluate import overall, print_confusions
-from textkiln.cli.next_step import print_evaluate, print_next
+from textkiln.cli.output import print_evaluate, print_json, print_next, print_section
 from textkiln.cli.tables import TrainingTable, as_flags
 from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
