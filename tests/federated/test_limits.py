@@ -1,6 +1,7 @@
 """Too many sites or classes are refused before any work."""
 
 import json
+from dataclasses import asdict
 from itertools import repeat
 
 import numpy as np
@@ -11,7 +12,6 @@ from support.network import Command, isolated, write_table
 from textkiln.federated import partition, simulate
 from textkiln.federated.backends.summary_file import SummaryFile
 from textkiln.federated.plan import Plan
-from textkiln.federated.privacy.policy import Policy, Refusal
 from textkiln.federated.summary import Summary
 from textkiln.tasks.base import MAX_CLASSES
 
@@ -37,9 +37,9 @@ def test_simulated_sites_are_refused_before_the_encoder_loads(flags, cli, tmp_pa
 
 
 def test_a_site_refuses_a_plan_with_too_many_classes():
-    Policy().check(Plan(labels=MANY_LABELS[1:]))
-    with pytest.raises(Refusal, match="more than 5,000 labels"):
-        Policy().check(Plan(labels=MANY_LABELS))
+    told = asdict(Plan(labels=MANY_LABELS[1:]))
+    with pytest.raises(ValueError, match="5,001 classes, and the limit is 5,000"):
+        Plan.from_json(told | {"labels": MANY_LABELS})
 
 
 @isolated
@@ -63,15 +63,18 @@ def test_across_machines_nobody_waits_for_the_other_side(tmp_path):
     assert "1,001 sites" in refusal(*coordinate)
 
 
-def test_a_summary_and_a_merge_refuse_too_many_classes(cli, tmp_path):
+def test_a_summary_and_a_merge_refuse_too_many_classes(cli, encoder, tmp_path):
     rows = [(f"text {n}", f"class {n}") for n in range(MAX_CLASSES + 1)]
     write_table(tmp_path / "rows.csv", [("text", "label"), *rows * 3])
     command = ("federate", "summarize", tmp_path / "rows.csv", "--model", "never-loaded")
     refused = cli(*command, "--out", tmp_path / "summary")
     assert (refused.status, "5,001 classes, and the limit is 5,000" in refused.err) == (2, True)
 
+    write_table(tmp_path / "few.csv", [("text", "label"), *rows[:2] * 3])
+    cli("federate", "summarize", tmp_path / "few.csv", "--model", encoder, "--out", tmp_path / "a")
+    settings = SummaryFile.load(tmp_path / "a").settings
     for name in "ab":
         labels = [f"{name}{n}" for n in range(3000)]
-        SummaryFile(Summary.of([(np.ones((3000, 1)), labels)]), {}).save(tmp_path / name)
+        SummaryFile(Summary.of([(np.ones((3000, 1)), labels)]), settings).save(tmp_path / name)
     refused = cli("federate", "merge", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "model")
     assert (refused.status, "6,000 classes, and the limit is 5,000" in refused.err) == (2, True)

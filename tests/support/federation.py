@@ -46,8 +46,10 @@ def run_engine(
 
     names = {f"site{site}": count for site, count in enumerate(rows)}
     settings = Rounds(**settings)
-    state = RunState(folder, [""], names, parameters, dict(start), settings.new_strategy())
-    Engine(settings, state, transport, lambda _: {}).run()
+    state = RunState(
+        folder, [""], names, parameters, dict(start), settings, settings.new_strategy()
+    )
+    Engine(state, transport, lambda _: {}).run()
     return state
 
 
@@ -104,7 +106,7 @@ class Numbers(Site):
 
     def __init__(self, plan, policy, examples, stages):
         self.examples, self.STAGES = examples, stages
-        super().__init__(plan, policy, torch.device("cpu"), 1)
+        super().__init__(plan, policy=policy, device=torch.device("cpu"))
 
     @property
     def digest(self):

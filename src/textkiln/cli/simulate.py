@@ -23,6 +23,7 @@ from textkiln.data.tables.labelled import read_labelled, read_training_rows
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
 from textkiln.federated.options import Split, Training
+from textkiln.federated.privacy.policy import Policy
 from textkiln.federated.settings import Privacy
 from textkiln.model.recipe import Recipe
 
@@ -77,31 +78,33 @@ def simulate(
     """
     from textkiln._support.devices import choose_device
     from textkiln.federated.backends.local import Local
-    from textkiln.federated.simulation.experiment import Experiment, run_experiment
-    from textkiln.federated.tasks.modules.experiment import ImageExperiment
+    from textkiln.federated.simulation.experiment import run_experiment
+    from textkiln.federated.tasks.modules.experiment import ModulePlan, image_experiment
 
-    experiment: Experiment
     if data.is_dir():
         require(not (multi_label or windows), "--multi-label and --windows are for texts only.")
-        experiment = ImageExperiment(data, test, model or "2nn", choose_device(device))
+        images = ModulePlan(privacy, task=model or "2nn")
+        experiment = image_experiment(data, test, images, choose_device(device))
     else:
-        from textkiln.federated.tasks.text.experiment import TextExperiment, TextPlan
+        from textkiln.federated.tasks.text.experiment import TextPlan, text_experiment
 
         separator = label_separator if multi_label else None
         rows = read_training_rows(data, reading, label, split.site_column, separator)
         columns = (rows.text_column, rows.label_column)
         test_rows = read_labelled(test, reading, label, columns, None, separator) if test else None
         draft = TextPlan(
+            privacy,
             model=model,
             max_length=max_length,
             random_head=random_head,
             windows=windows,
             multi_label=multi_label,
         )
-        experiment = TextExperiment(rows, test_rows, draft, device, min_class_rows)
+        policy = Policy(min_class_rows=min_class_rows)
+        experiment = text_experiment(rows, test_rows, draft, device, policy)
     machines = partial(Local, workers=workers, ray=ray, device=device)
     rest = (machines, resume, compare, None if as_json else print_label_mix)
-    result = run_experiment(experiment, out, split, training, privacy, *rest)
+    result = run_experiment(experiment, out, split, training, *rest)
     print_outcome(result, out, as_json)
     if not as_json:
         words = ("federate", "init", "keys", "SITE1", "SITE2", "--address", "HOST")

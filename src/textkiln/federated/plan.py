@@ -28,6 +28,12 @@ class Plan:
     task: str = ""  # a user's task or an image model, by name; empty for text
     digest: str = ""  # of the model that training starts from; empty until it is settled
 
+    def __post_init__(self) -> None:
+        if self.labels:  # Help imports this file, and must not wait for numpy.
+            from textkiln.tasks.base import require_class_limit
+
+            require_class_limit(len(self.labels), "The federation")
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         rounds = stored["rounds"] and Rounds(**stored["rounds"])
@@ -76,6 +82,11 @@ class Setup(Generic[AnyPlan]):
     weights: dict[str, Any] = field(default_factory=dict)
     local: Callable[[str], dict[str, Any] | None] = lambda site: None  # a site's own tensors
     rounds: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def facts(self) -> dict[str, int]:
+        """For a model to note."""
+        return {"sites": len(self.site_rows), "rows": self.total_rows}
 
     @property
     def parts(self) -> dict[str, dict[str, Any]]:

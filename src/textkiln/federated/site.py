@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Generic
@@ -23,9 +23,10 @@ class Site(ABC, Generic[AnyPlan]):
     """One site under one plan. A task supplies the rows, and this class decides what may leave."""
 
     plan: AnyPlan
-    policy: Policy
+    _: KW_ONLY
     device: torch.device
-    threads: int  # for training on a CPU
+    policy: Policy = Policy()
+    threads: int = 1  # for training on a CPU
 
     STAGES: ClassVar[Sequence[Stage]]
 

@@ -3,6 +3,7 @@
 This is Fed3R (Fani et al. 2024).
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,7 +12,6 @@ import numpy as np
 from scipy import linalg, sparse
 
 from textkiln.data.tables.names import listed
-from textkiln.errors import require
 
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -35,33 +35,19 @@ class Summary:
         Each row has a label, or a list of them.
         """
 
-        def one(features: np.ndarray, labels: Sequence[Any]) -> Summary:
-            products = (features.T @ features)[upper(features.shape[1])]
-            return cls(*_class_sums(features, labels), products)
-
-        whole = cls.total(one(*block) for block in blocks)
-        narrow = (array.astype(np.float32) for array in (whole.sums, whole.products))
-        return cls(whole.labels, whole.counts, *narrow)
-
-    @classmethod
-    def total(cls, summaries: Iterable["Summary"]) -> Self:
-        """Add summaries one at a time. They need not have the same labels."""
-        counts: dict[str, float] = {}
+        counts: Counter[str] = Counter()
         sums: dict[str, np.ndarray] = {}
-        products = None
-        for summary in summaries:
-            if products is None:
-                products, width = np.zeros(len(summary.products)), summary.sums.shape[1]
-                histogram = np.zeros(len(summary.histogram))
-            products += summary.products
-            histogram += summary.histogram
-            for label, count, row in zip(summary.labels, summary.counts, summary.sums, strict=True):
-                counts[label] = counts.get(label, 0) + count.item()
-                sums[label] = sums.get(label, 0) + row.astype(np.float64)
-        require(products is not None, "There are no rows to summarise.")
-        labels = sorted(counts)
-        all_counts, all_sums = (np.array([t[label] for label in labels]) for t in (counts, sums))
-        return cls(labels, all_counts, all_sums.reshape(-1, width), np.asarray(products), histogram)
+        products: Any = 0
+        for features, labels in blocks:
+            width = features.shape[1]
+            products += (features.T @ features)[upper(width)].astype(np.float64)
+            for label, count, row in zip(*_class_sums(features, labels), strict=True):
+                counts[label] += count
+                sums[label] = sums.get(label, 0) + row
+        names = sorted(counts)
+        rows = np.array([counts[label] for label in names])
+        narrow = np.array([sums[label] for label in names], np.float32).reshape(-1, width)
+        return cls(names, rows, narrow, products.astype(np.float32))
 
     def over(self, labels: Sequence[str]) -> "Summary":
         """With just these labels, in this order; those that it lacks get zeros."""

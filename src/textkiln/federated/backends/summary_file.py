@@ -15,7 +15,6 @@ from textkiln.errors import InputError, first_line, require
 from textkiln.federated.settings import require_site_limit
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights
-from textkiln.tasks.base import require_class_limit
 
 FORMAT = Format("textkiln site summary", 2)
 _VERSION_1 = "version_1"  # Some files hold what that version would have made of their long texts.
@@ -87,10 +86,10 @@ def _check(summary: Summary) -> None:
 
 
 def read_headers(paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
-    """By path. Too many sites or classes are refused before any sums are read."""
+    """By path. A run is planned from these, before any sums are read."""
     require(paths, "Give the sites' summary files.")
     require_site_limit(len(paths))
-    headers, every = {}, set[str]()
+    headers = {}
     for path in paths:
         require(str(path) not in headers, f"{path} would count twice. Give each site's file once.")
         headers[str(path)] = header = FORMAT.load_header(path)
@@ -98,7 +97,4 @@ def read_headers(paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
         named = isinstance(labels, list) and all(isinstance(label, str) for label in labels)
         whole = named and all(isinstance(part, dict) for part in parts)
         require(whole, f"{path} is damaged (it lacks its labels or settings). Make it again.")
-        require_class_limit(len(header["labels"]), path)
-        every.update(header["labels"])
-        require_class_limit(len(every), f"With {path}, the federation")
     return headers

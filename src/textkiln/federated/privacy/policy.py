@@ -56,11 +56,7 @@ class Policy:
         return self.min_class_rows
 
     def check(self, plan: Plan) -> None:
-        from textkiln.tasks.base import MAX_CLASSES  # Help imports this file, but no numpy.
-
         privacy = plan.privacy
-        if len(plan.labels) > MAX_CLASSES:
-            raise Refusal(f"The run has more than {MAX_CLASSES:,} labels.")
         if self.require_secure_aggregation and not privacy.secure_aggregation:
             raise Refusal("This site requires secure aggregation, and the run does not use it.")
         if not 0 <= plan.head_steps <= (0 if plan.rounds else MAX_HEAD_STEPS):

@@ -27,12 +27,6 @@ def triangle_spread(width: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Discriminant:
-    weights: np.ndarray  # (features, labels), scaled so that the scores are log odds
-    bias: np.ndarray
-
-
-@dataclass(frozen=True)
 class RowPrivacy:
     epsilon: float
     delta: float
@@ -49,10 +43,10 @@ class RowPrivacy:
             with_noise(summary.products, spread).astype(np.float32),
         )
 
-    def solve(self, total: Summary, noises: float, anchors: np.ndarray) -> Discriminant:
-        """The nearest class mean, after whitening as far as the noise allows.
+    def solve(self, total: Summary, noises: float, anchors: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The weights and bias of the nearest class mean, whitened as far as the noise allows.
 
-        The total holds `noises` times the variance that the promise takes.
+        Their scores are log odds. The total holds `noises` times the variance that is needed.
         """
         count_noise, sum_noise, product_noise = self._deviations(noises)
         counts, width = total.counts.clip(min=max(1, count_noise)), total.sums.shape[1]
@@ -70,7 +64,7 @@ class RowPrivacy:
         scale = gap / max(variance, 1e-30) / (_DOUBT * math.log(len(counts) + 3))
         weights = scale * directions @ slopes.T
         bias = -scale * (means * slopes).sum(axis=1) / 2 - centre @ weights
-        return Discriminant(weights, bias)
+        return weights, bias
 
     def _deviations(self, noises: float) -> tuple[float, float, float]:
         scale = noise_multiplier(self.epsilon, self.delta) * math.sqrt(noises)

@@ -34,10 +34,10 @@ class RunState:
     site_rows: Mapping[str, int]  # by name, in the order of the sites' numbers
     parameters: Collection[str]  # which of the weights are trained; the rest are buffers
     weights: Weights
+    settings: Rounds
     strategy: Any
     custom: bool = False  # whether the strategy is a user's
     checkpoints: bool = True
-    secret_draws: bool = False  # whether no record may show which sites a round drew
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -55,12 +55,12 @@ class RunState:
         with atomic_path(self.folder / _HISTORY) as draft:
             draft.write_text(json_lines(self.history), "utf-8")
 
-    def begin(self, settings: Rounds, record: dict[str, Any]) -> None:
+    def begin(self, record: dict[str, Any]) -> None:
         """Start a round, and show it to the strategy."""
         self.controls.round = self.local.round = record["round"]
         # A user's change in place would reach the sites that have yet to train.
         weights = copy.deepcopy(self.weights) if self.custom else self.weights
-        shown = {"settings": settings, "round": record["round"], "weights": weights}
+        shown = {"settings": self.settings, "round": record["round"], "weights": weights}
         shown |= {"parameters": self.parameters, "sites": dict(self.site_rows), "record": record}
         vars(self.strategy).update(shown, _run=self)
 
@@ -73,7 +73,7 @@ class RunState:
             path.unlink(missing_ok=True)
 
     def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
-        return without_draw(record) if self.secret_draws else record
+        return without_draw(record) if self.settings.samples_in_secret else record
 
     def _save(self) -> None:
         # The line goes first: resuming drops any that the checkpoint does not count.

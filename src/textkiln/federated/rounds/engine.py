@@ -17,7 +17,6 @@ from textkiln.federated.messages import Failure, Mean, Order, Record, Reply, Tra
 from textkiln.federated.privacy.noise import secret_uniform
 from textkiln.federated.privacy.updates import private_mean
 from textkiln.federated.rounds.checkpoint import RunState
-from textkiln.federated.settings import Rounds
 from textkiln.federated.strategies.base import acts_at_sites, own_attributes
 from textkiln.federated.weights import Weights, fault, in_type_of, read_weights, size_in_bytes
 
@@ -26,7 +25,6 @@ _MISSED_ROUNDS_TO_GIVE_UP = 20
 
 @dataclass(frozen=True)
 class Engine:
-    settings: Rounds
     state: RunState
     transport: Transport
     evaluate: Callable[[Weights], Record]
@@ -34,7 +32,7 @@ class Engine:
     local: Weights = field(default_factory=dict)  # the start of the tensors that stay at the sites
 
     def run(self, resume: bool = False, title: str | None = None) -> None:
-        settings, state = self.settings, self.state
+        settings, state = self.state.settings, self.state
         settings.require_quorum(len(state.site_rows))
         state.start(resume)
         done = len(state.history)
@@ -59,10 +57,10 @@ class Engine:
 
     def _round(self, number: int) -> bool:
         """Returns whether it had its quorum."""
-        settings, state, strategy = self.settings, self.state, self.state.strategy
+        settings, state, strategy = self.state.settings, self.state, self.state.strategy
         record: Record = {"round": number, "sites": [], "dropped": [], "rejected": {}}
         record |= {"bytes_down": 0, "bytes_up": 0}
-        state.begin(settings, record)
+        state.begin(record)
         asked, record["dropped"] = self._draw(number)
         needed = min(settings.quorum, len(asked) + len(record["dropped"]))
         totals = np.zeros(2)  # of the loss over the rows, and of the rows
@@ -100,12 +98,15 @@ class Engine:
         places = {name: place for place, name in enumerate(state.site_rows)}
         if state.custom and acts_at_sites(strategy):
             sent = object.__new__(type(strategy))
-            vars(sent).update(copy.deepcopy(own_attributes(strategy)), settings=self.settings)
+            vars(sent).update(copy.deepcopy(own_attributes(strategy)), settings=state.settings)
         for site in asked:
             message = strategy.message(site)
             message = message and _arrays(message)
             record["bytes_down"] += size_in_bytes(state.weights) + size_in_bytes(message)
-            seed, local = site_seed(self.settings.seed, number, places[site]), state.local.get(site)
+            seed, local = (
+                site_seed(state.settings.seed, number, places[site]),
+                state.local.get(site),
+            )
             yield Order(site, seed, state.weights, message, number, local or self.local, sent)
 
     def _keep_local(self, reply: Any) -> Any:
@@ -130,7 +131,7 @@ class Engine:
 
     def _draw(self, number: int) -> tuple[list[str], list[str]]:
         """The sites to ask, and those that simulated dropout takes."""
-        settings, names = self.settings, np.array(list(self.state.site_rows), object)
+        settings, names = self.state.settings, np.array(list(self.state.site_rows), object)
         rng = np.random.default_rng([settings.seed, number])
         if settings.epsilon:
             drawn = secret_uniform((len(names),)) < settings.fraction

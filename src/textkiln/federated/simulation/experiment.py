@@ -1,10 +1,9 @@
 """Split one data set over sites, federate, and compare with each site alone and with pooling."""
 
 import shutil
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -32,27 +31,20 @@ from textkiln.training.labels import sorted_classes
 Machines = Callable[..., Local]  # `Local`, with where it is to run filled in
 
 
-class Experiment(ABC):
+@dataclass(frozen=True)
+class Experiment:
     """A data set and a kind of model."""
 
     draft: Plan
+    learner: Callable[[SiteRows], Learner]  # that scores on any test rows, and on these held out
+    site: Callable[[str, np.ndarray], SiteMaker]  # with that name and those rows
+    has_test: bool
     labels: Sequence[Any]  # for each row a label, or a list of them
     site_names: Sequence[str] = ()  # for each row, if the data says
     texts: Sequence[str] = ()  # if the rows are texts
-    test: Any = None
-
-    @abstractmethod
-    def learner(self, held: SiteRows) -> Learner:
-        """It scores on the test rows, and on those that the sites hold out."""
-
-    @abstractmethod
-    def site(self, name: str, rows: np.ndarray) -> SiteMaker: ...
 
     def sites(self, dealt: SiteRows) -> dict[str, SiteMaker]:
         return {name: self.site(name, rows) for name, rows in dealt.items()}
-
-    def under(self, privacy: Privacy) -> Plan:
-        return replace(self.draft, privacy=privacy)
 
 
 def run_experiment(
@@ -60,7 +52,6 @@ def run_experiment(
     out: Path,
     split: Split,
     training: Training,
-    privacy: Privacy,
     machines: Machines = Local,
     resume: bool = False,
     compare: bool = False,
@@ -69,14 +60,16 @@ def run_experiment(
     """``textkiln federate simulate``: write the model to `out`, and return the results."""
     check_destination(out)
     folder, seed = run_folder(out), training.seed
-    share = split.validation if split.validation is not None else 0 if experiment.test else 0.1
+    share = split.validation if split.validation is not None else 0 if experiment.has_test else 0.1
     dealt = _deal(experiment, split, seed)
     sites, held = hold_out(dealt, share, seed, experiment.texts)
-    require(experiment.test or held, "Nothing to score on. Give `test=`, or raise `validation=`.")
+    require(
+        experiment.has_test or held, "Nothing to score on. Give `test=`, or raise `validation=`."
+    )
     if held:
         log.info("The sites hold out %d rows for validation.", sum(map(len, held.values())))
     learner = experiment.learner(held)
-    plan = learner.plan(experiment.under(privacy), training, len(sites))
+    plan = learner.plan(experiment.draft, training, len(sites))
     promise(plan)
     require(
         plan.rounds or not split.liars, "`liars=` needs a `strategy=` with updates, such as krum."
@@ -85,8 +78,10 @@ def run_experiment(
     if on_split:
         on_split(mix)
     backend = machines(experiment.sites(sites), folder=folder, resume=resume, liars=split.liars)
-    if resume:  # The first two releases held rows out with no regard to duplicates.
-        backend.earlier = experiment.sites(hold_out(dealt, share, seed)[0])
+    if resume and experiment.texts:
+        earlier, _ = hold_out(dealt, share, seed)  # The first two releases ignored duplicates.
+        if not all(map(np.array_equal, earlier.values(), sites.values())):
+            backend.earlier = experiment.sites(earlier)
     with federate(learner, plan, backend) as setup:
         result, plot = results(setup, mix), {}
         if compare:

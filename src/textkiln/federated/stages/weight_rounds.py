@@ -95,10 +95,10 @@ class WeightStage(Stage):
                 setup.site_rows,
                 [name for name in trained if name in start],
                 start,
+                plan.rounds,
                 strategy,
                 custom=self.custom,
                 checkpoints=bool(backend.folder),
-                secret_draws=plan.rounds.samples_in_secret,
             )
 
             def evaluate(weights: Weights) -> Record:
@@ -107,7 +107,7 @@ class WeightStage(Stage):
                 return run.scores() | ({} if played else backend.traffic())
 
             transport = played or partial(self._ask, run, trained)
-            engine = Engine(plan.rounds, state, transport, evaluate, self.on_round, local)
+            engine = Engine(state, transport, evaluate, self.on_round, local)
             engine.run(backend.resume, backend.title)
             kept = {site: state.local.get(site) for site in setup.site_rows}
         setup.weights, setup.local, setup.rounds = state.weights, kept.get, state.history

@@ -5,9 +5,9 @@ import pytest
 from support import tiny
 from support.network import write_table
 
-from textkiln.encoders.loading import load_encoder
 from textkiln.federated.backends.summary_file import SummaryFile
 from textkiln.federated.summary import symmetric
+from textkiln.federated.tasks.text.encoders import Encoders
 from textkiln.federated.tasks.text.plan import TextPlan
 
 ROWS = list(zip(*tiny.tickets(), strict=True))[:30]
@@ -28,9 +28,9 @@ def summary_with(text, cli, encoder, folder):
 def fitting(summary, sentence, candidates, source):
     """Those whose features lie in the span of the site's rows."""
     draft = TextPlan(model=source, summary_version=2, windows=16)
-    encoder = load_encoder(draft.spec, "cpu")
+    encoder = Encoders("cpu")[draft.spec]
     texts = list(map(sentence.format, candidates))
-    features = draft.with_encoder(encoder, "").features(encoder.width)
+    features = draft.with_encoder(encoder).features(encoder.width)
     tried = features(texts, encoder.embed(texts))
     values, vectors = np.linalg.eigh(symmetric(summary.products, features.count))
     outside = np.linalg.norm(tried @ vectors[:, values < 1e-4], axis=1)

@@ -13,7 +13,6 @@ from textkiln.federated.logistic import HeadRounds
 from textkiln.federated.privacy import noise
 from textkiln.federated.privacy.directions import unit
 from textkiln.federated.settings import Privacy
-from textkiln.federated.tasks.text import frozen
 from textkiln.federated.tasks.text.plan import TextPlan
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
@@ -31,7 +30,7 @@ def evidence(plan, present, sites):
 
     def summary(rows):
         own = (VECTORS[rows], LABELS[CLASSES[rows]].tolist())
-        return frozen.summarize(plan, [""] * len(rows), *own, sharers=sites).arrays
+        return plan.summarize([""] * len(rows), *own, sharers=sites).arrays
 
     def exact_summary(rows):
         own = (VECTORS[rows], LABELS[CLASSES[rows]].tolist())

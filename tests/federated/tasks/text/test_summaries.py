@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from textkiln.federated.settings import Privacy
 from textkiln.federated.summary import LARGEST_PRODUCT
-from textkiln.federated.tasks.text import frozen, summaries
+from textkiln.federated.tasks.text import summaries
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.rows import rows_to_share
 
@@ -23,7 +23,7 @@ def test_a_summary_does_not_depend_on_the_threads():
 
 def test_a_private_summary_has_noise_on_every_label_of_the_run():
     plan = TextPlan(Privacy(epsilon=4), labels=["a", "absent"])
-    one, other = (frozen.summarize(plan, [""] * 4, np.eye(4), ["a"] * 4) for _ in range(2))
+    one, other = (plan.summarize([""] * 4, np.eye(4), ["a"] * 4) for _ in range(2))
     assert one.labels == plan.labels
     for part in ("counts", "sums", "products"):
         assert (getattr(one, part) != getattr(other, part)).all()

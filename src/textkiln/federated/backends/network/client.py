@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -36,14 +35,14 @@ class Client:
         invitation: Invitation,
         policy: Policy,
         draft: Plan,
-        make_site: Callable[[Any, Policy], Site],
+        make_site: Callable[..., Site],
         out: Path,
         texts: Iterable[str] = (),
     ) -> None:
         """`draft` names the site's own task, and `texts` stand for its rows in the ledger."""
         check_destination(out)
         self._invitation, self._policy, self._draft = invitation, policy, draft
-        self._make_site, self._out = make_site, out
+        self._make_site, self._out = partial(make_site, policy=policy), out
         self._log, ledger = SentLog(beside(out, "sent.jsonl")), Ledger(invitation.key, texts)
         self._budget = Budget(policy, self._log, beside(out, "textkiln-answers"), ledger)
         self._masker, self._finished = Masker(), False
@@ -128,7 +127,7 @@ class Client:
         if settings.keys() != {own.name for own in fields(self._draft)}:
             raise Refusal(f"The run's settings are of another release. {_SAME_RELEASE}")
         plan = self._draft.from_json(settings)
-        site = before if before and before.plan == plan else self._make_site(plan, self._policy)
+        site = before if before and before.plan == plan else self._make_site(plan)
         terms = describe(plan, site.sharers)
         if not before or describe(before.plan, before.sharers) != terms:
             log.info("%s", terms)

@@ -2,18 +2,19 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from textkiln._support.phrases import some
 from textkiln._support.progress import log
-from textkiln.errors import TrainingError, require
+from textkiln.errors import InputError, TrainingError, require
 from textkiln.federated.backend import MAX_ROWS, Backend, Form
-from textkiln.federated.backends.network import checkpoint
+from textkiln.federated.backends.network import checkpoint, ranges
 from textkiln.federated.backends.network.credentials import Federation, require_member_limit
-from textkiln.federated.backends.network.exchange import Exchange
+from textkiln.federated.backends.network.flower import records
+from textkiln.federated.backends.network.flower.secure_sum import SecureSum
 from textkiln.federated.backends.network.flower.superlink import ABSENT, LOST, SAYS, SuperLink
 from textkiln.federated.messages import Answer, Causes, Failure, Message, Record
 from textkiln.federated.options import why_not_secure
@@ -53,8 +54,8 @@ class Network(Backend):
         if resume and not self.resume:
             log.warning("There is no checkpoint in %s; starting afresh.", self.folder)
         self._address, self._listen, self._quorum = federation.address, listen, quorum
-        self._link = SuperLink(federation)
-        self._sites, self._meter = Exchange(self._link, timeout, wait), self._reading()
+        self._link, self._timeout, self._patience = SuperLink(federation), timeout, wait
+        self._meter = self._reading()
         self._stale = not self.resume  # whether any checkpoint on disk is of an earlier run
         self._served: dict[str, Plan] = {}  # the sites that have a final model, and under what plan
         self._told: set[str] = set()
@@ -79,18 +80,18 @@ class Network(Backend):
         with self._link.open(self._listen):
             log.info("Sites can join at %s.", self._address)
             try:
-                self._sites.wait_for(self._unserved(plan))
+                self._wait_for(self._unserved(plan))
                 self._meter = self._reading()
                 yield
             except TrainingError as error:
                 cause = str(error).partition(" Missing: ")[0]  # What a site said is not for others.
                 requests = dict.fromkeys(self.names, Message("abandon", {"cause": cause}))
-                self._sites.ask(requests, timeout=_SECONDS_TO_SAY_GOODBYE)
+                self._exchange(requests, timeout=_SECONDS_TO_SAY_GOODBYE)
                 raise
 
     def meet(self, draft: Plan) -> dict[str, Record]:
         hello = _under(draft, Message("introduce"))
-        answers, causes = self._sites.ask(dict.fromkeys(self.names, hello))
+        answers, causes = self._exchange(dict.fromkeys(self.names, hello))
         for site, answer in answers.items():
             labels, rows = answer.fields.get("labels", []), answer.fields.get("rows", 1)
             named = isinstance(labels, list) and all(isinstance(name, str) for name in labels)
@@ -105,11 +106,14 @@ class Network(Backend):
     ) -> Iterator[Answer | Failure]:
         requests = {site: _under(plan, request) for site, request in requests.items()}
         if plan.privacy.secure_aggregation:
-            total, causes = self._sites.add_up(requests, form, plan.sharers)
-            if total:
-                yield Answer([site for site in requests if site not in causes], total)
+            packed, size = records.pack(requests), ranges.length(form)
+            job = SecureSum(self._link, packed, size, form.bound, plan.sharers, self._timeout)
+            total, causes = job.run(), job.missing
+            if total is not None:
+                senders = [site for site in requests if site not in causes]
+                yield Answer(senders, ranges.from_vector(total, form))
         else:
-            answers, causes = self._sites.ask(requests, size_in_bytes(form.like))
+            answers, causes = self._exchange(requests, size_in_bytes(form.like))
             for site in list(answers):
                 yield Answer([site], answers.pop(site).parts.get("arrays", {}))
         yield from (Failure(site, cause) for site, cause in causes.items())
@@ -134,7 +138,7 @@ class Network(Backend):
         refused = any(cause.startswith(SAYS) for cause in causes.values())
         if causes and (len(asked) - len(causes) >= self._needed(plan) or refused or not lost):
             return False
-        return self._sites.wait_for(asked, self._needed(plan))
+        return self._wait_for(asked, self._needed(plan))
 
     def traffic(self) -> Record:
         before, self._meter = self._meter, self._reading()
@@ -150,9 +154,8 @@ class Network(Backend):
 
     def hand_out(self, setup: Setup) -> None:
         """The checkpoint stays for as long as one of the sites lacks the model."""
-        facts = {"sites": len(setup.site_rows), "rows": setup.total_rows}
-        model = _under(setup.plan, Message("finish", facts, setup.parts))
-        answers, _ = self._sites.ask(dict.fromkeys(self._unserved(setup.plan), model))
+        model = _under(setup.plan, Message("finish", setup.facts, setup.parts))
+        answers, _ = self._exchange(dict.fromkeys(self._unserved(setup.plan), model))
         self._served |= dict.fromkeys(answers, setup.plan)
         if not (lacking := self._unserved(setup.plan)):
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -160,6 +163,38 @@ class Network(Backend):
         self.keep(setup)
         advice = "Copy the folder there, or run this again with `resume=True` while they join."
         log.warning("%s did not get the model. %s", some(lacking), advice)
+
+    def _wait_for(self, wanted: Collection[str], enough: int | None = None) -> bool:
+        """Return once all of them, or `enough`, are connected; or False when patience runs out."""
+        deadline, told = time.monotonic() + self._patience, None
+        while True:
+            online = self._link.online()
+            expected = [site for site in self._link.invited() if site in wanted]
+            absent = [site for site in expected if site not in online]
+            if not absent or (enough and len(expected) - len(absent) >= enough):
+                return True
+            if time.monotonic() > deadline:
+                log.warning("Gave up waiting for %s. `wait=` sets for how long.", some(absent))
+                return False
+            if absent != told:
+                log.info("Waiting for %s.", some(told := absent))
+            time.sleep(0.05)
+
+    def _exchange(
+        self, requests: Mapping[str, Message], size: int = 0, timeout: float | None = None
+    ) -> tuple[dict[str, Message], Causes]:
+        answers, causes = {}, {}
+        replies = self._link.exchange(records.pack(requests), timeout or self._timeout, size)
+        for site in requests:
+            reply = replies.pop(site)
+            if isinstance(reply, str):
+                causes[site] = reply
+                continue
+            try:
+                answers[site] = records.unpack(reply)
+            except InputError as error:
+                causes[site] = str(error)
+        return answers, causes
 
     def _unserved(self, plan: Plan) -> list[str]:
         """A run that is resumed for more rounds has a new model for all."""
@@ -179,8 +214,6 @@ def _under(plan: Plan, request: Message) -> Message:
 
 
 def _check(plan: Plan) -> None:
-    labels = f"`labels=` lists {len(plan.labels):,}, and the limit is {MAX_CLASSES:,} classes."
-    require(len(plan.labels) <= MAX_CLASSES, labels)
     require(0 <= plan.validation < 1, "`validation=` must be at least 0 and below 1.")
     require(
         plan.max_site_rows is None or plan.max_site_rows > 0, "`max_site_rows=` must be above 0."

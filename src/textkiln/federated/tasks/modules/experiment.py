@@ -1,5 +1,6 @@
 """A folder of IDX images as a federated experiment."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import torch
 
 from textkiln.errors import require
 from textkiln.federated.backends.local import SiteMaker
-from textkiln.federated.privacy.policy import Policy
 from textkiln.federated.settings import IMAGE_MODELS
 from textkiln.federated.simulation.experiment import Experiment
 from textkiln.federated.simulation.partitions import SiteRows
@@ -19,22 +19,25 @@ from textkiln.federated.tasks.modules.rows import Rows
 from textkiln.federated.tasks.modules.site import ModuleSite
 
 
-class ImageExperiment(Experiment):
-    def __init__(self, folder: Path, test: Path | None, name: str, device: torch.device) -> None:
-        require(name in IMAGE_MODELS, f"For images the model is 2nn or cnn, not {name!r}.")
-        self._rows, self._device = Rows(everything := read_idx(folder)), device
-        self.labels = [str(label) for label in everything[1].tolist()]
-        self.draft = ModulePlan(task=name, images=describe_images(everything), digest=name)
-        require(test is None or test.is_dir(), "For images, `test=` is a folder of IDX files.")
-        if test or any(idx_files(folder, "test")):
-            self.test = read_idx(test or folder, "test")
-            same_size = self.test[0].shape[1:] == everything[0].shape[1:]
-            require(same_size, "The test images are not of the training images' size.")
+def image_experiment(
+    folder: Path, test_folder: Path | None, draft: ModulePlan, device: torch.device
+) -> Experiment:
+    name, test = draft.task, None
+    require(name in IMAGE_MODELS, f"For images the model is 2nn or cnn, not {name!r}.")
+    rows = Rows(everything := read_idx(folder))
+    require(
+        not test_folder or test_folder.is_dir(), "For images, `test=` is a folder of IDX files."
+    )
+    if test_folder or any(idx_files(folder, "test")):
+        test = read_idx(test_folder or folder, "test")
+        same_size = test[0].shape[1:] == everything[0].shape[1:]
+        require(same_size, "The test images are not of the training images' size.")
 
-    def learner(self, held: SiteRows) -> ModuleLearner:
-        rows = {name: self._rows.part(own) for name, own in held.items()}
-        return ModuleLearner(None, self._device, self.test, rows)
+    def learner(held: SiteRows) -> ModuleLearner:
+        return ModuleLearner(None, device, test, {n: rows.part(own) for n, own in held.items()})
 
-    def site(self, name: str, rows: np.ndarray) -> SiteMaker:
-        own = self._rows.part(rows)
-        return partial(ModuleSite, policy=Policy(), device=self._device, threads=1, source=own)
+    def site(name: str, own: np.ndarray) -> SiteMaker:
+        return partial(ModuleSite, source=rows.part(own), device=device)
+
+    draft = replace(draft, images=describe_images(everything), digest=name)
+    return Experiment(draft, learner, site, bool(test), list(map(str, everything[1].tolist())))

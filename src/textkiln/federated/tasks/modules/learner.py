@@ -1,7 +1,7 @@
 """Any `nn.Module`, from the coordinator's side."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from textkiln.federated.messages import Record
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Setup
 from textkiln.federated.settings import Rounds
+from textkiln.federated.stage import Stage
 from textkiln.federated.tasks.modules.definition import Task
 from textkiln.federated.tasks.modules.folder import save_module
 from textkiln.federated.tasks.modules.judge import Judge
-from textkiln.federated.tasks.modules.optimizers import is_plain_sgd, settled_lr
+from textkiln.federated.tasks.modules.optimizers import require_fit, settled_lr
 from textkiln.federated.tasks.modules.plan import (
     ModulePlan,
     describe_images,
@@ -27,18 +28,20 @@ from textkiln.federated.tasks.modules.stages import STAGES
 from textkiln.federated.tasks.modules.task import ModuleTask
 
 
+@dataclass
 class ModuleLearner(Learner[ModulePlan]):
-    stages = STAGES
-
-    def __init__(
-        self, own: Task | None, device: torch.device, test: Any, held: Mapping[str, Any] = {}
-    ) -> None:
-        """`own` is None for images. The rows are in any form that `Rows` takes."""
-        self._own, self._device, self._test, self._held = own, device, test, held
-        self._judges: dict[Any, Judge] = {}
+    own: Task | None  # None for images
+    device: torch.device
+    test: Any = None  # in any form that `Rows` takes
+    held: Mapping[str, Any] = field(default_factory=dict)  # simulated sites' rows, by name
+    _: KW_ONLY
+    # For a model that is at hand, in rounds that have a Python user's own parts.
+    given: Judge | None = None
+    stages: Sequence[Stage] = STAGES
+    extras: str = ""  # what a checkpoint must agree in, beyond the plan and the rows
 
     def plan(self, draft: ModulePlan, training: Training, sites: int) -> ModulePlan:
-        own, defaults = self._own, dict[str, Any](strategy=Rounds.strategy)
+        own, defaults = self.own, dict[str, Any](strategy=Rounds.strategy)
         if own:
             model = replace(draft, lora=training.lora or 0).build(own).template
             given = (own.optimizer, model, training.lr, training.momentum or 0)
@@ -46,19 +49,17 @@ class ModuleLearner(Learner[ModulePlan]):
         plan = training.plan(draft, sites, defaults)
         require(plan.rounds, f'{plan.strategy} is for text. Use `strategy="fedavg"` or another.')
         assert plan.rounds
+        if own:
+            require_fit(optimizer, plan.rounds, plan.rounds.new_strategy(), own.local_step)
         require(
-            not (own and plan.rounds.new_strategy().needs_plain_sgd) or is_plain_sgd(optimizer),
-            f"{plan.strategy}'s corrections assume plain SGD, and the task has another optimiser.",
-        )
-        require(
-            own or draft.images or self._test or not plan.privacy.epsilon,
+            own or draft.images or self.test or not plan.privacy.epsilon,
             "With `epsilon=` the sites do not tell their classes. Give `test=` a folder with all.",
         )
         return plan
 
     def settle(self, draft: ModulePlan, about: list[Record]) -> ModulePlan:
-        if not (self._own or draft.images):
-            draft = replace(draft, images=_agreed_images(about, self._test))
+        if not (self.own or draft.digest):
+            draft = replace(draft, images=_agreed_images(about, self.test))
         return replace(draft, digest=draft.digest or self.digest(draft))
 
     def digest(self, plan: ModulePlan) -> str:
@@ -68,7 +69,7 @@ class ModuleLearner(Learner[ModulePlan]):
         return self.judge(setup.plan).task
 
     def fingerprint(self, plan: ModulePlan, sites: list[Any]) -> str:
-        return "".join(site.examples.digest() for site in sites)
+        return self.extras + "".join(site.examples.digest() for site in sites)
 
     def scores(self, setup: Setup[ModulePlan]) -> Record:
         return self.judge(setup.plan).scores(setup)
@@ -79,10 +80,11 @@ class ModuleLearner(Learner[ModulePlan]):
         save_module(self.judge(plan).model(setup), out, plan.source, plan.rounds, extras)
 
     def judge(self, plan: ModulePlan) -> Judge:
-        if (key := (plan.seed, plan.lora, *(plan.images or ()))) not in self._judges:
-            rows, evaluate = (self._test, self._held), self._own.evaluate if self._own else None
-            self._judges[key] = Judge(plan.build(self._own), self._device, *rows, evaluate)
-        return self._judges[key]
+        """A run's model does not change once its plan is settled, so it is built only once."""
+        if not self.given:
+            rows, evaluate = (self.test, self.held), self.own.evaluate if self.own else None
+            self.given = Judge(plan.build(self.own), self.device, *rows, evaluate)
+        return self.given
 
 
 def _agreed_images(about: list[Record], test: Any) -> list[int]:

@@ -10,6 +10,7 @@ from torch.optim import SGD, Optimizer
 
 from textkiln.errors import require
 from textkiln.federated.settings import Rounds
+from textkiln.federated.strategies.base import Strategy, overrides
 from textkiln.federated.weights import trainable
 
 Factory = Callable[..., Optimizer]
@@ -83,9 +84,23 @@ def settled_lr(
     return lr or own, optimizer
 
 
-def is_plain_sgd(optimizer: Optimizer) -> bool:
-    rates = {group["lr"] for group in optimizer.param_groups}
-    moves = any(group.get("momentum") for group in optimizer.param_groups)
-    return (
-        isinstance(optimizer, torch.optim.SGD) and not moves and rates == {optimizer.defaults["lr"]}
+def require_fit(optimizer: Optimizer, settings: Rounds, strategy: Strategy, step: object) -> None:
+    """`step` is the user's own, if there is one."""
+    groups, defaults = optimizer.param_groups, optimizer.defaults
+    plain = isinstance(optimizer, SGD) and not any(
+        group["momentum"] or group["lr"] != defaults["lr"] for group in groups
+    )
+    require(
+        plain or not strategy.needs_plain_sgd,
+        f"{type(strategy).__name__}'s corrections assume plain SGD. Leave out optimizer=.",
+    )
+    require(
+        settings.strategy != "fednova" or defaults.get("momentum", 0) == settings.momentum,
+        "fednova must know the sites' momentum. Give it as `momentum=`, and not in the factory.",
+    )
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    needs_closure = closure is not None and closure.default is closure.empty
+    require(
+        step or overrides(strategy, "local_step") or not needs_closure,
+        f"{type(optimizer).__name__} needs a closure. Take its steps in a local_step= of your own.",
     )

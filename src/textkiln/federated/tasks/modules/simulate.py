@@ -1,7 +1,6 @@
 """`simulate`: federated training of any `nn.Module` from Python."""
 
 import copy
-import inspect
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
@@ -19,17 +18,17 @@ from textkiln._support.progress import reporting
 from textkiln.errors import require
 from textkiln.federated.backends.liars import reverse
 from textkiln.federated.backends.local import Local
-from textkiln.federated.privacy.policy import Policy
 from textkiln.federated.rounds import attributes
 from textkiln.federated.run import federate
 from textkiln.federated.settings import MAX_SITES, Privacy, Rounds, require_site_limit
 from textkiln.federated.stages.weight_rounds import WeightStage
 from textkiln.federated.strategies.base import Strategy, overrides, own_attributes
 from textkiln.federated.tasks.modules.judge import Judge
-from textkiln.federated.tasks.modules.optimizers import is_plain_sgd, settled_lr
+from textkiln.federated.tasks.modules.learner import ModuleLearner
+from textkiln.federated.tasks.modules.optimizers import require_fit, settled_lr
 from textkiln.federated.tasks.modules.personal import local_names
 from textkiln.federated.tasks.modules.plan import ModulePlan
-from textkiln.federated.tasks.modules.simulation import GivenModel, Simulation
+from textkiln.federated.tasks.modules.simulation import Simulation, simulation
 from textkiln.federated.tasks.modules.site import ModuleSite
 from textkiln.federated.tasks.modules.task import ModuleTask
 from textkiln.training.adversaries import Adversary
@@ -152,24 +151,28 @@ def simulate(
     require(rows, "There are no sites.")
     rate, example = settled_lr(optimizer, task.template, None if lr is _SGD_RATE else lr, momentum)
     settings = replace(settings, lr=rate)
-    _check(settings, custom, example, task)
+    chosen = custom or settings.new_strategy()
+    require_fit(example, settings, chosen, local_step)
     if device == "auto" and task.dtype == torch.float64 and choose_device().type == "mps":
         device = "cpu"  # MPS has no float64.
     place, folder = choose_device(device), Path(checkpoint) if checkpoint else None
-    site = partial(ModuleSite, policy=Policy(), device=place, threads=1)
-    makers = {name: partial(site, source=own) for name, own in rows.items()}
+    makers = {name: partial(ModuleSite, source=own, device=place) for name, own in rows.items()}
     backend = Local(makers, workers, ray, device, batched, folder, resume, liars=liars, lie=lie)
     plan = ModulePlan(
         Privacy(epsilon, delta, clip, False), rounds=settings, task=_GIVEN, digest=_GIVEN
     )
     with reporting(verbose):
         kept, held = local_names(task.template, local), _named(validation, "validation")
-        _check_local(kept, settings, sorted(held.keys() - rows.keys()))
-        stage = WeightStage(custom or settings.new_strategy(), bool(custom), kept, on_round)
-        digest = _digest(custom, example if optimizer else None, kept) if folder else ""
-        learner = GivenModel(Judge(task, place, test, held, evaluate, kept), stage, digest)
+        _check_own_parts(task, settings, custom, kept)
+        strangers = sorted(held.keys() - rows.keys())[:3]
+        advice = f"With local=, name the validation sets as the sites, not {strangers}."
+        require(not (kept and strangers), advice)
+        judge = Judge(task, place, test, held, evaluate, kept)
+        stage = WeightStage(chosen, bool(custom), kept, on_round)
+        extras = _digest(custom, example if optimizer else None, kept) if folder else ""
+        learner = ModuleLearner(None, place, given=judge, stages=[stage], extras=extras)
         with federate(learner, plan, backend) as setup:
-            return learner.result(setup)
+            return simulation(judge, setup, chosen)
 
 
 def _named(sites: Sequence[Any] | Mapping[str, Any], argument: str) -> dict[str, Any]:
@@ -190,48 +193,22 @@ def _own_copy(strategy: Any) -> Strategy:
     return copy.deepcopy(strategy)
 
 
-def _check(
-    settings: Rounds, custom: Strategy | None, optimizer: torch.optim.Optimizer, task: ModuleTask
+def _check_own_parts(
+    task: ModuleTask, settings: Rounds, custom: Strategy | None, local: list[str]
 ) -> None:
-    strategy = custom or settings.new_strategy()
     require(
-        not strategy.needs_plain_sgd or is_plain_sgd(optimizer),
-        f"{type(strategy).__name__}'s corrections assume plain SGD. Leave out optimizer=.",
-    )
-    require(
-        settings.strategy != "fednova"
-        or optimizer.defaults.get("momentum", 0) == settings.momentum,
-        "fednova must know the sites' momentum. Give it as momentum=, and not in the factory.",
-    )
-    closure = inspect.signature(optimizer.step).parameters.get("closure")
-    own_step = task.local_step or overrides(strategy, "local_step")
-    require(
-        own_step or closure is None or closure.default is not closure.empty,
-        f"{type(optimizer).__name__} needs a closure. Take its steps in a local_step= of your own.",
-    )
-    require(
-        not (task.local_step and overrides(strategy, "loss")),
+        not (custom and task.local_step and overrides(custom, "loss")),
         "A local_step= would pass over the strategy's loss(). Make it the strategy's local_step().",
     )
+    combines = custom and overrides(custom, "aggregate", "choose_sites", "message")
     require(
-        not (
-            settings.epsilon
-            and custom
-            and overrides(custom, "aggregate", "choose_sites", "message")
-        ),
+        not (settings.epsilon and combines),
         "Differential privacy draws the sites and combines their updates itself, which this "
         "strategy does too. Leave out epsilon.",
     )
-
-
-def _check_local(names: list[str], settings: Rounds, strangers: list[str]) -> None:
     require(
-        not (names and settings.epsilon),
+        not (settings.epsilon and local),
         "The mean of the local tensors has no noise, so local= cannot go with epsilon.",
-    )
-    require(
-        not (names and strangers),
-        f"With local=, name the validation sets as the sites, not {strangers[:3]}.",
     )
 
 

@@ -47,4 +47,4 @@ class ScoreStage(Stage):
         return record | (by_site("accuracy" if judged else "loss", each) if each else {})
 
 
-STAGES = [CountStage(), WeightStage(), ScoreStage()]
+STAGES = (CountStage(), WeightStage(), ScoreStage())

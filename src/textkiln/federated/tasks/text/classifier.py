@@ -4,32 +4,41 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from textkiln._support.progress import log
+from textkiln.encoders.base import Encoder
+from textkiln.federated.logistic import HeadRounds
 from textkiln.federated.messages import Record
 from textkiln.federated.tasks.text.encoders import Frozen
-from textkiln.federated.tasks.text.frozen import frozen_model
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.task import TextTask
 from textkiln.federated.weights import Weights
+from textkiln.heads.head import Head, Term
+from textkiln.heads.terms.linear import Offset, Projection
 from textkiln.model.model import Model
 from textkiln.model.repair import count_words
 from textkiln.model.vocabulary import Spelling
+from textkiln.tasks.links import Sigmoid, Softmax
 
 _TEXTS_TO_TELL_A_LANGUAGE = 20
+# For several labels a row. They follow held-out rows of several data sets.
+_LABEL_CENTRE, _LABEL_THRESHOLD = 0.4, 0.4
 
 
-def classifier(plan: TextPlan, parts: dict[str, Weights], encoder: Frozen) -> Model:
-    if "weights" not in parts:
-        return frozen_model(plan, parts["head"], encoder)
-    task = TextTask.under(plan, parts.get("head"), encoder.inner)
-    return task.classifier(task.holding(parts["weights"], encoder.inner.device))
-
-
-def provenance(plan: TextPlan, sites: int, rows: int) -> Record:
-    privacy, facts = plan.privacy, Record(sites=sites)
-    facts["federation"] = asdict(plan.rounds) if plan.rounds else {"strategy": plan.strategy}
-    if privacy.epsilon:
-        return facts | {"privacy": {"epsilon": privacy.epsilon, "delta": privacy.delta}}
-    return facts | {"rows": rows}
+def classifier(plan: TextPlan, parts: dict[str, Weights], frozen: Frozen, facts: Record) -> Model:
+    """The coordinator's copy. `parts` and `facts` are as a `Setup` has them."""
+    arrays, task = parts.get("head", {}), plan.label_task
+    encoder: Encoder = frozen
+    head = _solved_head(plan, arrays, frozen.width) if arrays else None
+    if "weights" in parts:
+        encoder, learnt = TextTask(plan, arrays, frozen.inner).trained(parts["weights"])
+        head = head or learnt
+    assert head
+    spelling, noted = Spelling(), _provenance(plan, facts)
+    if plan.repair and plan.language:
+        spelling, noted["language"] = Spelling({}, plan.language, True), plan.language
+    recipe, threshold = replace(plan.recipe, repair=plan.repair), _LABEL_THRESHOLD * task.several
+    span = int(arrays["span"].item()) if "span" in arrays else None
+    model = Model(encoder, head, task, recipe, spelling, noted, threshold, span)
+    return model.with_columns(plan.columns or {})
 
 
 def with_own_words(model: Model, texts: Sequence[str], language: str) -> Model:
@@ -42,3 +51,23 @@ def with_own_words(model: Model, texts: Sequence[str], language: str) -> Model:
     log.info("This copy lists the words that three of this site's rows have, to repair spelling.")
     spelling = Spelling(count_words(texts), facts["language"], True)
     return replace(model, spelling=spelling, provenance=facts)
+
+
+def _solved_head(plan: TextPlan, arrays: Weights, width: int) -> Head:
+    weights = arrays["weights"]
+    if plan.head_steps:
+        link = Softmax(HeadRounds.of(plan, width).temperature)
+        return Head([Term(Projection(arrays["basis"]), weights)], link)
+    terms, temperature = plan.features(width).terms(weights), arrays["temperature"].item()
+    terms += [Term(Offset(), arrays["bias"][None])] if "bias" in arrays else []
+    if plan.label_task.several:
+        return Head(terms, Sigmoid(temperature, _LABEL_CENTRE))
+    return Head(terms, Softmax(temperature))
+
+
+def _provenance(plan: TextPlan, facts: Record) -> Record:
+    privacy, noted = plan.privacy, Record(sites=facts.get("sites"))
+    noted["federation"] = asdict(plan.rounds) if plan.rounds else {"strategy": plan.strategy}
+    if privacy.epsilon:
+        return noted | {"privacy": {"epsilon": privacy.epsilon, "delta": privacy.delta}}
+    return noted | {"rows": facts.get("rows")}

@@ -1,6 +1,7 @@
 """The text classifier, from the coordinator's side."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,20 +20,25 @@ from textkiln.federated.messages import Record
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Setup
 from textkiln.federated.summary import Ridge, Summary
-from textkiln.federated.tasks.text import frozen
-from textkiln.federated.tasks.text.classifier import classifier, provenance
+from textkiln.federated.tasks.text.classifier import classifier
 from textkiln.federated.tasks.text.encoders import Encoders
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.rows import Rows
 from textkiln.federated.tasks.text.stages import STAGES
 from textkiln.federated.tasks.text.task import TextTask
 from textkiln.federated.weights import Weights
+from textkiln.fitting.class_names import name_examples
+from textkiln.heads.fit import class_targets
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
 from textkiln.model.recipe import Recipe
+from textkiln.model.sentences import usual_length_in
 from textkiln.model.tabular import warn_of_unknown_labels
-from textkiln.tasks.base import require_class_limit
+from textkiln.model.vocabulary import is_english
 from textkiln.tasks.scores import score_round
+
+# Sums cannot show which rows are misjudged. These follow held-out rows of several data sets.
+_TEMPERATURE, _LABEL_TEMPERATURE = 0.55, 0.068
 
 
 @dataclass
@@ -55,7 +61,6 @@ class TextLearner(Learner[TextPlan]):
     def settle(self, draft: TextPlan, about: list[Record]) -> TextPlan:
         test, told = self.test, _agreed(about)
         labels = draft.labels or sorted({name for site in about for name in site.get("labels", [])})
-        require_class_limit(len(labels), "The federation")
         models = {str(site.get("model")) for site in about} & {defaults.MULTILINGUAL_ENCODER}
         name = draft.model or next(iter(models), defaults.ENGLISH_ENCODER)
         if self.checks_labels:
@@ -68,9 +73,10 @@ class TextLearner(Learner[TextPlan]):
         language = draft.language or language or (main_language(test.texts) if test else None)
         columns = told | (test.columns if test else {}) | (draft.columns or {})
         plan = replace(draft, labels=labels, model=name, columns=columns)
-        loaded = self.encoders[plan.spec]
-        plan = plan if plan.digest else plan.with_encoder(loaded.inner, loaded.digest)
-        return plan.with_language(language, loaded)
+        encoder = self.encoders[plan.spec]
+        # Sites do not always tell it. Repair in a wrong language would do harm, so never guess.
+        plan = replace(plan, language=language or ("en" if is_english(encoder.tokens) else None))
+        return plan if plan.digest else plan.with_encoder(encoder)
 
     def digest(self, plan: TextPlan) -> str:
         return self.encoders[plan.spec].digest
@@ -81,16 +87,27 @@ class TextLearner(Learner[TextPlan]):
     def ridge_head(self, plan: TextPlan, ridge: Ridge, histogram: np.ndarray) -> Weights:
         if self.checks_labels:
             require_enough_labels(plan, ridge.labels)
-        return frozen.ridge_head(plan, ridge, histogram, self.balance)
+        if plan.label_task.several:
+            weights, temperature = ridge.weights, _LABEL_TEMPERATURE
+        else:
+            weights = ridge.weights * class_targets(ridge.counts, self.balance)
+            temperature = _TEMPERATURE * math.sqrt(ridge.error) / math.log(len(ridge.labels) + 1)
+        span = usual_length_in(histogram) if plan.recipe.windows > 1 else None
+        arrays = {"weights": weights.astype(np.float32), "temperature": np.array(temperature)}
+        return arrays | ({"span": np.array(span)} if span else {})
 
     def private_head(self, plan: TextPlan, total: Summary, noises: float) -> Weights:
-        return frozen.private_head(plan, total, noises, self.encoders[plan.spec])
+        weights, bias = plan.row_privacy.solve(total, noises, self.anchors(plan))
+        arrays = {"weights": weights.astype(np.float32), "bias": bias.astype(np.float32)}
+        return arrays | {"temperature": np.array(1.0)}
 
     def anchors(self, plan: TextPlan) -> np.ndarray:
-        return frozen.name_vectors(plan, self.encoders[plan.spec])
+        """Labels are public, and their names hint at where their classes lie. Some say nothing."""
+        names = name_examples(plan.labels, {}, self.encoders[plan.spec])
+        return names.targets.T @ names.embeddings
 
     def task(self, setup: Setup[TextPlan]) -> TextTask:
-        return TextTask.under(setup.plan, setup.head, self.encoders[setup.plan.spec].inner)
+        return TextTask(setup.plan, setup.head, self.encoders[setup.plan.spec].inner)
 
     def fingerprint(self, plan: TextPlan, sites: list[Any]) -> str:
         texts, classes = [site.texts for site in sites], [site.classes.tolist() for site in sites]
@@ -105,8 +122,7 @@ class TextLearner(Learner[TextPlan]):
         return score_round(model.task, guesses, by_site)
 
     def model(self, setup: Setup[TextPlan]) -> Model:
-        model = classifier(setup.plan, setup.parts, self.encoders[setup.plan.spec])
-        return model.noting(provenance(setup.plan, len(setup.site_rows), setup.total_rows))
+        return classifier(setup.plan, setup.parts, self.encoders[setup.plan.spec], setup.facts)
 
     def save(self, setup: Setup[TextPlan], out: Path, extras: Mapping[str, str]) -> None:
         require_enough_labels(setup.plan, setup.plan.labels)

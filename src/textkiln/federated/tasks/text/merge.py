@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from textkiln._support.devices import choose_device
@@ -36,17 +35,18 @@ def write_summary(
     table, encoders = Table(data, "The table"), Encoders(device, data.texts)
     name = draft.model or default_encoder(table.language)
     plan = replace(draft, model=name).with_training(Training(), sites=1)
-    make_site = partial(TextSite, policy=policy, device=choose_device(device), threads=1)
-    make_site = partial(make_site, table=table, encoders=encoders, own_model=name)
-    plan = replace(plan, labels=make_site(plan).about()["labels"])
-    loaded = encoders[plan.spec]
-    plan, encoder = plan.with_encoder(loaded.inner, loaded.digest), loaded.inner
+
+    def site(plan: TextPlan) -> TextSite:
+        return TextSite(plan, table, encoders, name, device=choose_device(device), policy=policy)
+
+    plan = replace(plan, labels=site(plan).about()["labels"])
+    plan = plan.with_encoder(encoder := encoders[plan.spec])
     settings = {"model": name, "encoder": plan.digest, "sharpness": plan.sharpness}
     settings |= {"max_length": encoder.tokens.max_length}
     settings |= {"windows": plan.windows, "multi_label": plan.multi_label}
     notes: Record = {"language": table.language, "label_separator": data.separator}
     notes |= {"text_column": data.text_column} if isinstance(data.text_column, list) else {}
-    return write_answers(make_site(plan), settings, notes | {"spread": encoder.reach.spread}, out)
+    return write_answers(site(plan), settings, notes | {"spread": encoder.reach.spread}, out)
 
 
 def merge_summaries(

@@ -1,29 +1,29 @@
-"""A text run's settings, and the encoder and model that follow from them."""
+"""A text run's settings, and the encoder and features that follow from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from textkiln.encoders.base import Encoder
+import numpy as np
+
 from textkiln.encoders.reach import START
 from textkiln.encoders.spec import EncoderSpec
-from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.errors import require
 from textkiln.federated.options import Training
 from textkiln.federated.plan import HEAD_ROUNDS, ONE_ROUND, Plan
+from textkiln.federated.privacy.rows import RowPrivacy, clipped
 from textkiln.federated.settings import STRATEGIES, Rounds
+from textkiln.federated.summary import Summary
+from textkiln.federated.tasks.text.encoders import Frozen
 from textkiln.federated.tasks.text.summaries import Features, no_waves, sharpness_for
 from textkiln.fitting.withholding import without_rare_names
-from textkiln.heads.head import Head
-from textkiln.model.model import Model
+from textkiln.heads.terms.waves import LINEAR_SHARE
 from textkiln.model.recipe import Recipe
-from textkiln.model.vocabulary import Spelling, is_english
 from textkiln.tasks.base import Task
 from textkiln.tasks.kinds import task_for
 from textkiln.training.names import AdversaryName, SamplerName
 
 _LORA_LR_FACTOR = 10
-_LABEL_THRESHOLD = 0.4  # the best micro-F1 on held-out rows of several data sets
 
 
 @dataclass(frozen=True)
@@ -89,15 +89,12 @@ class TextPlan(Plan):
     def label_task(self) -> Task:
         return task_for(self.multi_label, self.labels)
 
-    def with_encoder(self, encoder: TransformerEncoder, digest: str) -> Self:
+    def with_encoder(self, encoder: Frozen) -> Self:
         rounds = self.rounds
         if rounds and self.lr_factor:
             rounds = replace(rounds, lr=self.lr_factor * self.recipe.lr_for(encoder.width))
-        return replace(self, rounds=rounds, digest=digest, sharpness=sharpness_for(encoder))
-
-    def with_language(self, told: str | None, encoder: Encoder) -> Self:
-        """Sites do not always tell it. Repair in a wrong language would do harm, so never guess."""
-        return replace(self, language=told or ("en" if is_english(encoder.tokens) else None))
+        sharpness = sharpness_for(encoder.inner)
+        return replace(self, rounds=rounds, digest=encoder.digest, sharpness=sharpness)
 
     @property
     def recipe(self) -> Recipe:
@@ -120,14 +117,16 @@ class TextPlan(Plan):
             return Features(no_waves(width))
         return Features.of(self.summary_version, width, self.sharpness, self.recipe.windows)
 
-    def classifier(self, encoder: Encoder, head: Head, span: int | None = None) -> Model:
-        """The coordinator's copy."""
-        spelling, facts, task = Spelling(), {}, self.label_task
-        if self.repair and self.language:
-            spelling, facts = Spelling({}, self.language, True), {"language": self.language}
-        recipe, threshold = (
-            replace(self.recipe, repair=self.repair),
-            _LABEL_THRESHOLD * task.several,
-        )
-        model = Model(encoder, head, task, recipe, spelling, facts, threshold, span)
-        return model.with_columns(self.columns or {})
+    @property
+    def row_privacy(self) -> RowPrivacy:
+        return RowPrivacy(self.privacy.epsilon or 0, self.privacy.delta, LINEAR_SHARE)
+
+    def summarize(
+        self, texts: Sequence[str], embeddings: np.ndarray, labels: Sequence[Any], sharers: int = 1
+    ) -> Summary:
+        """A private summary has every label of the run: which ones a site has is not to show."""
+        features = self.features(embeddings.shape[1])
+        if not self.protects_rows:
+            return features.summarize(texts, embeddings, labels)
+        summary = Summary.of([(clipped(features(texts, embeddings), LINEAR_SHARE), labels)])
+        return self.row_privacy.protect(summary.over(self.labels), sharers)

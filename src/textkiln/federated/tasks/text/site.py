@@ -13,8 +13,7 @@ from textkiln.federated.messages import Message, Record
 from textkiln.federated.privacy.policy import Refusal
 from textkiln.federated.site import Site
 from textkiln.federated.summary import Ridge, Summary, solve_rows
-from textkiln.federated.tasks.text import frozen
-from textkiln.federated.tasks.text.classifier import classifier, provenance, with_own_words
+from textkiln.federated.tasks.text.classifier import classifier, with_own_words
 from textkiln.federated.tasks.text.encoders import Encoders, Frozen
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.rows import Table, label_names
@@ -89,7 +88,7 @@ class TextSite(Site[TextPlan]):
         return about
 
     def summary(self) -> Summary:
-        return frozen.summarize(self.plan, self.shared, self.vectors, self.labels, self.sharers)
+        return self.plan.summarize(self.shared, self.vectors, self.labels, self.sharers)
 
     def ridge(self) -> tuple[Ridge, np.ndarray] | None:
         features = self.plan.features(self._loaded.width)
@@ -99,15 +98,14 @@ class TextSite(Site[TextPlan]):
         return ridge, features.histogram(self.shared)
 
     def task(self, head: Weights | None) -> TextTask:
-        return TextTask.under(self._local, head, self._loaded.inner)
+        return TextTask(self._local, head, self._loaded.inner)
 
     def model(self, request: Message) -> Model:
-        return classifier(self._local, request.parts, self._loaded)
+        return classifier(self._local, request.parts, self._loaded, request.fields)
 
     def save(self, request: Message, out: Path) -> None:
-        data, facts = self.table.data, request.fields
-        model = self.model(request).noting(provenance(self.plan, facts["sites"], facts["rows"]))
-        model = model.with_columns(data.columns)
+        data = self.table.data
+        model = self.model(request).with_columns(data.columns)
         save_model(with_own_words(model, data.texts, self.table.language), out)
 
     @property

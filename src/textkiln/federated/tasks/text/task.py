@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated.rounds import lora
 from textkiln.federated.rounds.trainer import SiteTask
 from textkiln.federated.settings import Rounds
-from textkiln.federated.tasks.text.frozen import read_head
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.weights import Weights, trainable
 from textkiln.fitting.objective import MAX_GRAD_NORM, Objective
@@ -23,7 +22,6 @@ from textkiln.fitting.outputs import SCALE, Output, Prototypes
 from textkiln.heads.head import Head, Term
 from textkiln.heads.terms.linear import Linear
 from textkiln.heads.terms.waves import Waves
-from textkiln.model.model import Model
 from textkiln.perturb.augment import Augmenter
 from textkiln.tasks.links import Softmax
 from textkiln.training.adversaries import Adversary
@@ -40,12 +38,10 @@ class FixedHead(Output):
     vectors: Tensor
     weights: Tensor
 
-    def __init__(self, head: Head) -> None:
+    def __init__(self, waves: Waves, arrays: Weights) -> None:
         super().__init__()
-        waves, own = head.terms[0]
-        assert isinstance(waves, Waves)
         self._sharpness = waves.sharpness
-        weights = torch.tensor(own) / (_SOFTENING * head.link.temperature)
+        weights = torch.tensor(arrays["weights"]) / (_SOFTENING * arrays["temperature"].item())
         self.register_buffer("vectors", torch.tensor(waves.vectors), persistent=False)
         self.register_buffer("weights", weights, persistent=False)
 
@@ -56,13 +52,9 @@ class FixedHead(Output):
 @dataclass(frozen=True)
 class TextTask(SiteTask):
     plan: TextPlan
-    head: Head | None  # without one, the sites also train a head that starts at random
+    head: Weights | None  # without one, the sites also train a head that starts at random
     encoder: TransformerEncoder | None  # to copy; a worker process loads its own
     max_grad_norm = MAX_GRAD_NORM
-
-    @classmethod
-    def under(cls, plan: TextPlan, head: Weights | None, encoder: TransformerEncoder) -> Self:
-        return cls(plan, read_head(plan, head, encoder.width) if head else None, encoder)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"encoder": None}
@@ -80,20 +72,24 @@ class TextTask(SiteTask):
             encoder = TransformerEncoder.load(plan.spec, device)
         if plan.lora:
             lora.add_adapters(encoder.model, plan.lora, plan.seed)
-        if self.head is not None:
-            return Objective(encoder, FixedHead(self.head), plan.recipe)
+        if self.head:
+            waves = plan.features(encoder.width).waves
+            return Objective(encoder, FixedHead(waves, self.head), plan.recipe)
         start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))
         return Objective(encoder, Prototypes(start), plan.recipe)
 
-    def classifier(self, objective: Any) -> Model:
-        """What the objective has learnt so far."""
-        if (head := self.head) is None:
-            vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
-            head = Head([Term(Linear(), np.pad(vectors.T, ((0, 1), (0, 0))))], Softmax(1 / SCALE))
+    def trained(self, weights: Weights) -> tuple[TransformerEncoder, Head | None]:
+        """The encoder with these weights, and the head if the sites trained that too."""
+        assert self.encoder
+        objective: Any = self.holding(weights, self.encoder.device)
         encoder = objective.encoder
         if self.plan.lora:
             encoder = lora.merged(encoder, (encoder.tokenizer, encoder.tokens))
-        return self.plan.classifier(encoder, head)
+        if self.head:
+            return encoder, None
+        vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
+        term = Term(Linear(), np.pad(vectors.T, ((0, 1), (0, 0))))
+        return encoder, Head([term], Softmax(1 / SCALE))
 
     def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
         if settings.new_strategy().needs_plain_sgd:
