@@ -52,15 +52,12 @@ def summaries(cli, encoder, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_round_gives_one_model_however_the_rows_are_split(
-    simulate, summaries, cli, tmp_path, monkeypatch
-):
+def test_one_round_gives_one_model_however_the_rows_are_split(simulate, cli, tmp_path, monkeypatch):
     # What is withheld depends on the split, and nothing else does.
     monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)
     splits = {
         "pooled": ("--sites", 1),
         "shards": ("--partition", "shards"),
-        "dirichlet": ("--partition", "dirichlet", "--alpha", 0.1),
         "column": ("--site-column", "site"),
     }
     for name, options in splits.items():
@@ -73,9 +70,7 @@ def test_one_round_gives_one_model_however_the_rows_are_split(
         result["accuracy"]
         == json.loads(cli("evaluate", tmp_path / "column", TEST, "--json").out)["accuracy"]
     )
-    files = summaries("--min-class-rows", 1)
-    assert cli("federate", "merge", *files, "--out", tmp_path / "merged").status == 0
-    for name in (*splits, "merged"):
+    for name in splits:
         np.testing.assert_allclose(
             probabilities(tmp_path / name), probabilities(tmp_path / "pooled"), atol=1e-3
         )

@@ -21,13 +21,14 @@ from pathlib import Path
 
 import pytest
 
-from support.tiny import TICKETS, tickets
+from support.tiny import FIXTURES, TICKETS, load, tickets
 from textkiln import TextClassifier
 from textkiln.cli.app import run
 from textkiln.data.language import main_language
 from textkiln.federated.backends.network import credentials
 from textkiln.federated.rounds.checkpoint import RunState
 from textkiln.fitting.withholding import without_rare_names
+from textkiln.model import vocabulary
 
 PLAIN = "--no-secure-aggregation"
 AS_REAL_SITES = ("--min-class-rows", 3)
@@ -44,7 +45,7 @@ def isolated(test):
         if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
             pytest.skip("needs Linux network namespaces and iproute2")
 
-        _preload()
+        _preload(fixtures.get("encoder") or str(FIXTURES / "8242f3c" / "model"))
         folder = fixtures["tmp_path"]
         child = FORK.Process(target=_run_inside, args=(test, fixtures, folder))
         child.start()
@@ -64,11 +65,14 @@ def isolated(test):
 
 
 @functools.cache
-def _preload():
+def _preload(encoder):
     """Before forking, or each command would take seconds over these. Importing opens no socket."""
     without_rare_names(["ask Jones"], main_language(["ask Jones"]))
+    vocabulary.is_english(load(encoder, 8).tokens)
     for module in (
         *("dp_accounting", "transformers.models.bert.modeling_bert", "torch._dynamo"),
+        *("httpcore", "anyio._backends._asyncio", "uvicorn.protocols.http.auto"),
+        *(f"textkiln.cli.{name}" for name in ("coordinate", "join", "simulate", "membership")),
         *(f"textkiln.federated.backends.network.{end}" for end in ("coordinator", "client")),
         *(f"textkiln.federated.tasks.{name}.experiment" for name in ("text", "modules")),
     ):
@@ -211,3 +215,10 @@ def probabilities(folder, texts=None):
     """Without repair, in which the sites' copies differ."""
     model = TextClassifier.load(folder).set_params(repair=False)
     return model.predict_proba(texts or tickets("test")[0])
+
+
+@functools.cache
+def audit_page():
+    """Of the coordinator's model."""
+    assert run(["audit", "model", "oslo.csv", "--out", "report.html"]) == 0
+    return Path("report.html").read_text("utf-8")

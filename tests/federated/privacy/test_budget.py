@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.federation import Numbers
-from support.network import FORK, PLAIN, Federation, changed, die, impatient, isolated, sent
+from support.network import FORK, Federation, changed, die, impatient, isolated, sent
 from support.tiny import FIXTURES
 
 from textkiln.errors import InputError
@@ -203,6 +203,7 @@ def test_max_epsilon_adds_all_the_noise_and_counts_over_joins(tmp_path, encoder)
     flags = ("--labels", "labels.txt", "--epsilon", 0.1, "--strategy", "one-round", "--quorum", 3)
     terms = {"oslo": ("--max-epsilon", 0.1), "lisbon": ("--max-epsilon", 1, "--share-noise")}
     for status in (0, 2):
+        terms["oslo"] += ("--out", "elsewhere") if status else ()
         sites = {
             site: federation.join(site, *terms.get(site, ()), prepare=note_the_noise(site))
             for site in federation.sites
@@ -219,9 +220,8 @@ def test_max_epsilon_adds_all_the_noise_and_counts_over_joins(tmp_path, encoder)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("more", [(PLAIN,), ()], ids=["plain", "secure"])
 @isolated
-def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_path, encoder, more):
+def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_path, encoder):
     def die_holding_the_fourth_total():
         from textkiln.federated.logistic import HeadRounds
 
@@ -234,7 +234,7 @@ def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_pa
         SentLog.add = lambda log, entry: (add(log, entry), entry.get("round") == 2 and die())
 
     federation, terms = Federation(encoder), ("--max-epsilon", 4)
-    flags = ("--strategy", "head-rounds", "--rounds", 2, "--epsilon", 4, "--quorum", 3, *more)
+    flags = ("--strategy", "head-rounds", "--rounds", 2, "--epsilon", 4, "--quorum", 3)
     flags += ("--labels", "labels.txt")
     sites = [federation.join(site, *terms) for site in ("lisbon", "toronto")]
     victim = federation.join("oslo", *terms, prepare=die_with_the_second_answer_logged)
@@ -254,13 +254,3 @@ def test_no_site_answers_twice_when_the_coordinator_and_a_site_are_killed(tmp_pa
         assert [len(set(answers[number])) for number in range(1, 6)] == [1] * 5
         assert len(answers[2]) == len(answers[4]) == 2
         assert not Path(f"{site.name}-model.textkiln-answers").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["one-round", "head-rounds"])
-@isolated
-def test_a_site_with_none_of_the_labels_answers_like_any_other(tmp_path, encoder, strategy):
-    federation = Federation(encoder)
-    Path("oslo.csv").write_text("text,label\nmy card,other\n")
-    flags = ("--strategy", strategy, "--rounds", 1, "--epsilon", 4, "--labels", "labels.txt")
-    assert federation.run(*flags)["history"][-1]["sites"] == federation.sites

@@ -1,8 +1,6 @@
 """What protects a federation when nobody gives a flag."""
 
 import json
-import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -11,7 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
-from support.network import PLAIN, Command, Federation, die_before_handing_out, isolated, sent
+from support.network import (
+    PLAIN,
+    Command,
+    Federation,
+    audit_page,
+    die_before_handing_out,
+    isolated,
+    sent,
+)
 from torch.testing import assert_close
 
 from textkiln.errors import InputError
@@ -105,30 +111,10 @@ def test_with_no_flag_sums_are_masked_and_a_small_class_stays_at_its_site(tmp_pa
     assert "fewer than 3 rows ('rare')" in Path("oslo.err").read_text()
     assert "no secure aggregation" not in Path("coordinator.err").read_text()
     assert not Path("user").exists()
+    assert all(words in audit_page() for words in ("3 sites, one-round", ">Federated<"))
 
     robust = federation.coordinate("--strategy", "median", "--wait", 0).ends(2)
     assert "no secure aggregation, as median needs each site's own update" in robust.err
-
-
-@pytest.mark.slow
-@isolated
-def test_epsilon_takes_head_rounds_and_is_spent_from_any_folder(tmp_path, encoder):
-    def elsewhere():
-        Path("other").mkdir()
-        shutil.copy("keys/oslo.invitation", "other/renamed")
-        shutil.copy("oslo.csv", "other")
-        os.chdir("other")
-
-    federation, terms = Federation(encoder), ("--max-epsilon", 4)
-    flags = ("--labels", "labels.txt", "--epsilon", 4, "--rounds", 1, "--quorum", 3)
-    sites = [federation.join(site, *terms) for site in federation.sites]
-    assert federation.coordinate(*flags).result()["strategy"] == "head-rounds"
-    for site in sites:
-        site.ends()
-    federation.join("oslo", *terms, invitation="renamed", prepare=elsewhere)
-    federation.join("lisbon")
-    federation.join("toronto")
-    assert "past its --max-epsilon" in federation.coordinate(*flags).ends(2).err
 
 
 @pytest.mark.slow
@@ -142,6 +128,8 @@ def test_a_run_resumes_with_the_choices_that_it_began_with(tmp_path, encoder):
     resumed = federation.coordinate(*flags, "--resume")
     assert resumed.result()["strategy"] == "one-round"
     assert "There is no secure aggregation" in resumed.err
+    assert "at epsilon 4" in audit_page()
+    assert ">Federated<" not in audit_page()  # Nothing has scored it.
 
 
 @pytest.mark.parametrize("name", ["task", pytest.param("silent", marks=pytest.mark.slow)])
@@ -162,13 +150,15 @@ def test_a_secure_sum_takes_large_and_tiny_values_and_a_step_without_a_loss(tmp_
             site.ends()
         return result, load_file(f"{out}/model.safetensors")
 
-    (plain, expected), (secure, weights) = run("plain", PLAIN), run("secure")
+    secure, weights = run("secure")
     assert secure["privacy"]["secure_aggregation"]
+    if name == "silent":
+        assert [secure["history"][-1].get(score) for score in ("loss", "test_loss")] == [None] * 2
+        assert secure["history"][-1]["sites"] == ["a", "bb"]
+        return
+    plain, expected = run("plain", PLAIN)
     assert expected["0.running_var"][0] > 1e7 > 1e-5 > expected["0.running_var"][1]
     assert_close(weights, expected, atol=3e-7, rtol=1e-3)
     for score in ("loss", "test_loss"):
         one, other = (result["history"][-1].get(score) for result in (plain, secure))
-        if name == "silent":
-            assert one is other is None
-        else:
-            assert pytest.approx(other, rel=0.01) == one > 1e7
+        assert pytest.approx(other, rel=0.01) == one > 1e7

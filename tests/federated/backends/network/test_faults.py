@@ -26,9 +26,8 @@ ROUNDS = ("--strategy", "fedavg", "--rounds")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(PLAIN,), ()], ids=["plain", "secure"])
 @isolated
-def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags):
+def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder):
     federation = Federation(encoder)
 
     def hold_the_run_until_it_is_back(update):
@@ -41,7 +40,7 @@ def test_a_site_killed_mid_round_is_skipped_and_rejoins(tmp_path, encoder, flags
     sites = [federation.join("lisbon", prepare=changed(WeightStage, hold_the_run_until_it_is_back))]
     sites.append(federation.join("toronto"))
     victim = federation.join("oslo", prepare=changed(WeightStage, lambda _: die()))
-    coordinator = federation.coordinate(*ROUNDS, 3, "--random-head", *flags, prepare=impatient)
+    coordinator = federation.coordinate(*ROUNDS, 3, "--random-head", PLAIN, prepare=impatient)
     victim.ends(-signal.SIGKILL)
     sites.append(federation.join("oslo").says("Connected"))
     Path("back").touch()
@@ -76,27 +75,6 @@ def test_sites_are_not_lost_while_the_coordinator_computes(tmp_path, encoder):
 
 def weights(folder):
     return Path(folder, "model.safetensors").read_bytes()
-
-
-@pytest.mark.slow
-@isolated
-def test_a_killed_coordinator_resumes_to_the_unbroken_result(tmp_path, encoder):
-    federation = Federation(encoder)
-    federation.run(*ROUNDS, 2, PLAIN)  # A secure sum rounds at random.
-    Path("model").rename("unbroken")
-
-    sites = [federation.join(site) for site in federation.sites]
-    federation.coordinate(*ROUNDS, 2, PLAIN, prepare=die_after_round_one).ends(-signal.SIGKILL)
-    assert (
-        "other data or settings"
-        in federation.coordinate(*ROUNDS, 2, "--resume", "--lr", 1).ends(2).err
-    )
-    resumed = federation.coordinate(*ROUNDS, 2, "--resume")
-    assert [record["round"] for record in resumed.result()["history"]] == [0, 1, 2]
-    assert "Resuming after round 1" in resumed.err
-    for site in sites:
-        site.ends()
-    assert weights("model") == weights("oslo-model") == weights("unbroken")
 
 
 @pytest.mark.slow

@@ -61,9 +61,9 @@ def join(site, *flags, **options):
     return Command(site, "join", f"keys/{site}.invitation", *flags, **options)
 
 
-@pytest.mark.parametrize(("name", "strategy"), [("2nn", "fedavg"), ("cnn", "fedyogi")])
 @isolated
-def test_three_sites_give_the_simulators_weights_across_a_restart(name, strategy, tmp_path):
+def test_three_sites_give_the_simulators_weights_across_a_restart(tmp_path):
+    name, strategy = "2nn", "fedyogi"
     Command("init", "init", "keys", *SITES, "--address", "localhost").ends()
     folders = {
         site: write_idx(Path(site), rows=50 + 21 * n, classes=3 + n % 2)

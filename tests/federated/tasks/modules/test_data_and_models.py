@@ -215,7 +215,10 @@ def test_researchers_models_learn_on_sites_of_awkward_sizes(kind, strategy):
 
 
 def test_workers_change_nothing_whatever_the_data_draws_or_the_model_remembers():
-    model, data, state = Together(), list(map(Noisy, sites((21, 1, 30, 12)))), random.getstate()
+    class Local(Together):
+        """Defined in a function, as in a notebook."""
+
+    model, data, state = Local(), list(map(Noisy, sites((21, 1, 30, 12)))), random.getstate()
     one, two = (run(model, data, workers=count, test=data[0]) for count in (1, 2))
     assert_close(one.model.state_dict(), two.model.state_dict(), atol=0, rtol=0)
     assert one.history == two.history

@@ -97,16 +97,13 @@ def test_drift_corrections_equal_the_papers_formulas(strategy):
     assert_close(parameters_to_vector(result.model.parameters()), x)
 
 
-def test_results_do_not_depend_on_the_workers_or_on_the_form_of_the_data():
-    class Local(nn.Sequential):
-        """Defined in a function, as in a notebook."""
-
-    model = Local(*mlp(nn.BatchNorm1d(8), nn.Dropout(0.3))).eval()
+def test_results_depend_on_neither_the_form_of_the_data_nor_the_global_seed():
+    model = mlp(nn.BatchNorm1d(8), nn.Dropout(0.3)).eval()
     data, options = sites((21, 70, 6, 30)), {"rounds": 2, "momentum": 0.9, "strategy": "fedadam"}
     state = torch.get_rng_state()
     expected = weights(model, data, **options)
     assert torch.equal(torch.get_rng_state(), state)
-    assert_close(weights(model, data, workers=2, **options), expected, atol=0, rtol=0)
+    torch.manual_seed(1)
     datasets = [StackDataset(*site) for site in data]
     assert_close(weights(model, datasets, **options), expected, atol=0, rtol=0)
     assert expected["2.num_batches_tracked"].dtype == torch.int64

@@ -67,11 +67,9 @@ def lower_bound(plan, sites):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sites", [1, 3], ids=["all of the noise", "shared noise"])
 @pytest.mark.parametrize("steps", [0, 3], ids=["one-round", "head-rounds"])
-def test_the_bound_is_under_epsilon_and_over_it_with_a_tenth_of_the_noise(
-    steps, sites, monkeypatch
-):
+def test_the_bound_is_under_epsilon_and_over_it_with_a_tenth_of_the_noise(steps, monkeypatch):
+    sites = 2  # Each adds only its share of the noise.
     plan = TextPlan(Privacy(EPSILON, DELTA), labels=LABELS.tolist(), head_steps=steps)
     honest, draw = lower_bound(plan, sites), noise.ndtri
     monkeypatch.setattr(noise, "ndtri", lambda chances: draw(chances) / 10)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import ssl
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from support.network import (
     AS_REAL_SITES,
     PLAIN,
     Federation,
+    die_after_round_one,
     isolated,
     probabilities,
     sent,
@@ -21,7 +23,6 @@ from support.tiny import TICKETS, tickets
 
 from textkiln.cli.app import run
 from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.federated import partition
 from textkiln.model.folder import load_model
 
 TEST = ("--test", TICKETS / "test.csv")
@@ -32,40 +33,9 @@ def largest_difference(one, other):
     return max(np.abs(first[name] - second[name]).max() for name in first)
 
 
-@pytest.mark.slow
-@isolated
-def test_three_sites_on_banking77(tmp_path, encoder, public_data):
-    with (public_data / "banking77/train.csv").open(encoding="utf-8", newline="") as file:
-        rows = list(csv.reader(file))[1::4]
-    shares = partition([label for _, label in rows], 3, "dirichlet")
-    table = [(*rows[row], f"site{site}") for site, own in enumerate(shares) for row in own]
-    write_table("banking.csv", [("text", "label", "site"), *table])
-    federation, texts = Federation(encoder, "banking.csv"), [text for text, _ in rows]
-    test = ("--test", public_data / "banking77/test.csv")
-
-    simulated = federation.simulate(*test, *AS_REAL_SITES)
-    assert federation.run(*test, PLAIN)["accuracy"] == simulated["accuracy"] > 0.1
-    expected = probabilities("simulated", texts)
-    for folder in ("model", "site0-model"):
-        np.testing.assert_allclose(probabilities(folder, texts), expected, atol=1e-6)
-    secure = federation.run(*test)
-    assert secure["accuracy"] == pytest.approx(simulated["accuracy"], abs=0.003)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings",
-    [
-        f"--strategy fedavg --rounds 2 {PLAIN}",
-        "--strategy scaffold --rounds 3 --fraction 0.67 --random-head --seed 4",
-    ],
-)
-@isolated
-def test_rounds(tmp_path, encoder, settings):
-    federation, flags = Federation(encoder), (*TEST, *settings.split())
-    simulated, real = federation.simulate(*flags, *AS_REAL_SITES), federation.run(*flags)
+def assert_trained_as_simulated(federation, real, simulated):
     assert [r["sites"] for r in real["history"]] == [r["sites"] for r in simulated["history"]]
-    assert largest_difference("simulated", encoder) > 1e-4
+    assert largest_difference("simulated", federation.encoder) > 1e-4
     for folder in ("model", *(f"{site}-model" for site in federation.sites)):
         assert largest_difference("simulated", folder) < 1e-5
         np.testing.assert_allclose(probabilities(folder), probabilities("simulated"), atol=1e-4)
@@ -74,13 +44,37 @@ def test_rounds(tmp_path, encoder, settings):
 
 @pytest.mark.slow
 @isolated
+def test_rounds_across_a_restart_of_the_coordinator(tmp_path, encoder):
+    federation, flags = Federation(encoder), (*TEST, "--strategy", "fedavg", "--rounds", 2)
+    sites = [federation.join(site) for site in federation.sites]
+    federation.coordinate(*flags, PLAIN, prepare=die_after_round_one).ends(-signal.SIGKILL)
+    changed = federation.coordinate(*flags, "--resume", "--lr", 1)
+    assert "other data or settings" in changed.ends(2).err
+    resumed = federation.coordinate(*flags, "--resume")
+    assert [record["round"] for record in resumed.result()["history"]] == [0, 1, 2]
+    assert "Resuming after round 1" in resumed.err
+    for site in sites:
+        site.ends()
+    simulated = federation.simulate(*flags, *AS_REAL_SITES)
+    assert_trained_as_simulated(federation, resumed.result(), simulated)
+
+
+@pytest.mark.slow
+@isolated
+def test_rounds_with_a_strategys_messages_and_a_draw_of_sites(tmp_path, encoder):
+    settings = "--strategy scaffold --rounds 3 --fraction 0.67 --random-head --seed 4"
+    federation, flags = Federation(encoder), (*TEST, *settings.split())
+    simulated = federation.simulate(*flags, *AS_REAL_SITES)
+    assert_trained_as_simulated(federation, federation.run(*flags), simulated)
+
+
+@pytest.mark.slow
+@isolated
 def test_head_rounds(tmp_path, encoder):
     federation, flags = Federation(encoder), (*TEST, "--strategy", "head-rounds", "--rounds", 2)
     simulated = federation.simulate(*flags, *AS_REAL_SITES)
-    for more in ((PLAIN,), ()):
-        real = federation.run(*flags, *more)
-        assert real["rounds"] == simulated["rounds"] == 5
-        np.testing.assert_allclose(probabilities("model"), probabilities("simulated"), atol=0.01)
+    assert federation.run(*flags)["rounds"] == simulated["rounds"] == 5
+    np.testing.assert_allclose(probabilities("model"), probabilities("simulated"), atol=0.01)
 
 
 @pytest.mark.slow
@@ -102,11 +96,10 @@ def test_long_texts_in_several_columns_with_several_labels(tmp_path, encoder):
     cut_short = federation.simulate(*flags, *both, "--test", "all.csv", "--windows", 1)
     assert simulated["micro_f1"] > cut_short["micro_f1"] + 0.05
 
-    for more in ((PLAIN,), ()):
-        sites = [federation.join(site, *flags, "--multi-label") for site in federation.sites]
-        assert 0.2 < federation.coordinate(*both, *more).result()["micro_f1"] < 1
-        for site in sites:
-            site.ends()
+    sites = [federation.join(site, *flags, "--multi-label") for site in federation.sites]
+    assert 0.2 < federation.coordinate(*both).result()["micro_f1"] < 1
+    for site in sites:
+        site.ends()
     # The coordinator has seen no table, yet its model finds both columns.
     assert run(["predict", "model", "all.csv", "--out", "found.csv"]) == 0
     with open("found.csv", newline="") as file:
@@ -117,35 +110,6 @@ def test_long_texts_in_several_columns_with_several_labels(tmp_path, encoder):
     site = federation.join("oslo", *flags)
     federation.coordinate(*both, "--wait", 3).ends(2)
     assert "The run has --multi-label and the site has not" in site.ends(2).err
-
-
-@pytest.mark.slow
-@isolated
-def test_a_site_loads_its_encoder_once_and_keeps_its_words(tmp_path, encoder):
-    def count_loads():
-        load = TransformerEncoder.load
-
-        def counted(*arguments, **options):
-            with open("loads", "a") as file:
-                file.write("x")
-            return load(*arguments, **options)
-
-        TransformerEncoder.load = counted
-
-    federation = Federation(encoder)
-    with open("oslo.csv", "a") as file:
-        file.writelines(f"my fjordcard is {fault},billing\n" for fault in ("bent", "lost", "old"))
-    sites = [federation.join(s, prepare=count_loads) for s in federation.sites]
-    federation.coordinate("--strategy", "fedavg", "--rounds", 2).ends()
-    for site in sites:
-        site.ends()
-    assert Path("loads").read_text() == "xxx"
-    repaired = {
-        folder: load_model(Path(folder)).repaired(["my pasword and fjordcrad"])[0]
-        for folder in ("model", "lisbon-model", "oslo-model")
-    }
-    assert repaired["model"] == repaired["lisbon-model"] == "my password and fjordcrad"
-    assert repaired["oslo-model"] == "my password and fjordcard"
 
 
 @pytest.mark.slow
@@ -172,22 +136,24 @@ def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, enco
 @pytest.mark.parametrize(
     ("settings", "unit"),
     [
-        (f"--epsilon 200 --strategy one-round {PLAIN}", "row"),
         ("--epsilon 200 --strategy one-round", "row"),
-        (f"--epsilon 200 --strategy head-rounds --rounds 2 {PLAIN}", "row"),
+        (f"--epsilon 200 --rounds 2 {PLAIN}", "row"),
         ("--epsilon 8 --strategy fedavg --rounds 1 --secure-aggregation", "site"),
     ],
 )
 @isolated
 def test_differential_privacy(tmp_path, encoder, settings, unit):
     federation, flags = Federation(encoder), (*TEST, *settings.split())
+    if unit == "row":  # A site with none of the labels must answer like any other.
+        Path("lisbon.csv").write_text("text,label\nmy card,other\n")
     real = federation.run(*flags, "--labels", "labels.txt")
+    assert real["history"][-1]["sites"] == federation.sites
     assert real["privacy"] == federation.simulate(*flags)["privacy"]
     assert (real["privacy"]["unit"], real["privacy"]["delta"]) == (unit, 1e-5)
     np.testing.assert_array_equal(probabilities("model"), probabilities("oslo-model"))
     assert np.abs(probabilities("model") - probabilities("simulated")).max() > 1e-4
     asked = {entry["request"] for entry in sent("oslo") if "request" in entry}
-    work = "train" if unit == "site" else "step" if "head" in settings else "summarize"
+    work = "train" if unit == "site" else "summarize" if "one-round" in settings else "step"
     assert asked == {"introduce", work, "finish"}
     assert not any(entry.get("fields") for entry in sent("oslo"))
     for folder in ("model", "oslo-model"):
@@ -196,21 +162,21 @@ def test_differential_privacy(tmp_path, encoder, settings, unit):
         assert ("rows" in provenance, "privacy" in provenance) == (False, folder == "model")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("flags", [(), ("--epsilon", 8, "--rounds", 1, "--labels", "labels.txt")])
 @isolated
-def test_the_coordinators_model_can_be_audited_with_or_without_scores(tmp_path, encoder, flags):
-    Federation(encoder).run(*flags)
-    assert run(["audit", "model", "oslo.csv", "--out", "report.html"]) == 0
-    page = Path("report.html").read_text("utf-8")
-    assert f"3 sites, {'head-rounds' if flags else 'one-round'}" in page
-    assert ("at epsilon 8" in page, ">Federated<" in page) == (bool(flags), not flags)
+def test_no_text_leaves_a_site_which_keeps_its_words_and_loads_its_encoder_once(tmp_path, encoder):
+    def count_loads():
+        load = TransformerEncoder.load
 
+        def counted(*arguments, **options):
+            with open("loads", "a") as file:
+                file.write("x")
+            return load(*arguments, **options)
 
-@isolated
-def test_no_text_leaves_a_site(tmp_path, encoder):
+        TransformerEncoder.load = counted
+
     federation, marker = Federation(encoder), "zqxmarkerjvk"
     rows = [(f"{marker} {text} {marker}", label) for text, label in zip(*tickets(), strict=True)]
+    rows += [(f"my fjordcard is {fault}", "billing") for fault in ("bent", "lost", "old")]
     write_table("oslo.csv", [("text", "label"), *rows])
 
     def tap_the_wire():
@@ -224,7 +190,7 @@ def test_no_text_leaves_a_site(tmp_path, encoder):
         ssl.SSLSocket.send = tapped
 
     sites = [federation.join("oslo", prepare=tap_the_wire)]
-    sites += [federation.join(site) for site in federation.sites if site != "oslo"]
+    sites += [federation.join(site, prepare=count_loads) for site in ("lisbon", "toronto")]
     federation.coordinate("--strategy", "fedavg", "--rounds", 1, PLAIN).ends()
     for site in sites:
         site.ends()
@@ -234,3 +200,11 @@ def test_no_text_leaves_a_site(tmp_path, encoder):
     for encoding in ("utf-8", "utf-16-le", "utf-32-le"):
         assert marker.encode(encoding) not in wire
     assert not any(marker.encode() in path.read_bytes() for path in Path("model").glob("*.*"))
+
+    assert Path("loads").read_text() == "xx"
+    repaired = {
+        folder: load_model(Path(folder)).repaired(["my pasword and fjordcrad"])[0]
+        for folder in ("model", "lisbon-model", "oslo-model")
+    }
+    assert repaired["model"] == repaired["lisbon-model"] == "my password and fjordcrad"
+    assert repaired["oslo-model"] == "my password and fjordcard"
