@@ -141,19 +141,17 @@ class Training:
         require(
             rounds or not self.lora, "`lora=` needs a `strategy=` that fine-tunes, such as fedavg."
         )
-        if rounds and privacy.secure_aggregation:
-            rounds.require_sums("Secure aggregation")
-            require(
-                not rounds.samples_in_secret,
-                "With `epsilon=` and `fraction=` too few sites might be drawn for secure "
-                "aggregation. Leave out one of the three.",
-            )
         asking = rounds or Rounds(quorum=self.quorum or 1)
         asking.require_quorum(sites)
         plan = replace(draft, seed=self.seed, rounds=rounds, head_steps=steps, lora=self.lora or 0)
         if privacy.secure_aggregation is None:
             privacy = replace(privacy, secure_aggregation=not why_not_secure(plan, sites))
-        sharers = privacy.sharers(asking.sites_per_round(sites), asking.quorum)
+        if not privacy.secure_aggregation:
+            return replace(plan, privacy=privacy, sharers=1)
+        # Whoever asks for it along with a cap on rows trusts the sites to apply that.
+        why = why_not_secure(replace(plan, max_site_rows=None), sites)
+        require(not why, f"Secure aggregation cannot be asked for, as {why}.")
+        sharers = max(asking.quorum, asking.sites_per_round(sites) // 2 + 1)
         return replace(plan, privacy=privacy, sharers=sharers)
 
     def resume(self, draft: AnyPlan, stopped: AnyPlan, folder: Path) -> AnyPlan:

@@ -62,13 +62,6 @@ class Privacy:
         require(1e-12 <= self.delta < 1, f"delta is {self.delta}. Use a fraction such as 1e-5.")
         require(0 < self.clip < math.inf, "clip must be above 0.")
 
-    def sharers(self, asked: int, quorum: int) -> int:
-        """The fewest sites in any sum that the coordinator can open."""
-        if not self.secure_aggregation:
-            return 1
-        require(asked > 1, "Secure aggregation needs two or more sites in each round.")
-        return max(quorum, asked // 2 + 1)
-
 
 @dataclass(frozen=True)
 class Rounds:
@@ -109,13 +102,18 @@ class Rounds:
         require(0 < self.fraction <= 1, "fraction must be above 0 and at most 1.")
         require(
             not (self.momentum and self.new_strategy().needs_plain_sgd),
-            f"{self.strategy}'s corrections assume plain SGD. Leave out momentum.",
+            f"{self.strategy}'s corrections assume plain SGD. Leave out `momentum=`.",
         )
         if Privacy(self.epsilon, self.delta, self.clip).epsilon:
-            self.require_sums("Differential privacy")
+            summing = [name for name in STRATEGIES if _strategy_class(name).works_from_sums]
+            require(
+                self.strategy in summing,
+                f"Differential privacy hides single updates, which {self.strategy} needs. "
+                f"Use one of {', '.join(summing)}.",
+            )
             require(
                 self.fraction == 1 or self.quorum == 1,
-                "With epsilon and a fraction, any number of sites may be drawn. Leave out quorum.",
+                "With `epsilon=` and `fraction=` any number may be drawn. Leave out `quorum=`.",
             )
 
     @property
@@ -129,14 +127,6 @@ class Rounds:
         strategy.settings = self
         return strategy
 
-    def require_sums(self, feature: str) -> None:
-        summing = [name for name in STRATEGIES if _strategy_class(name).works_from_sums]
-        require(
-            self.strategy in summing,
-            f"{feature} hides single updates, which {self.strategy} needs. "
-            f"Use one of {', '.join(summing)}.",
-        )
-
     def sites_per_round(self, sites: int) -> int:
         return max(1, round(self.fraction * sites))
 
@@ -145,7 +135,7 @@ class Rounds:
         require(
             self.quorum <= asked,
             f"A quorum of {self.quorum} cannot be met when a round asks {asked} sites. "
-            "Lower the quorum or raise the fraction.",
+            "Lower `quorum=` or raise `fraction=`.",
         )
 
     def steps(self, batches_per_epoch: int) -> int:

@@ -30,4 +30,4 @@ def test_a_strategy_is_one_file_and_one_line(tmp_path):
     history = json.loads(finish(start(*command, env=environment)))["history"]
     assert history[0]["accuracy"] == history[-1]["accuracy"] < 0.6
     refused = start(*command, "--secure-aggregation", env=environment).communicate()[1]
-    assert "which still needs" in refused
+    assert "as still needs each site's own update" in refused

@@ -19,7 +19,7 @@ def reverse(change: np.ndarray) -> np.ndarray:
 def liar_names(liars: int | Iterable[str], sites: Sequence[str]) -> list[str]:
     """A number stands for that many of the first sites."""
     if isinstance(liars, int):
-        require(0 <= liars < len(sites), f"liars is {liars}, and there are {len(sites)} sites.")
+        require(0 <= liars < len(sites), f"`liars=` is {liars}, and there are {len(sites)} sites.")
         return list(sites[:liars])
     require(isinstance(liars, Iterable), "Give liars= a number of sites, or a list of their names.")
     names = [liars] if isinstance(liars, str) else list(map(str, liars))

@@ -47,7 +47,7 @@ class Local(Backend):
     earlier: Mapping[str, SiteMaker] | None = None  # with the rows that an earlier release left
 
     def __post_init__(self) -> None:
-        require(self.folder or not self.resume, "resume needs the checkpoint's folder.")
+        require(self.folder or not self.resume, "`resume=True` needs a `checkpoint=` folder.")
         require(
             self.workers is None or self.workers > 0, "The number of workers must be 1 or more."
         )

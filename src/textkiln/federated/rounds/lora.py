@@ -19,7 +19,7 @@ def add_adapters(model: nn.Module, rank: int, seed: int, whole: Collection[nn.Mo
         type(rank) is int and rank > 0, f"lora is {rank!r}. Give the adapters' rank, such as 8."
     )
     peft = import_extra("peft", "lora")
-    require(not hasattr(model, "peft_config"), "This model has adapters already. Leave out lora=.")
+    require(not hasattr(model, "peft_config"), "The model has adapters already. Leave out `lora=`.")
     kept = [p for part in whole for p in part.parameters() if p.requires_grad]
     spared = {id(module) for part in whole for module in part.modules()}
     # An attention module reads its output layer's weight without calling it.
@@ -27,7 +27,7 @@ def add_adapters(model: nn.Module, rank: int, seed: int, whole: Collection[nn.Mo
     targets = {
         n: m for n, m in model.named_modules() if n and _adaptable(m) and id(m) not in spared
     }
-    require(targets, "The model has no linear or convolutional layer to adapt. Leave out lora=.")
+    require(targets, "The model has no linear or convolutional layer to adapt. Leave out `lora=`.")
     config = peft.LoraConfig(
         r=rank,
         lora_alpha=2 * rank,
