@@ -2,7 +2,6 @@ import gc
 import os
 from collections import namedtuple
 from pathlib import Path
-from unittest.mock import patch
 from uuid import uuid4
 
 import numpy as np
@@ -73,20 +72,6 @@ def model(encoder, tmp_path_factory):
     data = str(tiny.TICKETS / "train.csv")
     assert run(["train", data, "--out", str(folder), "--model", encoder, "--epochs", "1"]) == 0
     return folder
-
-
-@pytest.fixture(scope="session", autouse=True)
-def whole_words_once():
-    """Looking up a language's words takes half a second, for each copy of the same tokenizer."""
-    look_up, found = vocabulary.whole_words, {}
-
-    def remembered(tokens, language):
-        if (key := (tokens.tokenizer.to_str(), language)) not in found:
-            found[key] = look_up(tokens, language)
-        return found[key]
-
-    with patch.object(vocabulary, "whole_words", remembered):
-        yield
 
 
 @pytest.fixture(autouse=True)
