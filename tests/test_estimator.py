@@ -11,6 +11,7 @@ from support import tiny
 
 from textkiln import TextClassifier, TextkilnError
 from textkiln.heads import fit as head_fit
+from textkiln.heads.head import Term
 
 TEXTS, LABELS = tiny.tickets()
 TEST_TEXTS, TEST_LABELS = tiny.tickets("test")
@@ -87,7 +88,9 @@ def test_balance_favours_small_classes(encoder):
 def test_many_rows_take_the_linear_solver(encoder, monkeypatch):
     for module in ("rows", "learner", "blending"):
         monkeypatch.setattr(f"textkiln.fitting.{module}.SAMPLE_ROWS", 100)
-    monkeypatch.setattr(head_fit, "without_rows", lambda solution, *_: solution)
+    monkeypatch.setattr(
+        head_fit, "without_rows", lambda found, *_: Term(found.basis, found.weights)
+    )
     exact = TextClassifier(model=encoder, epochs=0.1).fit(TEXTS, LABELS)
     monkeypatch.setattr(head_fit, "EXACT_ROWS", 100)
     monkeypatch.setattr(head_fit, "LANDMARKS", 210)

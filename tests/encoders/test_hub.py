@@ -118,7 +118,7 @@ def test_a_broken_link_in_a_folder_is_not_an_absent_file(hub):
 @pytest.mark.slow
 @pytest.mark.parametrize("first", ["textkiln", "huggingface_hub.constants"])
 def test_no_telemetry_is_sent_whichever_is_imported_first(first, hub, tmp_path):
-    code = f"import {first}; from textkiln.encoders.hub import locate; locate({NAME!r})"
+    code = f"import {first}; from textkiln.encoders.hub import locate; locate({NAME!r}, None)"
     unset = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("HF_")}
     finish(start("-c", code, env=unset | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path)}))
     assert hub.requests
