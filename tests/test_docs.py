@@ -24,7 +24,7 @@ from textkiln.encoders import defaults
 # Each list of pages runs in a folder of its own, which has a trained `model`.
 PAGES = [
     ["training", "predicting", "several-labels", "unlabelled", "labelling", "wrong-labels"],
-    ["audit", "distillation", "export", "moving/setfit", "moving/fasttext"],
+    ["traffic", "audit", "distillation", "export", "moving/setfit", "moving/fasttext"],
     ["federated", "strategies", "privacy", "federated-models", "moving/fedavg"],
 ]
 LOOPS, ANNOTATION = ["sampler", "adversaries", "moving/snippets"], ["annotation", "moving/stanza"]

@@ -86,7 +86,7 @@ def test_balance_favours_small_classes(encoder):
 
 @pytest.mark.slow
 def test_many_rows_take_the_linear_solver(encoder, monkeypatch):
-    for module in ("rows", "learner", "blending"):
+    for module in ("split", "learner", "fit"):
         monkeypatch.setattr(f"textkiln.fitting.{module}.SAMPLE_ROWS", 100)
     monkeypatch.setattr(
         head_fit, "without_rows", lambda found, *_: Term(found.basis, found.weights)

@@ -66,9 +66,9 @@ def test_the_tutorial(tmp_path, monkeypatch):
         label_as_the_page_does(address)
     assert f"Trained on {LABELS} rows" in output_of(train)
 
-    first, second, *_, peru = rows = list(csv.DictReader(output_of(predict).splitlines()))
+    first, second, *_, peru = csv.DictReader(output_of(predict).splitlines())
     assert (first["prediction"], second["prediction"]) == ("billing", "login")
-    assert peru is min(rows, key=lambda row: float(row["confidence"]))
+    assert peru["prediction"] == "none"
 
     assert "typos" in output_of(audit)
     assert Path("report.html").exists()

@@ -1,7 +1,7 @@
 """`TextClassifier`: the classifier under scikit-learn's conventions."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from textkiln.data.arguments import (
     read_labels,
     rows_with_text,
     text_list,
+    with_text,
 )
 from textkiln.errors import require
 from textkiln.model.explain import weigh_words
@@ -57,6 +58,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         windows: The most stretches of `max_length` tokens to read of one text.
         multi_label: Each text has a list of labels, which may be empty.
         precision: Choose the threshold at which this share of the answers is right.
+        other: A label for one more class, of the texts that fit no class. It needs no rows.
         annotator: The spaCy pipeline or Stanza package for perturbations that change words.
         synonyms: A list of synonyms, or WordNet's folder, for those too.
         device: auto, cpu, cuda or mps.
@@ -100,6 +102,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         windows: int = Recipe.windows,
         multi_label: bool = Recipe.multi_label,
         precision: float | None = Recipe.precision,
+        other: Any = Recipe.other,
         annotator: str | None = None,
         synonyms: str | None = None,
         device: str = "auto",
@@ -123,6 +126,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.windows = windows
         self.multi_label = multi_label
         self.precision = precision
+        self.other = other
         self.annotator = annotator
         self.synonyms = synonyms
         self.device = device
@@ -135,6 +139,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         *,
         unlabelled: Iterable[str] = (),
         classes: Classes = (),
+        groups: Iterable[Hashable] | None = None,
+        times: Iterable[Any] | None = None,
+        validation: tuple[Iterable[str], Iterable[Any]] | None = None,
     ) -> Self:
         """Train on labels that are all strings or all numbers.
 
@@ -145,8 +152,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         `classes` are names, or a dict of names and descriptions. They need no rows: with no texts
         at all the model is made from them alone, and its `estimate_` is None.
+
+        The estimate holds rows with the same one of `groups` out together. With `times` it scores
+        the latest rows. With `validation` it scores those texts and labels, which are not learnt.
         """
         from textkiln.fitting.fit import fit_model
+        from textkiln.fitting.material import Material
 
         settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
         settings["model"] = encoder_names(self.model)
@@ -155,11 +166,15 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         named = described(classes)
         require(texts or named, "There are no texts to train on.")
         with reporting(self.verbose):
-            rows = rows_with_text(texts, labels)
-            texts, labels = [texts[row] for row in rows], [labels[row] for row in rows]
-            resources = Resources(self.annotator, self.synonyms)
+            own = with_text(texts, labels, groups=groups, times=times)
+            if validation is not None:
+                require(len(validation) == 2, "Pass `validation=` as (texts, labels).")
+                answers = read_labels(validation[1], self.multi_label)[0]
+                own["validation"] = Material(**with_text(text_list(validation[0]), answers))
             pool, named = text_list(unlabelled, pool=True), dict.fromkeys(columns, "") | named
-            model = fit_model(texts, labels, recipe, self.device, None, resources, pool, named)
+            resources = Resources(self.annotator, self.synonyms)
+            material = Material(**own, classes=named, unlabelled=pool)
+            model = fit_model(material, recipe, self.device, None, resources)
         model = model.with_columns({"matrix_columns": columns or None})
         return self._adopt(model, sources=[Path(name).absolute() for name in recipe.model or ()])
 
@@ -305,7 +320,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.estimate_ = model.provenance.get("estimate")
         self.distillation_ = model.provenance.get("distillation")
         # A matrix's columns keep their order, where other labels are sorted.
-        names = model.columns.matrix_columns or model.labels
+        names = model.columns.matrix_columns or model.task.classes
         places = {label: place for place, label in enumerate(model.labels)}
         self._columns = [places[name] for name in names]
         self.classes_ = np.array(names, object if isinstance(model.labels[0], str) else None)

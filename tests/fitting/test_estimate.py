@@ -6,6 +6,7 @@ import pytest
 from support import tiny
 
 from textkiln import TextClassifier
+from textkiln.errors import InputError
 
 TEXTS, LABELS = tiny.tickets()
 DATA = tiny.TICKETS / "train.csv"
@@ -50,8 +51,8 @@ def test_the_estimate_is_near_real_leave_one_out(encoder):
 def test_precision_picks_a_threshold_that_predict_then_uses(cli, encoder, tmp_path):
     command = ("train", DATA, "--out", tmp_path, "--model", encoder, "--preset", "fast")
     assert "Weakest classes" in cli(*command).out
-    estimate = json.loads(cli(*command, "--precision", 0.9, "--json").out)["estimate"]
-    assert estimate["accuracy"] < 0.9 <= estimate["precision"] < 0.92
+    estimate = json.loads(cli(*command, "--precision", 0.75, "--json").out)["estimate"]
+    assert estimate["accuracy"] < 0.75 <= estimate["precision"] < 0.9
     assert 0.2 < estimate["answered"] < 1
     loaded, (texts, _) = TextClassifier.load(tmp_path), tiny.tickets("test")
     unsure = loaded.predict_proba(texts).max(axis=1) < estimate["threshold"]
@@ -63,14 +64,14 @@ def test_precision_picks_a_threshold_that_predict_then_uses(cli, encoder, tmp_pa
     assert "fraction" in cli(*command, "--precision", 95).err
 
 
-def test_a_precision_out_of_reach_is_reported(encoder, caplog):
+def test_a_precision_out_of_reach_is_refused(encoder):
     labels = [Random(text).choice("abcde") for text in TEXTS]
-    TextClassifier("fast", model=encoder, precision=0.99).fit(TEXTS, labels)
-    assert "No threshold reaches" in caplog.text
+    with pytest.raises(InputError, match=r"No threshold reaches a precision of 90\.0%"):
+        TextClassifier("fast", model=encoder, precision=0.9).fit(TEXTS, labels)
 
 
 def test_a_few_texts_repeated_past_the_sample_do_not_inflate_it(encoder, monkeypatch):
-    for module in ("rows", "learner", "blending"):
+    for module in ("split", "learner", "fit"):
         monkeypatch.setattr(f"textkiln.fitting.{module}.SAMPLE_ROWS", 100)
     labels = [Random(text).choice("ab") for text in TEXTS[:30]]
     fitted = TextClassifier("fast", model=encoder).fit(TEXTS[:30] * 20, labels * 20)

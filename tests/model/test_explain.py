@@ -25,7 +25,9 @@ def test_a_weight_is_the_confidence_lost_without_the_word(keywords):
     [(word, weight), *_], nothing, chinese = keywords.explain(
         ["my Parcel, the parcel", "", "我的包呢"]
     )
-    whole, rest = keywords.predict_proba(["my Parcel, the parcel", "my , the"])[:, 0]
+    whole, rest = keywords._model.probabilities(["my Parcel, the parcel", "my , the"], cap=False)[
+        :, 0
+    ]
     assert (word.lower(), weight) == ("parcel", pytest.approx(whole - rest, abs=1e-4))
     assert (nothing, chinese[0][0]) == ([], "包")
 
@@ -34,7 +36,7 @@ def test_a_long_text_takes_far_fewer_passes_than_it_has_words(keywords, monkeypa
     model, asked = type(keywords._model), []
     predict = model.probabilities
     monkeypatch.setattr(
-        model, "probabilities", lambda s, t, *a: asked.extend(t) or predict(s, t, *a)
+        model, "probabilities", lambda s, t, *a, **k: asked.extend(t) or predict(s, t, *a, **k)
     )
     assert keywords.explain([f"{FILLER}. my password today"], 1)[0][0][0] == "password"
     assert len(asked) < 100

@@ -25,6 +25,12 @@ from textkiln.federated.tasks.text.plan import TextPlan
 TODAYS_RULES = "goes on under this one's rules"
 
 
+@pytest.fixture(autouse=True)
+def _doubting_nothing(monkeypatch):
+    """As the releases did. A head that is solved today knows what is unfamiliar, too."""
+    monkeypatch.setattr("textkiln.federated.tasks.text.classifier.doubting", lambda head, _: head)
+
+
 @pytest.fixture
 def withholding_nothing(monkeypatch):
     """As the releases did, so that their recorded results can be compared."""

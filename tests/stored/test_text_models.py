@@ -95,7 +95,7 @@ def test_v4_checkpoints(out, cli, v4):
     assert_gives(out, v4[out], ["embeddings"])
 
 
-@pytest.mark.parametrize("folder", ["terms", "terms-several"])
+@pytest.mark.parametrize("folder", ["terms", "terms-several", "other", "capped"])
 def test_text_models_of_version_4(folder, tmp_path, monkeypatch):
     shutil.copy(FIXTURES / "8242f3c" / "long.json", tmp_path)
     assert_gives(folder, work_in_a_copy("text-model-4", tmp_path, monkeypatch)[folder])

@@ -18,8 +18,8 @@ class Command(NamedTuple):
 COMMANDS = [
     Command("label", "pool.csv --classes classes.txt --out labels.csv", "--out --classes --next"),
     Command("check", "tickets.csv", "--text --label --json"),
-    Command("train", "tickets.csv --out model", "--out --text --label --preset --classes"),
-    Command("evaluate", "model test.csv", "--text --label --json"),
+    Command("train", "tickets.csv --out model", "--out --text --label --preset --classes --other"),
+    Command("evaluate", "model test.csv", "--text --label --against --json"),
     Command("predict", "model new.csv --out predicted.csv", "--out --text --threshold --explain"),
     Command("audit", "model test.csv --out report.html", "--out --fail-under --against --json"),
     Command(
@@ -29,6 +29,7 @@ COMMANDS = [
     ),
     Command("export", "model --int8 --out model-int8", "--out --int8 --check"),
     Command("serve", "model --port 8000", "--host --port --token"),
+    Command("monitor", "model traffic.csv --out traffic.html", "--out --text --json"),
     Command(
         "annotate", "books/ --unit paragraph --out tagged", "--out --format --engine --unit --text"
     ),

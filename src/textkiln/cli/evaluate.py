@@ -1,8 +1,15 @@
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from textkiln._support.phrases import count
 from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair
-from textkiln.cli.output import print_json, print_next, print_section
+from textkiln.cli.output import print_json, print_next, print_section, shorten
 from textkiln.cli.tables import TestTable, as_flags
+from textkiln.data.tables.names import listed
+from textkiln.errors import require
+
+_SHOWN = 10
 
 
 def evaluate(
@@ -10,21 +17,39 @@ def evaluate(
     data: Data,
     /,
     *,
+    against: Path | None = None,
     table: TestTable = TestTable(),
     as_json: AsJson = False,
     repair: Repair = True,
     device: Device = "auto",
 ) -> None:
-    """Score a model on labelled rows that it was not trained on."""
+    """Score a model on labelled rows that it was not trained on.
+
+    Parameters
+    ----------
+    against
+        An earlier model's folder, to compare with row by row.
+    """
     from textkiln.model.folder import load_model
     from textkiln.model.tabular import score_rows
 
-    loaded = load_model(model, device)
-    scores = score_rows(loaded, table.read(data, loaded), repair)
+    loaded, earlier = load_model(model, device), None
+    rows = table.read(data, loaded)
+    if against:
+        old = load_model(against, device)
+        differ = "Only one of the models gives several labels a row, so they cannot be compared."
+        require(old.task.several == loaded.task.several, differ)
+        # Standard input cannot be read again.
+        same = old.columns.text_column == loaded.columns.text_column or str(data) == "-"
+        again = replace(table, label=rows.label_column, label_separator=rows.separator)
+        earlier = old, rows if same or table.reading.text else again.read(data, old)
+    scores = score_rows(loaded, rows, repair, earlier)
     if as_json:
         print_json(scores)
         return
     _print_scores(scores)
+    if against:
+        _print_comparison(scores["against"], against, rows.unit)
     flags = (*as_flags(table), "--out", "report.html")
     print_next("see how it copes with typos and rewording", "audit", model, data, *flags)
 
@@ -38,6 +63,40 @@ def _print_scores(scores: dict[str, Any]) -> None:
     print_section(("Threshold", "Answered", "Accuracy"), levels)
     error = f"calibration error {scores['calibration_error']:.1%}"
     print(f"A{overall(scores)[1:]} and {error} on {scores['rows']:,} rows.")
+    if other := scores.get("other"):
+        print(
+            f"Of {count(other['rows'], 'off-topic row')}, {other['caught']:,} were caught. That "
+            f"cost {other['lost']:,} of {count(other['right_without'], 'right answer')}."
+        )
+
+
+def _print_comparison(found: dict[str, Any], earlier: Path, unit: str) -> None:
+    print()
+    moved = [list(own.values()) for own in found["classes"]]
+    extremes = moved if len(moved) <= 2 * _SHOWN else moved[:_SHOWN] + moved[-_SHOWN:]
+    print_section(("Classes that moved most", "Rows", "Right before", "Right now"), extremes)
+    wrong = (
+        [
+            own["line"],
+            shorten(own["text"]),
+            *(", ".join(listed(own[k])) for k in ("label", "predicted")),
+        ]
+        for own in found["now_wrong"][:_SHOWN]
+    )
+    print_section((unit.capitalize(), "Right before, wrong now", "Label", "Predicted"), wrong)
+    verdict = (
+        "is better than"
+        if found["low"] > 0
+        else "is worse than"
+        if found["high"] < 0
+        else "is not clearly better or worse than"
+    )
+    points = {name: 100 * found[name] for name in ("difference", "low", "high")}
+    print(f"Right answers: {found['gained']:,} gained and {found['lost']:,} lost.")
+    print(
+        f"This model {verdict} {earlier}:",
+        "{difference:+.1f} points, likely from {low:+.1f} to {high:+.1f}.".format(**points),
+    )
 
 
 def print_confusions(confusions: list[dict[str, Any]]) -> None:

@@ -89,7 +89,9 @@ def simulate(
         from textkiln.federated.tasks.text.experiment import TextPlan, text_experiment
 
         separator = label_separator if multi_label else None
-        rows = read_training_rows(data, reading, label, split.site_column, separator)
+        rows = read_training_rows(
+            data, reading, label, {"site_column": split.site_column}, separator
+        )
         columns = (rows.text_column, rows.label_column)
         test_rows = read_labelled(test, reading, label, columns, None, separator) if test else None
         draft = TextPlan(

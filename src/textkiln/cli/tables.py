@@ -23,9 +23,9 @@ class TrainingTable:
     label_separator: Separator = ";"
     reading: Reading = TableOptions()
 
-    def read(self, path: Path, multi_label: bool, site: str | None = None) -> Labelled:
+    def read(self, path: Path, multi_label: bool, **further: str | None) -> Labelled:
         separator = self.label_separator if multi_label else None
-        return read_training_rows(path, self.reading, self.label, site, separator)
+        return read_training_rows(path, self.reading, self.label, further, separator)
 
 
 @Parameter(name="*", group=_GROUP)

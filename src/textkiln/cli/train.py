@@ -1,4 +1,5 @@
 import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,8 @@ from textkiln.cli.evaluate import overall, print_confusions
 from textkiln.cli.output import print_evaluate, print_json, print_next, print_section
 from textkiln.cli.tables import TrainingTable, as_flags
 from textkiln.data.tables.classes import read_classes
+from textkiln.data.tables.labelled import read_labelled
+from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
 from textkiln.errors import require
 from textkiln.model.recipe import Recipe
@@ -22,6 +25,26 @@ _NO_ESTIMATE = (
 )
 
 
+@Parameter(name="*", group="The estimate")
+@dataclass(frozen=True)
+class HeldOutRows:
+    """Which rows to score on.
+
+    Parameters
+    ----------
+    group
+        A column, such as the customer, whose rows are held out together.
+    time
+        A column of dates, times or numbers. The latest rows are scored from the earlier ones.
+    validation
+        A table of other rows to score on. They are not learnt.
+    """
+
+    group: str | None = None
+    time: str | None = None
+    validation: Path | None = None
+
+
 def train(
     data: OptionalData = None,
     /,
@@ -29,6 +52,7 @@ def train(
     out: OutFolder,
     classes: Path | None = None,
     unlabelled: Path | None = None,
+    held: HeldOutRows = HeldOutRows(),
     table: TrainingTable = TrainingTable(),
     recipe: Annotated[
         Recipe, Parameter(name="*", group="Training", negative_bool="no-", negative=None)
@@ -46,7 +70,7 @@ def train(
     classes
         Class names, one a line, with any description after a colon. DATA may then be left out.
     unlabelled
-        More texts of the same classes to learn from: a table, or a file with one text a line.
+        More texts to learn from, such as real traffic: a table, or a file with one text a line.
     resume
         Go on from the checkpoint that a stopped run left beside the folder.
     checkpoint_seconds
@@ -56,24 +80,37 @@ def train(
     check_destination(out)  # before the seconds that reading and importing take
     require(data or classes, "Give a table of texts and labels, or class names with --classes.")
     named = read_classes(classes, reading.encoding) if classes else {}
-    rows = table.read(data, recipe.multi_label) if data else None
+    rows = table.read(data, recipe.multi_label, group=held.group, time=held.time) if data else None
+    require(rows or held == HeldOutRows(), "--group, --time and --validation need labelled rows.")
+    tested = None
+    if rows and held.validation:
+        usual, options = (
+            (rows.text_column, rows.label_column),
+            TableOptions(encoding=reading.encoding),
+        )
+        tested = read_labelled(held.validation, options, None, usual, None, rows.separator)
     pool = Unlabelled()
     if unlabelled and rows:
         pool = read_further_pool(unlabelled, reading.encoding, rows.text_column)
     elif unlabelled:
         pool = read_pool(unlabelled, reading)
 
+    from textkiln.fitting.material import Material
     from textkiln.fitting.train import Checkpoint, train_to_folder
 
     checkpoint = Checkpoint.beside(out, resume, checkpoint_seconds)
-    model = train_to_folder(rows, out, recipe, device, checkpoint, resources, pool, named)
+    material = replace(Material.of(rows, tested), classes=named, unlabelled=pool.texts)
+    columns = (rows or pool).columns
+    model = train_to_folder(material, columns, out, recipe, device, checkpoint, resources)
     if model is None:
         return
     estimate, encoder = model.provenance.get("estimate"), " + ".join(model.recipe.model or ())
+    traffic = model.provenance.get("traffic")
     if as_json:
         tried = model.provenance.get("candidates", [])
-        print_json({"encoder": encoder, "estimate": estimate, "candidates": tried})
-        if not estimate:
+        found = {"encoder": encoder, "estimate": estimate, "candidates": tried}
+        print_json(found | ({"unlabelled": traffic} if traffic else {}))
+        if not rows:
             log.info(_NO_ESTIMATE)
         return
     source = f"{len(rows.texts):,} rows in" if rows else "the names of"
@@ -83,6 +120,12 @@ def train(
     )
     if estimate:
         _print_estimate(estimate)
+    if traffic:
+        print(
+            "On the unlabelled texts it is about {estimated_accuracy:.0%}, and {unfamiliar:.0%} of "
+            "them are unlike the labelled ones.".format(**traffic)
+        )
+    if rows:
         print_evaluate(out)
     else:
         print(_NO_ESTIMATE)

@@ -43,6 +43,16 @@ def rows_with_text(texts: list[str], labels: list[Any]) -> list[int]:
     return rows
 
 
+def with_text(texts: list[str], labels: list[Any], **further: Any) -> dict[str, Any]:
+    """By name, the texts, labels and `further` values of the rows that have a text."""
+    rows, columns = rows_with_text(texts, labels), {"texts": texts, "labels": labels}
+    for name, values in further.items():
+        if values is not None:
+            columns[name] = own = list(values)
+            require(len(own) == len(texts), f"Got {len(texts)} texts but {len(own)} {name}.")
+    return {name: [values[row] for row in rows] for name, values in columns.items()}
+
+
 def read_labels(labels: Any, multi_label: bool) -> tuple[list[Any], list[Any]]:
     """Labels as Python users give them, and the columns' labels if that was as a matrix."""
     names = list(getattr(labels, "columns", ()))

@@ -19,7 +19,9 @@ from textkiln.federated.privacy.directions import (
     centred,
     main_directions,
     noise_edge,
+    own_lead,
     pulled_means,
+    shrunk,
     unit,
 )
 from textkiln.federated.privacy.noise import noise_multiplier, with_noise
@@ -74,6 +76,8 @@ class HeadRounds:
             "basis": (self.width + 1, kept),
             "counts": (self.classes,),
             "sums": (self.classes, kept),
+            "class_means": (self.classes, kept),
+            "lead": (1,),
             "weights": (kept, self.classes),
             "gradient": (kept, self.classes),
         }
@@ -127,23 +131,25 @@ class HeadRounds:
         }
         if "sum" in noise:
             rows = total["rows"].clip(min=max(1, noise["rows"]))
-            new = {"rows": rows, "centre": _shrunk(total["sum"] / rows, noise["sum"] / rows.item())}
+            new = {"rows": rows, "centre": shrunk(total["sum"] / rows, noise["sum"] / rows.item())}
         elif "products" in noise:
             new = {"basis": self._basis(total["products"], noise["products"], state, anchors)}
         elif "sums" in noise:
             counts = total["counts"].clip(min=max(1, noise["counts"]))
             near, evenly = unit(centred(anchors) @ state["basis"][:-1]), np.ones(1)
-            means = total["sums"] / counts[:, None]
-            new = {
-                "weights": _START * unit(pulled_means(means, counts, noise["sums"], near, evenly)).T
-            }
+            means = pulled_means(
+                total["sums"] / counts[:, None], counts, noise["sums"], near, evenly
+            )
+            new = {"weights": _START * unit(means).T, "class_means": means, "counts": counts}
         else:
             # Every row's errors add up to 0 over the classes, so what does not is noise.
             gradient = total["gradient"] - total["gradient"].mean(axis=1, keepdims=True)
             piled_up = noise["gradient"] * math.sqrt(len(gradient) * self.steps)
             rate = 1 / (state["rows"] / self.classes / _STEP + piled_up / _NOISE_ALLOWED)
             new = {"weights": state["weights"] - rate * gradient}
-        return state | {name: np.asarray(array, np.float32) for name, array in new.items()}
+        if "class_means" in (new := state | new):
+            new["lead"] = own_lead(new["class_means"] @ new["weights"], new["counts"])
+        return {name: np.asarray(array, np.float32) for name, array in new.items()}
 
     def deviation(self, number: int, name: str, noises: float = 1.0) -> float:
         return self.multiplier * math.sqrt(noises / schedule(self.steps)[number][name])
@@ -161,8 +167,3 @@ class HeadRounds:
 def schedule(steps: int) -> list[dict[str, float]]:
     rest = 1 - sum(share for own in _OPENING for share in own.values())
     return [*_OPENING, *[{"gradient": rest / steps}] * steps]
-
-
-def _shrunk(mean: np.ndarray, noise: float) -> np.ndarray:
-    """James-Stein: from few rows, a noisy mean would be a worse centre than none."""
-    return mean * max(0, 1 - len(mean) * noise**2 / max(mean @ mean, 1e-12))

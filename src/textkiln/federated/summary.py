@@ -77,6 +77,7 @@ class Summary:
 class Ridge:
     labels: list[str]
     counts: np.ndarray
+    sums: np.ndarray
     weights: np.ndarray  # (features, labels)
     penalty: float
     error: float  # the estimated squared error on new rows, as a share of their targets' squares
@@ -134,7 +135,7 @@ def _ridge(
 
     penalty = min(reversed(PENALTIES), key=error)
     weights = vectors @ (aligned / (values + penalty)[:, None])
-    return Ridge(labels, counts, weights, penalty, error(penalty))
+    return Ridge(labels, counts, sums, weights, penalty, error(penalty))
 
 
 def upper(width: int) -> np.ndarray:

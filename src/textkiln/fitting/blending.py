@@ -17,12 +17,10 @@ from textkiln.fitting.held_out import HeldOut
 from textkiln.fitting.learner import Learner
 from textkiln.fitting.objective import Objective
 from textkiln.fitting.outputs import OUTPUTS, Output
-from textkiln.fitting.rows import POOL_TO_TRUST, SAMPLE_ROWS
+from textkiln.fitting.split import POOL_TO_TRUST
 from textkiln.perturb.augment import Augmenter
 from textkiln.training.checkpoint import Checkpoint
 
-# A tenth of so few rows would show too little, so each half is tried on the other first.
-_ROWS_TO_HALVE = range(20, 600)
 # Fewer held-out rows cannot tell one share of the change from a near one.
 _ROWS_TO_BLEND = 300
 # Fine-tuning usually helps, so the frozen encoder must win by this many rows' loss.
@@ -35,8 +33,8 @@ class FineTuning:
     def __init__(self, frozen: Learner, augment: Augmenter, checkpoint: Checkpoint | None) -> None:
         self._frozen, self._rows, self._augment = frozen, frozen.rows, augment
         self._stages = (checkpoint and checkpoint.stage(number) for number in count())
-        self._members, self._sample = frozen.encoder.members, frozen.sample()
-        self._guesses = frozen.guesses(self._sample) if frozen.rows.pool else None
+        self._members, self._guesses = frozen.encoder.members, frozen.guesses(frozen.learnt_sample)
+        self._sample = frozen.rows.embedded(frozen.encoder, frozen.split.sample)
         for member in self._members:
             member.get_input_embeddings().requires_grad_(False)  # and so spared being copied
             if self._rows.recipe.preset != "thorough":
@@ -46,28 +44,26 @@ class FineTuning:
 
     def run(self, before: HeldOut) -> tuple[Learner, HeldOut, dict[str, Any]]:
         """The encoder as it is left, the scores that go with it, and what was done."""
-        rows, held, halved = self._rows, self._frozen.split.held, self._halves_suit()
-        folds = rows.splitter.folds(2) if halved else [held]
-        shares = [0.5, 1.0] if halved else [0.75] if len(held) < _ROWS_TO_BLEND else [0.75, 1.0]
-        judged = np.isin(before.rows, np.concatenate(folds))
+        rows, split = self._rows, self._frozen.split
+        judged = np.isin(rows.splitter.copies[before.rows], rows.splitter.copies[split.judged])
+        shares = [0.5, 1.0] if split.again else [0.75, 1.0][: 1 + (judged.sum() >= _ROWS_TO_BLEND)]
         trials = {share: replace(before, scores=before.scores.copy()) for share in shares}
-        for number, fold in enumerate(folds, start=1):
-            if halved:
-                log.info("Trying fine-tuning on half of the rows (%d of 2).", number)
-            epochs, own = self._train_without(fold), np.isin(before.rows, fold)
-            for share in shares if len(fold) else ():
+        for number, fold in enumerate(split.folds, start=1):
+            if split.again:
+                log.info("Trying fine-tuning on some rows (%d of %d).", number, len(split.folds))
+            epochs, own = self._train_without(fold), judged & np.isin(before.rows, fold)
+            for share in shares:
                 self._blender.keep(share)
-                scores = self._frozen.afresh().held_out_scores(fold)
-                trials[share].scores[own] = scores[np.searchsorted(fold, before.rows[own])]
+                trials[share].scores[own] = self._frozen.afresh().held_out_scores(before.rows[own])
         share, after = 1.0 if len(rows.pool) >= POOL_TO_TRUST else 0.5, before
         if judged.any():
             share = self._best_share({0.0: before} | trials, judged)
             if share and not rows.pool:
-                gain = self._gain(before, trials[share]) if halved else 0.0
+                gain = self._gain(before[judged], trials[share][judged]) if split.again else 0.0
                 after = replace(trials[share], current=judged, gain=gain)
-        if share and halved:
+        if share and (split.again or not split.folds):
             log.info("Fine-tuning on all rows.")
-            epochs = self._train_without(held[:0])
+            epochs = self._train_without(rows.validation)
         self._blender.keep(share)
         for member in self._members:
             member.approximate = False
@@ -76,23 +72,18 @@ class FineTuning:
             return self._frozen, before, {"blend": 0.0}
         return self._frozen.afresh(), after, {"epochs": epochs, "blend": share}
 
-    def _halves_suit(self) -> bool:
-        rows, distinct = self._rows, self._rows.splitter.groups.max() + 1
-        if rows.pool or len(rows.texts) > SAMPLE_ROWS:
-            return False
-        careful = bool(rows.recipe.precision) or rows.recipe.preset == "thorough"
-        return distinct >= _ROWS_TO_HALVE.start and (careful or distinct < _ROWS_TO_HALVE.stop)
-
     def _train_without(self, held: np.ndarray) -> float:
         """From the pretrained weights. Returns the epochs."""
         rows, task, recipe = self._rows, self._rows.task, self._rows.recipe
-        seen = np.setdiff1d(np.arange(len(rows.texts)), held)
+        # Off-topic rows have nothing in common, and must not be pulled together.
+        seen = np.setdiff1d(np.flatnonzero(rows.matrix.any(axis=1) | task.several), held)
+        seen = seen if len(seen) else np.flatnonzero(rows.matrix.any(axis=1))[:1]
         texts, given, labels = (
             [own[row] for row in seen] for own in (rows.texts, rows.given, rows.labels)
         )
         if self._guesses:
             texts, labels = self_training.with_confident(texts, labels, self._guesses, task)
-        epochs = recipe.epochs_for(len(texts if self._guesses else rows.texts))
+        epochs = recipe.epochs_for(len(texts if self._guesses else rows.learnt))
         identities = [run_identity(recipe, own, task.targets(labels)) for own in (texts, given)]
         self._blender.keep(0)
         for at, member in enumerate(self._members):

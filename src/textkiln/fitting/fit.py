@@ -1,105 +1,122 @@
 """From texts and labels to a model: choose the encoder, fine-tune it, and fit the head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
-from operator import ne
 from typing import Any
 
-from textkiln._support.phrases import count, some
-from textkiln._support.progress import log
+import numpy as np
+
 from textkiln.data.language import main_language
-from textkiln.encoders.loading import report_fit
+from textkiln.encoders.loading import load_frozen, report_fit
 from textkiln.errors import require
-from textkiln.fitting import self_training
 from textkiln.fitting.blending import FineTuning
-from textkiln.fitting.class_names import name_as_text
 from textkiln.fitting.estimate import assess
 from textkiln.fitting.from_names import fit_from_names
 from textkiln.fitting.held_out import HeldOut
-from textkiln.fitting.learner import Learner, final_head, pool_confidence
-from textkiln.fitting.rows import Rows, Split
+from textkiln.fitting.learner import Learner
+from textkiln.fitting.lineage import pretrained_source, stand_ins
+from textkiln.fitting.material import Material
+from textkiln.fitting.rows import Rows
 from textkiln.fitting.selection import choose_encoder
-from textkiln.fitting.withholding import without_rare_numbers
+from textkiln.fitting.split import SAMPLE_ROWS, Split
+from textkiln.fitting.traffic import Traffic
+from textkiln.heads.fit import Settings
+from textkiln.heads.head import Head
 from textkiln.model.model import Model
 from textkiln.model.recipe import Recipe
 from textkiln.model.repair import count_words
 from textkiln.model.sentences import usual_length
+from textkiln.model.traffic import outlook
 from textkiln.model.vocabulary import Spelling
 from textkiln.perturb.augment import Augmenter
 from textkiln.perturb.resources import Resources
-from textkiln.tasks.kinds import task_for
+from textkiln.tasks.kinds import with_other
 from textkiln.training.checkpoint import Checkpoint
 
 
 def fit_model(
-    texts: list[str],
-    labels: Sequence[Any],
+    material: Material,
     recipe: Recipe,
     device: str = "auto",
     checkpoint: Checkpoint | None = None,
     resources: Resources = Resources(),
-    unlabelled: Sequence[str] = (),
-    classes: Mapping[Any, str] | None = None,
 ) -> Model:
-    """`classes` have descriptions, which may be empty, and need no row."""
-    if not texts:
-        return fit_from_names(classes or {}, recipe, device, unlabelled)
-    rows = _rows(texts, list(labels), unlabelled, classes or {}, recipe)
-    learnt = rows.texts + rows.pool
+    material = material.with_one_spelling_of(recipe.other)
+    if not material.texts:
+        return fit_from_names(material.classes, recipe, device, material.unlabelled)
+    rows = Rows.of(material, recipe)
+    learnt = rows.texts[: len(rows.learnt)] + rows.pool
     language, augment = main_language(learnt), Augmenter(recipe.augment, learnt, resources)
 
-    encoder, embedded, candidates = choose_encoder(rows, language, device)
+    learner, held_out, facts = _start(rows, language, device)
+    rows, encoder = learner.rows, learner.encoder
     report_fit(encoder.members[0], learnt)
-    rows = replace(rows, recipe=(recipe := replace(recipe, model=encoder.names)))
-    learner = Learner.tuned(rows, split := Split.of(rows, embedded), encoder)
-    held_out = HeldOut.of(rows, split.asked, learner.held_out_scores(split.asked))
-    confidence = pool_confidence(learner, held_out) if rows.pool else 0.0
-    facts: dict[str, Any] = {"rows": len(texts), "language": language, "epochs": 0}
-    facts |= {"unlabelled": len(rows.pool)} if rows.pool else {}
-    facts |= {"candidates": candidates, "head": asdict(learner.settings)}
+    facts |= {"rows": len(material.texts), "language": language, "epochs": 0}
+    if traffic := Traffic.of(learner, held_out) if rows.pool else None:
+        rows = replace(rows, pool=traffic.to_learn)
+        learner, facts["unlabelled"] = replace(learner, rows=rows), len(rows.pool)
 
-    if recipe.epochs_for(len(rows.texts)):
+    if recipe.epochs_for(len(rows.learnt)):
         learner, held_out, done = FineTuning(learner, augment, checkpoint).run(held_out)
         facts |= done
-    head, held_out = final_head(learner, held_out, confidence)
+    head, held_out = _final_head(learner, held_out, traffic)
     for member in encoder.members:
         member.frozen = None  # It holds the training rows.
 
+    learnt = rows.texts[: len(rows.learnt)] + rows.pool
     spelling = Spelling(count_words(learnt), language, True) if recipe.repair else Spelling()
     span = usual_length(learnt) if recipe.windows > 1 else None
-    model = Model(encoder.inner, head, rows.task, recipe, spelling, facts, span=span)
-    return assess(model, held_out[held_out.rows < len(texts)], rows.labels)
+    task = with_other(rows.task, recipe.other)
+    model = Model(encoder.inner, head, task, rows.recipe, spelling, facts, span=span)
+    if len(own := rows.validation):
+        held_out = HeldOut.of(rows, own, model.scores([rows.given[row] for row in own]))
+        model = replace(model, head=replace(head, link=held_out.link(rows)))
+    model = model.noting({"usual": held_out.usual(rows)})
+    if traffic:
+        model = model.noting({"traffic": outlook(model, learner.scores(head, traffic.texts))})
+    return assess(model, held_out[~np.isin(held_out.rows, rows.stand_ins)], rows)
 
 
-def _rows(
-    texts: list[str],
-    labels: list[Any],
-    unlabelled: Sequence[str],
-    classes: Mapping[Any, str],
-    recipe: Recipe,
-) -> Rows:
-    task = task_for(recipe.multi_label, classes)
-    if classes and not task.several:
-        missing = _without_rows(classes, labels)
-        texts, labels = [*texts, *missing.values()], [*labels, *missing]
-    task, pool = task.to_learn(labels), self_training.choose_pool(unlabelled, texts, recipe.seed)
-    require(not (pool and task.several), "`unlabelled=` needs one label a row. Leave it out.")
-    read = recipe.reach.excerpts(texts + pool)
-    learnt = without_rare_numbers(read)
-    if changed := sum(map(ne, learnt, read)):
-        message = "In %s, numbers that only a row or two have are replaced, to keep them private."
-        log.info(message, count(changed, "text"))
-    return Rows(learnt[: len(texts)], texts, labels, learnt[len(texts) :], task, classes, recipe)
+def _start(rows: Rows, language: str, device: str) -> tuple[Learner, HeldOut, dict[str, Any]]:
+    """With the encoder and the head's settings that suit the held-out rows."""
+
+    def using(names: Iterable[str]) -> Rows:
+        return replace(rows, recipe=replace(rows.recipe, model=tuple(names) or None))
+
+    named = rows.recipe.model or ()
+    own = {name: name for name in named} if len(rows.validation) else stand_ins(rows.recipe, device)
+    if own is None:
+        require(not rows.recipe.precision, "`precision=` needs `validation=` with this encoder.")
+        scored, facts = using(named[:1]), dict[str, Any]()
+        split = Split.of(rows, np.arange(0)).without_trials()
+        learner = Learner(
+            scored, split, load_frozen(scored.recipe.encoders(list), device), Settings()
+        )
+        held_out = HeldOut.of(rows, np.arange(0), np.zeros((0, len(rows.task.labels))))
+    else:
+        encoder, embedded, candidates = choose_encoder(using(own), language, device)
+        learner = Learner.tuned(using(encoder.names), split := Split.of(rows, embedded), encoder)
+        held_out = HeldOut.of(rows, split.asked, learner.held_out_scores(split.asked))
+        facts = {"candidates": candidates, "head": asdict(learner.settings)}
+        if (names := tuple(own.get(name, name) for name in encoder.names)) != encoder.names:
+            encoder = load_frozen(using(names).recipe.encoders(list), device)
+            learner = Learner(using(names), split.without_trials(), encoder, learner.settings)
+    if (origin := pretrained_source(learner.encoder.names[0])) != learner.encoder.names[0]:
+        facts["pretrained"] = origin
+    return learner, held_out, facts
 
 
-def _without_rows(classes: Mapping[Any, str], labels: Sequence[Any]) -> dict[Any, str]:
-    """The classes that no row has, each with its name as a text to stand in for one."""
-    used = dict.fromkeys(labels)
-    if unlisted := [repr(label) for label in used if label not in classes]:
-        log.warning("These labels are not among the classes, and are added: %s.", some(unlisted))
-    missing = {name: name_as_text(name, text) for name, text in classes.items() if name not in used}
-    mute = [repr(name) for name, text in missing.items() if not text]
-    require(not mute, f"These classes need a row or a description: {some(mute)}.")
-    if missing:
-        log.info("Known by name alone, as they have no row: %s.", some(list(map(repr, missing))))
-    return missing
+def _final_head(
+    learner: Learner, held_out: HeldOut, traffic: Traffic | None
+) -> tuple[Head, HeldOut]:
+    """On all the rows, and with none of them in it."""
+    rows, split = learner.rows, learner.split
+    if traffic:
+        head, _ = learner.head(rows.learnt, guesses=learner.guesses(rows.learnt), to_store=True)
+        return replace(head, link=traffic.link_for(learner.scores(head, traffic.texts))), held_out
+    # So far a large table's rows were scored by a head that had only a sample of it.
+    large = len(rows.texts) > SAMPLE_ROWS and split.folds and not len(rows.validation)
+    held = held_out.rows[held_out.current] if large else np.arange(0)
+    head, scores = learner.head(rows.learnt, held, to_store=True)
+    held_out = HeldOut.of(rows, held, scores) if large else held_out
+    return replace(head, link=held_out.link(rows)), held_out

@@ -13,10 +13,12 @@ from textkiln._support.progress import log
 from textkiln.data.language import language_of_names, main_language
 from textkiln.encoders.defaults import default_candidates
 from textkiln.encoders.loading import load_frozen
+from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.errors import require
 from textkiln.fitting import self_training
 from textkiln.fitting.class_names import name_as_text, name_examples
 from textkiln.fitting.withholding import without_rare_numbers
+from textkiln.heads import doubt
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
 from textkiln.heads.head import Head, Term
@@ -26,7 +28,7 @@ from textkiln.model.model import Model
 from textkiln.model.recipe import Recipe
 from textkiln.model.repair import count_words
 from textkiln.model.vocabulary import Spelling
-from textkiln.tasks.kinds import task_for
+from textkiln.tasks.kinds import task_for, with_other
 from textkiln.tasks.links import Softmax
 
 _NGRAM_SHARE = 0.1
@@ -45,6 +47,7 @@ def fit_from_names(
     for name in ("multi_label", "precision", "epochs"):
         needs = f"`{name}=` needs labelled rows. Make some with textkiln label."
         require(not getattr(recipe, name), needs)
+    classes, other = {n: text for n, text in classes.items() if n != recipe.other}, recipe.other
     require(len(classes) > 1, "Training needs two classes or more.")
     task = task_for(False).to_learn(list(classes))
     texts = [name_as_text(label, classes[label]) for label in task.labels]
@@ -58,15 +61,26 @@ def fit_from_names(
     pool = pool if len(pool) >= needed else []
     encoder = load_frozen(recipe.encoders(lambda: default_candidates(language)), device).inner
     names = name_examples(task.labels, classes, encoder)
+    head, strangers = _nearest_name(names), encoder.embed(SAMPLE_TEXTS)
+    link = doubt.cosine_link(head.scores(SAMPLE_TEXTS, strangers), _TEMPERATURE, other is not None)
+    head = replace(head, link=link)
     if pool:
-        head = _from_pool(names, pool, encoder.embed(pool, "Embedding unlabelled texts"))
-    else:
-        head = _nearest_name(names)
+        vectors = encoder.embed(pool, "Embedding unlabelled texts")
+        before = head.scores(pool, vectors)
+        if other is None:  # Names such as "negative" lie far from all texts, familiar or not.
+            link = replace(
+                link, centre=min(link.centre, np.quantile(before.max(axis=1), 0.05).item())
+            )
+        kept = np.flatnonzero((link.familiarity(before) >= 0.5) | (other is None))
+        if len(kept) >= needed:
+            head = _from_pool(names, [pool[row] for row in kept], vectors[kept])
+            link = doubt.carried_over(link, before, head.scores(pool, vectors))
+            head = replace(head, link=replace(link, temperature=head.link.temperature))
     # The names' few words would pull other words towards them, so only a pool repairs spelling.
     spelling = Spelling(count_words(pool + texts) if recipe.repair and pool else {}, language)
     facts = {"rows": 0, "unlabelled": len(pool), "language": language, "epochs": 0}
     recipe = replace(recipe, preset="fast", model=encoder.names)
-    return Model(encoder, head, task, recipe, spelling, facts)
+    return Model(encoder, head, with_other(task, other), recipe, spelling, facts)
 
 
 def _cosines(names: Examples, scale: float = 1.0) -> Term:

@@ -1,12 +1,13 @@
 """Every choice, the calibration and the estimate rest on rows that their scorer never learnt."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from textkiln.fitting.rows import Rows
-from textkiln.heads.head import Head
+from textkiln.heads import doubt
+from textkiln.tasks.links import Link, OpenSoftmax
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class HeldOut:
     rows: np.ndarray
     scores: np.ndarray
     current: np.ndarray  # marks those that show the encoder as it now is; the rest show it frozen
-    gain: float = 0.0  # in accuracy, from fine-tuning on half the rows
+    gain: float = 0.0  # in accuracy, from fine-tuning on fewer rows than the last run had
 
     @classmethod
     def of(cls, rows: Rows, asked: np.ndarray, scores: np.ndarray) -> Self:
@@ -26,11 +27,32 @@ class HeldOut:
     def __getitem__(self, places: np.ndarray) -> "HeldOut":
         return HeldOut(self.rows[places], self.scores[places], self.current[places], self.gain)
 
-    def calibrated(self, head: Head, rows: Rows) -> Head:
-        strata = rows.splitter.strata
-        if not len(places := np.flatnonzero(np.bincount(strata)[strata[self.rows]] > 1)):
-            return head
+    def usual(self, rows: Rows) -> dict[str, Any]:
+        """What later texts are compared with: each class's share, and the mean familiarity."""
+        found: dict[str, Any] = {"shares": rows.matrix[rows.learnt].mean(axis=0).round(4).tolist()}
+        known = self.scores[rows.matrix[self.rows].any(axis=1) & self.current]
+        if len(known) and isinstance(link := self.link(rows), OpenSoftmax):
+            found["familiarity"] = doubt.mean_familiarity(link, known)
+        return found
+
+    def link(self, rows: Rows) -> Link:
+        """The one that suits these scores."""
+        link, matrix = rows.task.link, rows.matrix[self.rows]
+        usable = rows.splitter.learnable(np.arange(len(rows.texts)))[self.rows]
+        if link.exclusive:
+            usable &= matrix.any(axis=1)
+            link = _open_link(self.scores[usable & self.current].max(axis=1), rows)
+        if not len(places := np.flatnonzero(usable)):
+            return link
         # The frozen encoder's many scores steady what the fine-tuned one's few say.
         current = places[self.current[places]]
-        own = self[np.append(places, np.tile(current, len(places) // max(len(current), 1) - 1))]
-        return replace(head, link=head.link.fitted(own.scores, rows.matrix[own.rows])[0])
+        own = np.append(places, np.tile(current, len(places) // max(len(current), 1) - 1))
+        return link.fitted(self.scores[own], matrix[own])[0]
+
+
+def _open_link(best: np.ndarray, rows: Rows) -> OpenSoftmax:
+    low, typical = np.quantile(best if len(best) else doubt.TYPICAL, [0.05, 0.5]).tolist()
+    other, start = rows.recipe.other, rows.task.link.temperature
+    link = doubt.open_link(typical, start, low, other is not None)
+    labelled = rows.labels.count(other) / len(rows.labels)
+    return link.expecting(labelled) if labelled > link.off_topic else link

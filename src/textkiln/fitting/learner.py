@@ -1,20 +1,22 @@
 """Solve heads on an encoder as it now is: to score held-out rows, and at last to keep."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from textkiln.encoders.remembering import Remembering
 from textkiln.fitting import self_training
-from textkiln.fitting.held_out import HeldOut
-from textkiln.fitting.rows import SAMPLE_ROWS, Rows, Split
+from textkiln.fitting.rows import Rows
+from textkiln.fitting.split import SAMPLE_ROWS, Split
+from textkiln.heads.class_means import ClassMeans
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings
 from textkiln.heads.head import Head
 from textkiln.heads.tuning import tune
+
+_NO_ROWS = np.arange(0)
 
 
 @dataclass(frozen=True)
@@ -38,43 +40,37 @@ class Learner:
         """For when the encoder's weights have changed."""
         return replace(self, encoder=Remembering(self.encoder.inner))
 
-    def sample(self, title: str = "Embedding") -> Examples:
-        return self.rows.embedded(self.encoder, self.split.sample, title)
+    @property
+    def learnt_sample(self) -> np.ndarray:
+        return np.intersect1d(self.split.sample, self.rows.learnt)
 
-    def pool(self) -> tuple[list[str], np.ndarray]:
-        return self.rows.pool, self.encoder.embed(self.rows.pool, "Embedding unlabelled texts")
-
-    def solver(self, examples: Examples) -> Callable[..., tuple[Head, np.ndarray]]:
-        parts = (examples, self.settings, self.rows.names(self.encoder))
-        return partial(self.rows.solve, *parts, balance=self.rows.recipe.balance)
+    def head(
+        self, among: np.ndarray, held: np.ndarray = _NO_ROWS, **options: Any
+    ) -> tuple[Head, np.ndarray]:
+        """From those rows; and the `held` ones' scores, from heads that lack their groups."""
+        rows, groups = self.rows, self.rows.splitter.together(among)
+        examples, places = rows.embedded(self.encoder, among), np.searchsorted(among, held)
+        unseen = np.flatnonzero(np.isin(groups, groups[places]))
+        head, scores = self._solve(examples, unseen=unseen, groups=groups[unseen], **options)
+        if rows.task.link.exclusive:
+            means = ClassMeans.of(examples)
+            head, scores = means.added_to(head), scores + means.held_out(unseen, groups[unseen])
+        return head, scores[np.searchsorted(unseen, places)]
 
     def held_out_scores(self, rows: np.ndarray) -> np.ndarray:
-        unseen = np.searchsorted(self.split.sample, rows)
-        return self.solver(self.sample("Checking"))(unseen=unseen)[1]
+        self.rows.embedded(self.encoder, self.split.sample, "Checking")
+        return self.head(self.split.sample, rows)[1]
 
-    def guesses(self, examples: Examples) -> Examples:
-        return self_training.guess(self.solver(examples), *self.pool())
+    def scores(self, head: Head, texts: list[str]) -> np.ndarray:
+        return head.scores(texts, self.encoder.embed(texts, "Embedding"))
 
+    def guesses(self, among: np.ndarray) -> Examples | None:
+        """Of the unlabelled texts' labels, from these rows."""
+        if not (pool := self.rows.pool):
+            return None
+        solve = partial(self._solve, self.rows.embedded(self.encoder, among))
+        return self_training.guess(solve, pool, self.encoder.embed(pool, "Embedding"))
 
-def pool_confidence(learner: Learner, held_out: HeldOut) -> float:
-    """How sure of the unlabelled texts an honest head is, before any has learnt from them."""
-    head = held_out.calibrated(learner.solver(learner.sample())()[0], learner.rows)
-    return head.probabilities(*learner.pool()).max(axis=1).mean()
-
-
-def final_head(learner: Learner, held_out: HeldOut, confidence: float) -> tuple[Head, HeldOut]:
-    """On all the rows, and with none of them in it. `confidence` is `pool_confidence`."""
-    rows, asked = learner.rows, learner.split.asked
-    examples = rows.embedded(learner.encoder, np.arange(len(rows.texts)))
-    solve = partial(learner.solver(examples), to_store=True)
-    if rows.pool:
-        head, _ = solve(guesses=learner.guesses(examples))
-        # A labelled row lives on in its neighbours' guesses, so none is left to calibrate on.
-        link = head.link.as_sure_as(head.scores(*learner.pool()), confidence)
-        return replace(head, link=link), held_out
-    if len(rows.texts) <= SAMPLE_ROWS or not len(learner.split.held):
-        head, _ = solve()
-    else:
-        head, scores = solve(unseen=asked)
-        held_out = HeldOut.of(rows, asked, scores)
-    return held_out.calibrated(head, rows), held_out
+    def _solve(self, examples: Examples, **options: Any) -> tuple[Head, np.ndarray]:
+        parts = (examples, self.settings, self.rows.names(self.encoder))
+        return self.rows.solve(*parts, balance=self.rows.recipe.balance, **options)

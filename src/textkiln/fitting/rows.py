@@ -1,44 +1,82 @@
 """The rows that a fit learns from, and which of them it embeds, scores and holds out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import ne
 from typing import Any, Self
 
 import numpy as np
 
+from textkiln._support.phrases import count, some
+from textkiln._support.progress import log
 from textkiln.data.splits import Splitter
 from textkiln.encoders.base import Encoder
-from textkiln.errors import TrainingError
-from textkiln.fitting.class_names import name_examples
+from textkiln.errors import TrainingError, require
+from textkiln.fitting import self_training
+from textkiln.fitting.class_names import name_as_text, name_examples
+from textkiln.fitting.material import Material
+from textkiln.fitting.withholding import without_rare_numbers
 from textkiln.heads.examples import Examples
 from textkiln.heads.fit import Settings, Solver
 from textkiln.model.recipe import Recipe
 from textkiln.tasks.base import Task
+from textkiln.tasks.kinds import task_for
 
-# Up to this many rows, all are scored. Beyond, a tenth of them is enough.
-SAMPLE_ROWS = 3000
-# Fine-tuning on this many more texts no longer overfits, so no row is held back to check it.
-POOL_TO_TRUST = 1000
+_REPLACED = "In %s, numbers that only a row or two have are replaced, to keep them private."
 
 
 @dataclass(frozen=True)
 class Rows:
+    """The user's rows, then names that stand in for classes with none, then validation rows."""
+
     texts: list[str]  # as they are learnt
     given: list[str]  # the same as the user gave them, by which an earlier checkpoint knows its run
     labels: list[Any]
+    stand_ins: range
     pool: list[str]  # unlabelled texts
-    task: Task
+    task: Task  # A row of the `other` class has none of its labels.
     descriptions: Mapping[Any, str]  # of the classes
     recipe: Recipe
+    splitter: Splitter
+
+    @classmethod
+    def of(cls, material: Material, recipe: Recipe) -> Self:
+        classes, validation = material.classes, material.unseen_validation()
+        task = task_for(recipe.multi_label, (name for name in classes if name != recipe.other))
+        missing = _without_rows(material, recipe.other) if classes and not task.several else {}
+        texts, labels = [*material.texts, *missing.values()], [*material.labels, *missing]
+        known = [label for label in labels if label != recipe.other]
+        enough = recipe.other is None or len(set(known)) > 1
+        require(enough, f"`other=` needs two classes besides {recipe.other!r}. Leave it out.")
+        task = task.to_learn(known)
+        pool = self_training.choose_pool(material.unlabelled, texts + validation.texts, recipe.seed)
+        require(not (pool and task.several), "`unlabelled=` needs one label a row. Leave it out.")
+        read = recipe.reach.excerpts(texts + pool)
+        learnt = without_rare_numbers(read)
+        if changed := sum(map(ne, learnt, read)):
+            log.info(_REPLACED, count(changed, "text"))
+        own = learnt[: len(texts)] + recipe.reach.excerpts(validation.texts)
+        labels += validation.labels
+        splitter = material.splitter(own, task.strata(labels), recipe.seed)
+        if validation.texts:
+            splitter = replace(splitter, fixed=np.arange(len(texts), len(own)))
+        stand_ins, pool = range(len(material.texts), len(texts)), learnt[len(texts) :]
+        given = texts + validation.texts
+        return cls(own, given, labels, stand_ins, pool, task, classes, recipe, splitter)
+
+    @property
+    def learnt(self) -> np.ndarray:
+        """The rows that the finished model has learnt: all but the validation rows."""
+        return np.arange(self.stand_ins.stop)
+
+    @property
+    def validation(self) -> np.ndarray:
+        return np.arange(self.stand_ins.stop, len(self.texts))
 
     @cached_property
     def matrix(self) -> np.ndarray:
         return self.task.matrix(self.labels)
-
-    @cached_property
-    def splitter(self) -> Splitter:
-        return Splitter.of(self.texts, self.task.strata(self.labels), self.recipe.seed)
 
     @cached_property
     def solve(self) -> Solver:
@@ -62,28 +100,24 @@ class Rows:
     def loss(
         self, rows: np.ndarray, examples: Examples, names: Examples | None, settings: Settings
     ) -> float:
-        """Leave-one-out, over the rows whose class has another to learn it from."""
-        scores = self.solve(examples, settings, names, np.arange(len(rows)))[1]
-        places = self.splitter.distinct(rows)
-        strata = self.splitter.strata[rows[places]]
-        if len(places := places[np.bincount(strata)[strata] > 1]):
-            return self.task.link.fitted(scores[places], examples.targets[places])[1]
+        """Of held-out scores, over the rows that leave some of their class to learn it from."""
+        unseen = self.splitter.scorable(rows)
+        groups = self.splitter.together(rows[unseen])
+        scores = self.solve(examples, settings, names, unseen, groups)[1]
+        places = self.splitter.distinct(rows[unseen])
+        if len(places := places[self.splitter.learnable(rows)[unseen[places]]]):
+            return self.task.link.fitted(scores[places], examples.targets[unseen[places]])[1]
         return 0.0
 
 
-@dataclass(frozen=True)
-class Split:
-    sample: np.ndarray  # the rows that are embedded more than once
-    asked: np.ndarray  # those of them that get held-out scores
-    held: np.ndarray  # those to keep from a single run of fine-tuning
-
-    @classmethod
-    def of(cls, rows: Rows, embedded: np.ndarray) -> Self:
-        """Rows that are `embedded` already join the sample."""
-        rng, count = np.random.default_rng(rows.recipe.seed), len(rows.texts)
-        spare = rows.splitter.spare(rng, 0.1)
-        held = spare[:0] if len(rows.pool) >= POOL_TO_TRUST else spare
-        asked = np.arange(count) if count <= SAMPLE_ROWS else spare
-        drawn = rng.permutation(count)[: SAMPLE_ROWS - len(held)]
-        sample = np.unique(np.concatenate([drawn, asked, rows.splitter.firsts(), embedded]))
-        return cls(sample, asked if len(asked) else sample, held)
+def _without_rows(material: Material, other: Any) -> dict[Any, str]:
+    """The classes that no row has, each with its name as a text to stand in for one."""
+    classes, used = material.classes, dict.fromkeys([*material.labels, other])
+    if unlisted := [repr(label) for label in used if label not in classes and label != other]:
+        log.warning("These labels are not among the classes, and are added: %s.", some(unlisted))
+    missing = {name: name_as_text(name, text) for name, text in classes.items() if name not in used}
+    mute = [repr(name) for name, text in missing.items() if not text]
+    require(not mute, f"These classes need a row or a description: {some(mute)}.")
+    if missing:
+        log.info("Known by name alone, as they have no row: %s.", some(list(map(repr, missing))))
+    return missing

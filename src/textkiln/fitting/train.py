@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from textkiln._support.devices import torchrun_group
 from textkiln._support.folders import check_destination
-from textkiln.data.tables.labelled import Labelled
-from textkiln.data.tables.pools import Unlabelled
 from textkiln.fitting.fit import fit_model
+from textkiln.fitting.material import Material
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
 from textkiln.model.recipe import Recipe
@@ -16,24 +16,22 @@ from textkiln.training.checkpoint import Checkpoint
 
 
 def train_to_folder(
-    rows: Labelled | None,
+    material: Material,
+    columns: Mapping[str, Any],
     out: Path,
     recipe: Recipe,
     device: str,
     checkpoint: Checkpoint,
     resources: Resources,
-    pool: Unlabelled,
-    classes: Mapping[str, str] | None = None,
 ) -> Model | None:
     """``textkiln train``. Only the first rank writes the model and returns it."""
     check_destination(out)
     with torchrun_group(device) as rank:
         if rank == 0 and not checkpoint.resume:
             checkpoint.remove()  # A later stage of an earlier run would block this one's resuming.
-        texts, labels = (rows.texts, rows.labels) if rows else ([], [])
-        model = fit_model(texts, labels, recipe, device, checkpoint, resources, pool.texts, classes)
+        model = fit_model(material, recipe, device, checkpoint, resources)
     if rank:
         return None
-    save_model(model.with_columns((rows or pool).columns), out)
+    save_model(model.with_columns(columns), out)
     checkpoint.remove()
     return model

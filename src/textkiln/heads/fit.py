@@ -47,16 +47,19 @@ class Solver:
         settings: Settings,
         names: Examples | None = None,
         unseen: np.ndarray = _NO_ROWS,
+        groups: np.ndarray | None = None,
         balance: float = 0,
         guesses: Examples | None = None,
         to_store: bool = False,
     ) -> tuple[Head, np.ndarray]:
         """An uncalibrated head, and the `unseen` rows' scores from heads that leave them out.
 
-        Duplicates among those rows are left out together. `names` are the classes' names as texts.
-        Only a head `to_store` is sure to hold no row.
+        Those with the same number in `groups`, by default duplicates, are left out together.
+        `names` are the classes' names as texts. Only a head `to_store` is sure to hold no row.
         """
-        terms, groups = [], duplicate_groups([examples.texts[row] for row in unseen])
+        terms = []
+        if groups is None:
+            groups = duplicate_groups([examples.texts[row] for row in unseen])
         if names is not None:
             if settings.name_share and len(names.texts) == names.targets.shape[1]:
                 terms.append(_nearness_to_names(examples, names, settings.name_share))

@@ -1,7 +1,7 @@
 """`Head`: a sum of terms, each of which weighs some features, and a link to probabilities."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,13 +9,17 @@ import numpy as np
 from textkiln.heads.terms.base import Features
 from textkiln.heads.terms.kernel import Centres, Landmarks
 from textkiln.heads.terms.linear import Layer, Linear, Offset, Projection
+from textkiln.heads.terms.nearness import Nearness
 from textkiln.heads.terms.ngrams import FoldedNgrams, Ngrams
 from textkiln.heads.terms.waves import Waves
 from textkiln.tasks.links import LINKS, Link
 
 FEATURES: dict[str, type[Features]] = {
     own.kind: own
-    for own in (Landmarks, Centres, Waves, Linear, Offset, Projection, Layer, Ngrams, FoldedNgrams)
+    for own in (
+        *(Landmarks, Centres, Waves, Nearness, Ngrams, FoldedNgrams),
+        *(Linear, Offset, Projection, Layer),
+    )
 }
 
 
@@ -35,6 +39,11 @@ class Head:
 
     def probabilities(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         return self.link(self.scores(texts, embeddings))
+
+    def plus(self, features: Features) -> Self:
+        """With a term that adds these features to every class alike."""
+        ones = np.ones((1, self.terms[0].weights.shape[1]), np.float32)
+        return replace(self, terms=[*self.terms, Term(features, ones)])
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """As JSON, and arrays that are named by their term's number."""

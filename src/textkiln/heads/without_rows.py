@@ -61,7 +61,7 @@ def centres(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     others = rng.permutation(len(rows))[:_CANDIDATES]
     kept = np.union1d(seeds, others)
-    means = rows[kept[_groups(rows[kept], np.searchsorted(kept, seeds), size)]].mean(axis=1)
+    means = rows[kept[near_groups(rows[kept], np.searchsorted(kept, seeds), size)]].mean(axis=1)
     some, wanted = rows[others[:_ENOUGH_CENTRES]], min(2 * len(seeds), _ENOUGH_CENTRES)
     mixes = rng.standard_normal((max(wanted - len(means), 0), len(some)), np.float32)
     middle = some.mean(axis=0)
@@ -69,7 +69,7 @@ def centres(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
     return found / np.linalg.norm(found, axis=1, keepdims=True)
 
 
-def _groups(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
+def near_groups(rows: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
     """No row is in two, or the rows could be solved for. So a seed that is taken has none."""
     free, groups = np.ones(len(rows), bool), list[np.ndarray]()
     for block in _blocks(seeds):

@@ -9,6 +9,7 @@ from textkiln._support.phrases import count
 from textkiln.encoders.static import StaticEncoder
 from textkiln.heads.terms.kernel import Landmarks
 from textkiln.model.model import Model
+from textkiln.tasks.links import OpenSoftmax
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _LOADING = """\
@@ -93,6 +94,8 @@ def _limits(model: Model) -> Iterator[str]:
     where = "spread from its start to its end" if reach.spread else "from its start"
     yield f"It reads about {amount} of a longer text, {where}."
     yield "It knows only the classes above, and is less accurate on texts unlike those that it saw."
+    if isinstance(model.head.link, OpenSoftmax):
+        yield "It doubts texts that fit no class, but misses some of those on a nearby subject."
     if threshold := model.own_threshold:
         yield f"It gives no label below a confidence of {threshold:.3g}."
     if any(term.features.kind == Landmarks.kind for term in model.head.terms):

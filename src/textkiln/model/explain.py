@@ -35,7 +35,7 @@ def weigh_words(
 
 
 def _weigh(model: Model, texts: list[str], repair: bool) -> list[Weights]:
-    whole = model.probabilities(texts, repair)
+    whole = model.probabilities(texts, repair, cap=False)
     chosen = model.likeliest(whole)
     spelt = [{word.casefold(): word for word in _WORD.findall(text)[::-1]} for text in texts]
     left = {row: list(words)[::-1] for row, words in enumerate(spelt) if chosen[row].any()}
@@ -43,7 +43,7 @@ def _weigh(model: Model, texts: list[str], repair: bool) -> list[Weights]:
     while left:
         groups = {row: _grouped(words) for row, words in left.items()}
         trials = [_without(texts[row], set(group)) for row in groups for group in groups[row]]
-        results, left = iter(model.probabilities(trials, repair)), {}
+        results, left = iter(model.probabilities(trials, repair, cap=False)), {}
         for row, own in groups.items():
             lost = [(group, float((whole[row] - next(results)) @ chosen[row])) for group in own]
             lost.sort(key=lambda pair: -pair[1])

@@ -21,7 +21,7 @@ from textkiln.tasks.base import Task
 from textkiln.tasks.scores import score_answers
 
 TEXTS_PER_CHUNK = 2048
-_CHARACTERS_PER_CHUNK = 1_000_000
+CHUNK = (1_000_000, TEXTS_PER_CHUNK)  # characters, texts
 
 
 @dataclass(frozen=True)
@@ -76,16 +76,17 @@ class Model:
         return self.recipe.augment if trained else "none"
 
     def probabilities(
-        self, texts: Sequence[str], repair: bool = True, title: str | None = None
+        self, texts: Sequence[str], repair: bool = True, title: str | None = None, cap: bool = True
     ) -> np.ndarray:
+        link = self.head.link if cap else self.head.link.uncapped
         result, done = np.empty((len(texts), len(self.labels))), 0
         with progress(title, len(texts)) as advance:
-            for chunk in chunks(texts, len, _CHARACTERS_PER_CHUNK, TEXTS_PER_CHUNK):
-                found = self.head.link(self.scores(chunk, repair))
+            for chunk in chunks(texts, len, *CHUNK):
+                found = link(self.scores(chunk, repair))
                 if self.escalation:
                     unsure = np.flatnonzero(self.margins(found) < self.escalation.margin)
                     asked = [chunk[row] for row in unsure]
-                    found[unsure] = self.escalation.teacher.probabilities(asked, repair)
+                    found[unsure] = self.escalation.teacher.probabilities(asked, repair, cap=cap)
                 result[done : (done := done + len(chunk))] = found
                 advance(len(chunk))
         return result
@@ -165,7 +166,8 @@ class Model:
     def score(self, probabilities: np.ndarray, labels: list[Any]) -> dict[str, Any]:
         """With one label a row, every row counts whatever the threshold."""
         decided, confidences = self.decide(probabilities, 0), self.confidences(probabilities)
-        return score_answers(self.task, labels, decided, confidences, self.own_threshold)
+        scores = score_answers(self.task, labels, decided, confidences, self.own_threshold)
+        return scores | self.task.details(probabilities, labels)
 
     def top(self, row: np.ndarray, count: int) -> list[tuple[Any, float]]:
         """The likeliest labels in one row of probabilities, each with its own."""

@@ -65,6 +65,8 @@ class Recipe:
         Each row has any number of labels, or none.
     precision
         Choose the threshold at which this share of the answers is right, such as 0.95.
+    other
+        A name for one more class, of the texts that fit no class. It needs no rows.
     """
 
     preset: Preset = "standard"
@@ -85,6 +87,7 @@ class Recipe:
     windows: int = 16
     multi_label: bool = False
     precision: float | None = None
+    other: str | None = None
 
     def __post_init__(self) -> None:
         choices = {
@@ -110,6 +113,11 @@ class Recipe:
         require(
             self.precision is None or (_is_amount(self.precision) and 0 < self.precision < 1),
             f"precision is {self.precision!r}. Use a fraction below 1, such as 0.95.",
+        )
+        require(str(self.other).strip(), "`other=` needs a name, such as none.")
+        require(
+            self.other is None or not self.multi_label,
+            "With `multi_label=True` a text that fits no class gets no label. Leave out `other=`.",
         )
         require(
             self.preset != "fast" or not self.epochs,

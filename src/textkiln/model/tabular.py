@@ -17,6 +17,7 @@ from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.table import Table
 from textkiln.data.tables.writer import table_writer, with_added, writer_for
 from textkiln.errors import require
+from textkiln.model.comparison import answers_to, compare
 from textkiln.model.explain import Neighbours, weigh_words
 from textkiln.model.model import TEXTS_PER_CHUNK, Model
 from textkiln.model.recipe import check_threshold
@@ -32,12 +33,23 @@ def read_test_rows(
     return read_labelled(path, options, label, model.columns.names, separator=separator)
 
 
-def score_rows(model: Model, rows: Labelled, repair: bool = True) -> dict[str, Any]:
-    """``textkiln evaluate``. A table's labels are text, so the model's are compared as text."""
+def score_rows(
+    model: Model, rows: Labelled, repair: bool = True, earlier: tuple[Model, Labelled] | None = None
+) -> dict[str, Any]:
+    """``textkiln evaluate``. A table's labels are text, so the model's are compared as text.
+
+    An `earlier` model comes with the same table as it reads it.
+    """
     model = replace(model, task=model.task.as_text())
     warn_of_unknown_labels(rows.labels, model.labels)
     _say_too_long(model, model.count_too_long(rows.texts))
-    return model.score(model.probabilities(rows.texts, repair, "Predicting"), rows.labels)
+    probabilities = model.probabilities(rows.texts, repair, "Predicting")
+    scores = model.score(probabilities, rows.labels)
+    if earlier:
+        old, own = earlier
+        before = answers_to(old, old.probabilities(own.texts, repair, "Comparing"), own)
+        scores["against"] = compare(model, rows, answers_to(model, probabilities, rows), before)
+    return scores
 
 
 def warn_of_unknown_labels(labels: Iterable[Names], known: Iterable[str]) -> None:

@@ -31,6 +31,24 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         audits and all(isinstance(a, Mapping) and "clean" in a for a in audits.values()),
         'Pass audits by name, as in {"my model": audit(...)}.',
     )
+    name, first = next(iter(audits.items()))
+    federation = first.get("federation")
+    write_page(
+        Path(path),
+        "report.html",
+        audits=audits,
+        name=name,
+        first=first,
+        changes=_changes,
+        federation=federation,
+        # The charts escape their own text.
+        calibration=Markup(_calibration(audits)),
+        abstention=Markup(_abstention(audits)),
+        rounds=Markup(_rounds(federation)),
+    )
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
     environment = Environment(
         loader=PackageLoader("textkiln.report", "."),
         autoescape=True,
@@ -39,21 +57,8 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": "{:.1%}".format, "count": "{:,}".format, "clip": _clip}
-    name, first = next(iter(audits.items()))
-    federation = first.get("federation")
-    page = environment.get_template("report.html").render(
-        audits=audits,
-        name=name,
-        first=first,
-        colours=charts.COLOURS,
-        changes=_changes,
-        federation=federation,
-        # The charts escape their own text.
-        calibration=Markup(_calibration(audits)),
-        abstention=Markup(_abstention(audits)),
-        rounds=Markup(_rounds(federation)),
-    )
-    write_bytes(Path(path), page.encode(errors="replace"))
+    page = environment.get_template(template).render(colours=charts.COLOURS, **values)
+    write_bytes(path, page.encode(errors="replace"))
 
 
 def _rounds(federation: Mapping[str, Any] | None) -> str:

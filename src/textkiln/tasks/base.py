@@ -65,6 +65,20 @@ class Task(ABC):
     def combine(self, scores: np.ndarray) -> np.ndarray:
         """A text's scores, from those of its sentences."""
 
+    @property
+    def classes(self) -> list[Any]:
+        """The labels in the order in which users see them."""
+        return self.labels
+
+    @property
+    def known(self) -> "Task":
+        """Over the labels that a head scores. Its link may add another."""
+        return self
+
+    def details(self, probabilities: np.ndarray, answers: Sequence[Any]) -> dict[str, Any]:
+        """The scores that only this kind of task has."""
+        return {}
+
     def over(self, answers: Iterable[Any]) -> Self:
         """With these answers' labels too, and all of them in order."""
         found = {label for answer in answers for label in self.listed(answer)}

@@ -11,6 +11,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 _LOG_TEMPERATURES = (np.log(0.005), np.log(2.0))
+# A bar that suits so many off-topic texts leaves few of them with a confidence above a half.
+STRICT = 0.6
+_OFF_TOPIC_RANGE = (0.02, 0.9)
+_RUNNERS_UP = 0.25  # how much the other classes' probabilities count beside the confidence
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,20 @@ class Link(ABC):
 
         As in Platt's targets, a few rows that are all right must not prove certainty.
         """
+
+    @property
+    def closed(self) -> "Link":
+        """For texts that are known to be of the kind that was learnt."""
+        return self
+
+    @property
+    def uncapped(self) -> "Link":
+        """With the same answers, but with no cap that hides how much each class leads."""
+        return self
+
+    def familiarity(self, scores: np.ndarray) -> np.ndarray | None:
+        """The chance that each text is of the kind that was learnt, if this link can tell."""
+        return None
 
     def matched(self, logits: np.ndarray, wanted: np.ndarray) -> Self:
         """For a network's logits, which are near to right already."""
@@ -80,6 +98,54 @@ class Softmax(Link):
         return self._tempered(lambda link: link.loss(scores, wanted) / len(scores))
 
 
+@dataclass(frozen=True)
+class OpenSoftmax(Softmax):
+    """Far from all that was learnt every score is low, which a plain softmax cannot tell.
+
+    A text belongs to some class with a chance that rises with its best score, and is even at the
+    `centre`. The rest goes to one more class if there is an `other`. If not, that chance caps the
+    confidence, and what is cut off goes evenly to all.
+    """
+
+    kind = "open softmax"
+    width: float = 0.1  # of the best score, in which the odds grow by a factor of e
+    other: bool = False
+    off_topic: float = STRICT  # the share of such texts that the `centre` suits
+
+    def familiarity(self, scores: np.ndarray) -> np.ndarray:
+        return Sigmoid(self.width, self.centre)(scores.max(axis=1))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        familiar, known = self.familiarity(scores)[:, None], self.closed(scores)
+        if self.other:
+            return np.hstack([familiar * known, 1 - familiar])
+        # A low score makes the softmax unsure too, so their product would doubt a text twice.
+        kept = np.minimum(familiar / known.max(axis=1, keepdims=True), 1)
+        return kept * known + (1 - kept) / scores.shape[1]
+
+    def expecting(self, share: float) -> Self:
+        """With the centre moved, by Bayes' rule, for this share of off-topic texts."""
+        new, old = float(np.clip(share, *_OFF_TOPIC_RANGE)), self.off_topic
+        step = float(np.log(new / (1 - new) * (1 - old) / old))
+        return replace(self, centre=self.centre + self.width * step, off_topic=new)
+
+    @property
+    def closed(self) -> Softmax:
+        return Softmax(self.temperature)
+
+    @property
+    def uncapped(self) -> Link:
+        return self if self.other else self.closed
+
+    def loss(self, scores: np.ndarray, wanted: np.ndarray) -> float:
+        if self.other:
+            return self.closed.loss(scores, wanted[:, : scores.shape[1]])
+        chances, best = self(scores).clip(1e-12, 1 - 1e-12), scores.argmax(axis=1)[:, None]
+        sure, right = (np.take_along_axis(own, best, axis=1) for own in (chances, wanted))
+        answers = (right * np.log(sure) + (1 - right) * np.log1p(-sure)).sum()
+        return -(1 - _RUNNERS_UP) * answers - _RUNNERS_UP * (wanted * np.log(chances)).sum()
+
+
 class Sigmoid(Link):
     kind, exclusive = "sigmoid", False
 
@@ -108,4 +174,4 @@ class Sigmoid(Link):
         return self._at(1 / slope, -bias / slope), float(best.fun)
 
 
-LINKS: dict[str, type[Link]] = {link.kind: link for link in (Softmax, Sigmoid)}
+LINKS: dict[str, type[Link]] = {link.kind: link for link in (Softmax, OpenSoftmax, Sigmoid)}

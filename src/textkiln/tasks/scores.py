@@ -11,6 +11,7 @@ import numpy as np
 from textkiln.tasks.base import Task
 
 _CALIBRATION_BINS, _CONFUSIONS = 10, 10
+_NORMAL_95 = 1.959963984540054
 
 Guesses = tuple[Sequence[Any], Sequence[Any]]  # the right answers, and the predicted ones
 
@@ -108,8 +109,26 @@ def abstention(right: np.ndarray, confidences: np.ndarray, threshold: float) -> 
     return {"threshold": threshold, "answered": float(answered.mean()), "accuracy": accuracy}
 
 
-def accuracy_interval(right: int, rows: int) -> list[float]:
+def accuracy_interval(right: float, rows: float) -> list[float]:
     """Wilson's, at 95%."""
-    from scipy.stats import binomtest  # Slow to import, and predicting does without it.
+    return [float(wilson(right, rows, deviations)) for deviations in (-_NORMAL_95, _NORMAL_95)]
 
-    return list(map(float, binomtest(right, rows).proportion_ci(method="wilson")))
+
+def paired_interval(gained: int, lost: int, rows: int) -> tuple[float, float]:
+    """Of a difference in accuracy on the same rows, at 95% (Bonett and Price 2012)."""
+    up, down = (gained + 1) / (rows + 2), (lost + 1) / (rows + 2)
+    reach = _NORMAL_95 * ((up + down - (up - down) ** 2) / (rows + 2)) ** 0.5
+    return max(up - down - reach, -1.0), min(up - down + reach, 1.0)
+
+
+def wilson(right: Any, rows: Any, deviations: float) -> Any:
+    """The share that lies so many standard deviations above the one that was found."""
+    spread = deviations * np.sqrt(right * (rows - right) / rows + deviations**2 / 4)
+    return np.clip((right + deviations**2 / 2 + spread) / (rows + deviations**2), 0, 1).round(12)
+
+
+def independent_share(values: np.ndarray, groups: np.ndarray) -> float:
+    """What each row is worth as evidence for the mean, if a group's rows tend to agree."""
+    errors = values - values.mean()
+    together = np.square(np.bincount(groups, errors)).sum()
+    return min(float(np.square(errors).sum() / together), 1.0) if together > 1e-9 else 1.0

@@ -37,8 +37,8 @@ class Checkpoint:
     fingerprint: str = ""
     key: bytes = field(default=b"", repr=False)
     earlier: str = ""  # the same run's fingerprint in a file of version 1 or 2
-    # Version 1 had no stages, so any of them may be its run, and the first overwrites its file.
-    unstaged: _Saved | None = field(default=None, repr=False)
+    # Those versions had other stages, so any of today's may be one's run, or overwrite its file.
+    old: tuple[_Saved, ...] = field(default=(), repr=False)
 
     @classmethod
     def beside(cls, output: Path, resume: bool, seconds: float) -> Self:
@@ -47,12 +47,14 @@ class Checkpoint:
             log.warning("There is no checkpoint at %s; training from the start.", path)
         if not (resume and path.exists()):
             return cls(path, False, seconds)
-        if (version := FORMAT.load_header(path)["format_version"]) < FORMAT.version:
+        paths = filter(Path.exists, (cls(path).stage(n).path for n in range(_MOST_STAGES)))
+        old = [p for p in paths if FORMAT.load_header(p)["format_version"] < FORMAT.version]
+        if old:
             log.warning(
                 "The checkpoint is from an earlier release. The run goes on under today's rules, "
                 "and repeats any fine-tuning for which they choose other rows or another encoder."
             )
-        return cls(path, True, seconds, unstaged=FORMAT.load_arrays(path) if version == 1 else None)
+        return cls(path, True, seconds, old=tuple(map(FORMAT.load_arrays, old)))
 
     def of_run(self, run: str, earlier: str) -> Self:
         """`run` spells out the data and settings, and `earlier` as versions 1 and 2 did."""
@@ -99,8 +101,7 @@ class Checkpoint:
         if own and own[1]["format_version"] == FORMAT.version:
             require_same_run(own[1]["fingerprint"], self.fingerprint, self.path)
             return {name: self._opened(sealed) for name, sealed in own[0].items()}, own[1]
-        old = filter(None, (own, self.unstaged))
-        return next((saved for saved in old if saved[1]["fingerprint"] == self.earlier), None)
+        return next((saved for saved in self.old if saved[1]["fingerprint"] == self.earlier), None)
 
     def _sealed(self, array: np.ndarray) -> np.ndarray:
         nonce, plain = os.urandom(_NONCE_BYTES), save({"": np.asarray(array, order="C")})

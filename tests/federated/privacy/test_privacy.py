@@ -57,8 +57,8 @@ def test_a_private_summary_still_teaches():
     privacy = RowPrivacy(2, 1e-5, norm=1)
     features = clipped(np.eye(3, 20)[classes] + rng.normal(0, 0.2, (3000, 20)))
     summary = Summary.of([(features, list(map(str, classes)))])
-    weights, bias = privacy.solve(privacy.protect(summary), 1, anchors=np.zeros((3, 20)))
-    assert ((features @ weights + bias).argmax(axis=1) == classes).mean() > 0.97
+    head = privacy.solve(privacy.protect(summary), 1, anchors=np.zeros((3, 20)))
+    assert ((features @ head["weights"] + head["bias"]).argmax(axis=1) == classes).mean() > 0.97
 
 
 def test_updates_are_clipped_and_noised_and_buffers_stay():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -36,8 +36,13 @@ class Labelled:
     texts: list[str] = field(default_factory=list)
     labels: list[Any] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
-    sites: list[str] = field(default_factory=list)
+    further: dict[str, list[str]] = field(default_factory=dict)  # other columns, by their purpose
     separator: str | None = None  # between a row's labels, if it has a list of them
+    cells: list[list[str]] = field(default_factory=list)  # each text column, if there are several
+
+    @property
+    def sites(self) -> list[str]:
+        return self.further.get("site_column", [])
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -53,33 +58,41 @@ def read_labelled(
     options: TableOptions,
     label: str | None = None,
     usual: tuple[Names, str | None] = (None, None),
-    site: str | None = None,
+    further: Mapping[str, str | None] | None = None,
     separator: str | None = None,
 ) -> Labelled:
     """Read the rows that have both a text and a label, and warn of the others.
 
-    With a `separator` each row has a list of labels, which may be empty.
+    With a `separator` each row has a list of labels, which may be empty. `further` names other
+    columns that every row must fill, by their keywords.
     """
-    with open_table(path, options, (label, site, *usual)) as table:
-        site_at = [named_column(table, site, "site_column")] if site else []
+    named = {keyword: name for keyword, name in (further or {}).items() if name}
+    with open_table(path, options, (label, *named.values(), *usual)) as table:
+        further_at = {
+            keyword: named_column(table, name, keyword) for keyword, name in named.items()
+        }
         text_at = text_columns(table, options.text, usual[0])
-        label_at = label_column(table, label, usual[1], taken=[*text_at, *site_at])
+        parts_at = text_at if text_at[1:] else []
+        label_at = label_column(table, label, usual[1], taken=[*text_at, *further_at.values()])
         log.info(
             "Texts are in %s, labels in %r.", describe(table, text_at), table.columns[label_at]
         )
-        texts, labels, numbers, sites = [], [], [], []
+        texts, labels, numbers = [], [], []
+        kept: dict[int, list[str]] = {at: [] for at in (*further_at.values(), *parts_at)}
         for number, cells, text, value in _usable_rows(path, table, text_at, label_at, separator):
             texts.append(str(text))
             labels.append(str(value))
             numbers.append(number)
-            for column in site_at:
-                require(cells[column].strip(), f"{table.place(number)} has no site. Name one.")
-                sites.append(str(cells[column]))
+            for keyword, at in further_at.items():
+                what = keyword.removesuffix("_column")
+                require(cells[at].strip(), f"{table.place(number)} has no {what}. Name one.")
+            for at, values in kept.items():
+                values.append(str(cells[at]))
     require(texts, f"{table.name} has no rows with both a text and a label.")
     columns = (names_of(table, text_at), table.columns[label_at])
-    return Labelled(
-        *columns, table.unit, texts, _parsed(labels, separator), numbers, sites, separator
-    )
+    others, parts = {key: kept[at] for key, at in further_at.items()}, [kept[at] for at in parts_at]
+    labels = _parsed(labels, separator)
+    return Labelled(*columns, table.unit, texts, labels, numbers, others, separator, parts)
 
 
 def _usable_rows(
@@ -128,10 +141,10 @@ def read_training_rows(
     path: Path,
     options: TableOptions,
     label: str | None,
-    site: str | None = None,
+    further: Mapping[str, str | None] | None = None,
     separator: str | None = None,
 ) -> Labelled:
-    data = read_labelled(path, options, label, site=site, separator=separator)
+    data = read_labelled(path, options, label, further=further, separator=separator)
     for problem in label_problems(data):
         log.warning(problem)
     return data

@@ -36,10 +36,10 @@ def limited(rows: Iterable[T], name: str, size: Callable[[T], int]) -> Iterator[
         yield row
 
 
-def read_pool(path: Path, options: TableOptions) -> Unlabelled:
+def read_pool(path: Path, options: TableOptions, usual: Names = None) -> Unlabelled:
     """A pool that stands alone, so that the options are about its table."""
-    with open_table(path, options, lines_ok=True) as table:
-        return _read(table, text_columns(table, options.text))
+    with open_table(path, options, (usual,), lines_ok=True) as table:
+        return _read(table, text_columns(table, options.text, usual))
 
 
 def read_further_pool(path: Path, encoding: str | None, usual: Names) -> Unlabelled:

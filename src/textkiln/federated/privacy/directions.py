@@ -54,3 +54,13 @@ def pulled_means(
     signal = max(trust @ (rest**2).mean(axis=1) - typical, _LEAST_SIGNAL * typical)
     signals = signal * spreads / spreads.mean()
     return guesses + rest * signals / (signals + variance)
+
+
+def shrunk(mean: np.ndarray, noise: float) -> np.ndarray:
+    """James-Stein: from few rows, a noisy mean would be a worse centre than none."""
+    return mean * max(0, 1 - len(mean) * noise**2 / max(mean @ mean, 1e-12))
+
+
+def own_lead(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """How far a row's own class scores above the average one, from each class mean's `scores`."""
+    return np.array([np.average(scores.diagonal() - scores.mean(axis=1), weights=counts)])

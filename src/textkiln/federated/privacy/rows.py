@@ -5,9 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from textkiln.federated.privacy.directions import centred, main_directions, noise_edge, pulled_means
+from textkiln.federated.privacy.directions import (
+    centred,
+    main_directions,
+    noise_edge,
+    own_lead,
+    pulled_means,
+    shrunk,
+)
 from textkiln.federated.privacy.noise import noise_multiplier, with_noise
 from textkiln.federated.summary import Summary, symmetric, upper
+from textkiln.federated.weights import Weights
 
 # Shares of the budget, which add up to 1. Class means matter most.
 _COUNTS, _SUMS, _PRODUCTS = 0.03, 0.7, 0.27
@@ -43,7 +51,7 @@ class RowPrivacy:
             with_noise(summary.products, spread).astype(np.float32),
         )
 
-    def solve(self, total: Summary, noises: float, anchors: np.ndarray) -> tuple[np.ndarray, ...]:
+    def solve(self, total: Summary, noises: float, anchors: np.ndarray) -> Weights:
         """The weights and bias of the nearest class mean, whitened as far as the noise allows.
 
         Their scores are log odds. The total holds `noises` times the variance that is needed.
@@ -64,7 +72,9 @@ class RowPrivacy:
         scale = gap / max(variance, 1e-30) / (_DOUBT * math.log(len(counts) + 3))
         weights = scale * directions @ slopes.T
         bias = -scale * (means * slopes).sum(axis=1) / 2 - centre @ weights
-        return weights, bias
+        lead = own_lead(scale * (means @ slopes.T - (means * slopes).sum(axis=1) / 2), counts)
+        centre = shrunk(centre / self.norm, sum_noise * len(counts) ** 0.5 / rows / self.norm)
+        return {"weights": weights, "bias": bias, "centre": centre, "lead": lead}
 
     def _deviations(self, noises: float) -> tuple[float, float, float]:
         scale = noise_multiplier(self.epsilon, self.delta) * math.sqrt(noises)

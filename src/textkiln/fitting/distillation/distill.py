@@ -13,7 +13,13 @@ from textkiln.data.language import main_language
 from textkiln.data.splits import Splitter
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import require
-from textkiln.fitting.distillation.lessons import Lessons, mixtures, rare_pairs, starting_table
+from textkiln.fitting.distillation.lessons import (
+    Lessons,
+    mixtures,
+    rare_pairs,
+    starting_table,
+    strangers,
+)
 from textkiln.fitting.distillation.student import train_student
 from textkiln.fitting.estimate import threshold_for
 from textkiln.fitting.withholding import without_rare_names
@@ -52,17 +58,22 @@ def distill(
     # The table shows which word pieces were learnt, so those of rare names must not be.
     texts = without_rare_names(texts, language)
     lessons = Lessons.of(teacher, texts, "Asking the teacher")
-    answers, lessons = lessons.targets[held], _with_labels(lessons, labels, task)
-    changed = [n for n, row in enumerate(held) if texts[row] != asked[n]]
-    answers[changed] = teacher.probabilities([asked[n] for n in changed])
-    made_up = Lessons.of(teacher, mixtures(lessons[rest].texts, Random(seed)), "Mixing texts")
+    scores, lessons = lessons.scores[held], _with_labels(lessons, labels, task)
+    if changed := [n for n, row in enumerate(held) if texts[row] != asked[n]]:
+        scores[changed] = teacher.scores([asked[n] for n in changed])
+    answers, link, rng = teacher.head.link(scores), teacher.head.link, Random(seed)
+    others = mixtures(lessons[rest].texts, rng)
+    if link.familiarity(scores) is not None:
+        others += strangers(lessons[rest].texts, language, rng)
+    made_up = Lessons.of(teacher, others, "Mixing texts")
     bags, start = starting_table(teacher, texts)
 
     def student(own: Lessons, title: str) -> Model:
         fixed = rare_pairs(bags, own.texts, len(start))
-        encoder, head = train_student(bags, start, fixed, own + made_up, task.link, seed, title)
+        encoder, head = train_student(bags, start, fixed, own + made_up, link, seed, title)
         spelling = Spelling(count_words(own.texts) if teacher.recipe.repair else {}, language)
         recipe, facts = replace(teacher.recipe, augment="typos"), {"language": language}
+        facts |= {key: own for key, own in teacher.provenance.items() if key == "usual"}
         return replace(
             teacher, encoder=encoder, head=head, recipe=recipe, spelling=spelling, provenance=facts
         )
@@ -77,9 +88,12 @@ def distill(
     facts = _judge(teacher, trial, probabilities, answers, known) | {"texts": len(texts)}
     model = student(lessons, "Training the student")
     model = replace(model, head=replace(model.head, link=head.link))
-    if teacher.recipe.precision:
+    if goal := teacher.recipe.precision:
         offers = task.offers(probabilities)
-        own = threshold_for(probabilities[offers], wanted[offers], teacher.recipe.precision)
+        own, reached = threshold_for(probabilities[offers], wanted[offers], goal)
+        if reached < goal:
+            message = "The student's held-out texts show a precision of only %.1f%%. Evaluate it."
+            log.warning(message, 100 * reached)
         # The teacher may answer under it too.
         model = replace(model, threshold=max(own, teacher.threshold))
     if escalate:
@@ -136,10 +150,12 @@ def _as_the_teachers(labels: list[Any], task: Task) -> list[Any]:
 
 
 def _with_labels(lessons: Lessons, labels: list[Any], task: Task) -> Lessons:
-    right, targets = task.matrix(labels), lessons.targets.copy()
+    right, targets = task.known.matrix(labels), lessons.targets.copy()
     rows = np.flatnonzero(task.several | right.any(axis=1))
     targets[rows] += _LABEL_WEIGHT * (right[rows] - targets[rows])
-    return replace(lessons, targets=targets)
+    familiarity, rows = lessons.familiarity.copy(), np.flatnonzero(task.matrix(labels).any(axis=1))
+    familiarity[rows] += _LABEL_WEIGHT * (right[rows].any(axis=1) - familiarity[rows])
+    return replace(lessons, targets=targets, familiarity=familiarity)
 
 
 def _score(model: Model, probabilities: np.ndarray, labels: list[Any]) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from random import Random
 from typing import Any
 
@@ -21,32 +22,43 @@ _MOST_PIECES = 40_000
 # Few texts are made up to this many with mixtures of them, as far as the characters allow.
 _ENOUGH_TEXTS, _ENOUGH_CHARACTERS, _MIXTURES_PER_TEXT = 15_000, 400_000, 8
 _WORDS_OF_A_HALF = 20
+_STRANGERS_PER_TEXT, _MOST_STRANGERS, _EVERYDAY_WORDS = 3, 2500, 10_000
 
 
 @dataclass(frozen=True)
 class Lessons:
     texts: list[str]
-    targets: np.ndarray  # probabilities
+    scores: np.ndarray  # the teacher's
+    targets: np.ndarray  # probabilities, given that a text has a class
+    familiarity: np.ndarray  # the chance that it has one
     embeddings: np.ndarray
 
     @classmethod
     def of(cls, teacher: Model, texts: list[str], title: str) -> "Lessons":
-        repaired = teacher.repaired(texts)
+        repaired, link = teacher.repaired(texts), teacher.head.link
         with _approximately(teacher):
             embeddings = teacher.encoder.embed(repaired, title if texts else None)
-        targets = np.empty((len(texts), len(teacher.labels)), np.float32)
+        scores = np.empty((len(texts), len(teacher.task.known.labels)), np.float32)
         if texts:
-            targets[:] = teacher.head.probabilities(repaired, embeddings)
+            scores[:] = teacher.head.scores(repaired, embeddings)
         long = [n for n, text in enumerate(texts) if sentences.pieces(text, teacher.span) != [text]]
-        targets[long] = teacher.probabilities([texts[row] for row in long])
-        return cls(texts, targets, embeddings.astype(np.float16))
+        for rows in chunks(long, lambda row: len(texts[row]), 1_000_000):
+            scores[rows] = teacher.scores([texts[row] for row in rows])
+        familiarity = link.familiarity(scores)
+        chances = link.closed(scores), np.ones(len(texts)) if familiarity is None else familiarity
+        targets, familiarity = (own.astype(np.float32) for own in chances)
+        return cls(texts, scores, targets, familiarity, embeddings.astype(np.float16))
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.scores, self.targets, self.familiarity, self.embeddings
 
     def __getitem__(self, rows: np.ndarray) -> "Lessons":
-        return Lessons([self.texts[r] for r in rows], self.targets[rows], self.embeddings[rows])
+        return Lessons([self.texts[r] for r in rows], *(own[rows] for own in self._arrays))
 
     def __add__(self, other: "Lessons") -> "Lessons":
-        pairs = ((self.targets, other.targets), (self.embeddings, other.embeddings))
-        return Lessons(self.texts + other.texts, *map(np.vstack, pairs))
+        pairs = zip(self._arrays, other._arrays, strict=True)
+        return Lessons(self.texts + other.texts, *map(np.concatenate, pairs))
 
 
 @contextmanager
@@ -68,9 +80,7 @@ def mixtures(texts: Sequence[str], rng: Random) -> list[str]:
     wanted = min(_ENOUGH_TEXTS - len(texts), _MIXTURES_PER_TEXT * len(texts))
 
     def half(first: bool) -> str:
-        text = SPREAD(rng.choice(texts).strip())
-        space = " " * (text.count(" ") > len(text) / 30)  # Some scripts have no spaces.
-        words = text.split() if space else list(text)
+        words, space = _words(rng.choice(texts))
         cut = rng.randint(1, len(words)) - (not first)
         own = words[:cut][-_WORDS_OF_A_HALF:] if first else words[cut:][:_WORDS_OF_A_HALF]
         return space.join(own) + space * first
@@ -79,6 +89,30 @@ def mixtures(texts: Sequence[str], rng: Random) -> list[str]:
         made.append(half(True) + half(False))
         room -= len(made[-1])
     return made
+
+
+def strangers(texts: Sequence[str], language: str, rng: Random) -> list[str]:
+    """Texts with many words replaced by any of the language. They show what is unfamiliar."""
+    import wordfreq
+
+    known = language if language in wordfreq.available_languages() else "en"
+    everyday = wordfreq.top_n_list(known, _EVERYDAY_WORDS)
+    odds = list(accumulate((rank + 20) ** -0.8 for rank in range(len(everyday))))
+
+    def stranger() -> str:
+        (words, space), share = _words(rng.choice(texts)), rng.uniform(0.3, 1)
+        words = words[: rng.randint(1, _WORDS_OF_A_HALF)]
+        others = rng.choices(everyday, cum_weights=odds, k=len(words))
+        pairs = zip(words, others, strict=True)
+        return space.join(other if rng.random() < share else word for word, other in pairs)
+
+    return [stranger() for _ in range(min(_STRANGERS_PER_TEXT * len(texts), _MOST_STRANGERS))]
+
+
+def _words(text: str) -> tuple[list[str], str]:
+    """And what joins them, since some scripts have no spaces."""
+    text = SPREAD(text.strip())
+    return (text.split(), " ") if text.count(" ") > len(text) / 30 else (list(text), "")
 
 
 def starting_table(teacher: Model, texts: Sequence[str]) -> tuple[Bags, np.ndarray]:

@@ -1,5 +1,6 @@
 """Train the student: a table of word pieces and pairs, and one hidden layer."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -16,7 +17,7 @@ from textkiln.fitting.outputs import OUTPUTS
 from textkiln.heads.head import Head, Term
 from textkiln.heads.terms.linear import Layer, Offset
 from textkiln.perturb.augment import Augmenter
-from textkiln.tasks.links import Link
+from textkiln.tasks.links import Link, OpenSoftmax
 
 _HIDDEN = 512
 _BATCH, _EPOCHS, _STEPS = 128, 20, (300, 6000)
@@ -25,23 +26,33 @@ _EMBEDDING_WEIGHT = 5.0
 # Pairs are easy to memorise, while a lost piece may be the one that the answer rests on.
 _PIECES_DROPPED, _PAIRS_DROPPED = 0.1, 0.5
 _MISSPELT = 0.3
+_DOUBT_WIDTH = 2.0
 
 
 class _Network(nn.Module):
     def __init__(self, lessons: Lessons, link: Link) -> None:
         super().__init__()
-        self._link, self._targets = type(link), torch.from_numpy(lessons.targets)
+        self._link, self._targets = link, torch.from_numpy(lessons.targets)
+        self._familiarity = torch.from_numpy(lessons.familiarity)
         self._embeddings = torch.from_numpy(lessons.embeddings)
         self._centre = self._embeddings.mean(dim=0, dtype=torch.float32)
         self.hidden = nn.Linear(WIDTH, _HIDDEN)
         self.labels = nn.Linear(_HIDDEN, self._targets.shape[1])
         # Matching the teacher's embedding too teaches far more of each text than its label does.
         self.echo = nn.Linear(_HIDDEN, self._embeddings.shape[1])
+        # Added to every label alike, it makes the best score say how familiar a text is.
+        self.level = nn.Linear(_HIDDEN, 1)
         self.labels.bias.data = torch.logit(self._targets.mean(dim=0), 1e-3)
 
     def forward(self, sums: Tensor, rows: np.ndarray) -> Tensor:
         hidden = self.hidden(functional.normalize(sums) * WIDTH**0.5).relu()
-        wrong = OUTPUTS[self._link].loss(self.labels(hidden), self._targets[rows])
+        logits = self.labels(hidden)
+        wrong = OUTPUTS[type(self._link.closed)].loss(logits, self._targets[rows])
+        if isinstance(self._link, OpenSoftmax):
+            odds = (logits.detach().amax(dim=1) + self.level(hidden)[:, 0]) / _DOUBT_WIDTH
+            wrong = wrong + functional.binary_cross_entropy_with_logits(
+                odds, self._familiarity[rows]
+            )
         wanted = self._embeddings[rows].float() - self._centre
         near = functional.cosine_similarity(self.echo(hidden), wanted).mean()
         return wrong - _EMBEDDING_WEIGHT * near
@@ -50,7 +61,11 @@ class _Network(nn.Module):
         found = {name: value.numpy() for name, value in self.state_dict().items()}
         layer = Layer(np.vstack([found["hidden.weight"].T * WIDTH**0.5, found["hidden.bias"]]))
         weights, bias = found["labels.weight"].T.copy(), found["labels.bias"][None]
-        return Head([Term(layer, weights), Term(Offset(), bias)], self._link())
+        link = type(self._link)()
+        if isinstance(self._link, OpenSoftmax):
+            weights, bias = weights + found["level.weight"].T, bias + found["level.bias"]
+            link = replace(self._link, temperature=1.0, centre=0.0, width=_DOUBT_WIDTH)
+        return Head([Term(layer, weights), Term(Offset(), bias)], link)
 
 
 def train_student(

@@ -8,6 +8,7 @@ from textkiln.encoders.base import Encoder
 from textkiln.federated.logistic import HeadRounds
 from textkiln.federated.messages import Record
 from textkiln.federated.tasks.text.encoders import Frozen
+from textkiln.federated.tasks.text.familiarity import doubting
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.task import TextTask
 from textkiln.federated.weights import Weights
@@ -57,12 +58,12 @@ def _solved_head(plan: TextPlan, arrays: Weights, width: int) -> Head:
     weights = arrays["weights"]
     if plan.head_steps:
         link = Softmax(HeadRounds.of(plan, width).temperature)
-        return Head([Term(Projection(arrays["basis"]), weights)], link)
+        return doubting(Head([Term(Projection(arrays["basis"]), weights)], link), arrays)
     terms, temperature = plan.features(width).terms(weights), arrays["temperature"].item()
     terms += [Term(Offset(), arrays["bias"][None])] if "bias" in arrays else []
     if plan.label_task.several:
         return Head(terms, Sigmoid(temperature, _LABEL_CENTRE))
-    return Head(terms, Softmax(temperature))
+    return doubting(Head(terms, Softmax(temperature)), arrays)
 
 
 def _provenance(plan: TextPlan, facts: Record) -> Record:

@@ -41,7 +41,7 @@ def text_experiment(
 
     def site(name: str, rows: np.ndarray) -> SiteMaker:
         texts, labels = data.take(rows)
-        own = replace(data, texts=texts, labels=labels, numbers=[], sites=[])
+        own = replace(data, texts=texts, labels=labels, numbers=[], further={})
         table = Table(own, f"Site {name}", language)
         return lambda plan: TextSite(plan, table, encoders, plan.model, device=place, policy=policy)
 

@@ -22,6 +22,7 @@ from textkiln.federated.plan import Setup
 from textkiln.federated.summary import Ridge, Summary
 from textkiln.federated.tasks.text.classifier import classifier
 from textkiln.federated.tasks.text.encoders import Encoders
+from textkiln.federated.tasks.text.familiarity import ridge_arrays
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.rows import Rows
 from textkiln.federated.tasks.text.stages import STAGES
@@ -88,17 +89,19 @@ class TextLearner(Learner[TextPlan]):
         if self.checks_labels:
             require_enough_labels(plan, ridge.labels)
         if plan.label_task.several:
-            weights, temperature = ridge.weights, _LABEL_TEMPERATURE
+            weights, temperature, arrays = ridge.weights, _LABEL_TEMPERATURE, {}
         else:
             weights = ridge.weights * class_targets(ridge.counts, self.balance)
             temperature = _TEMPERATURE * math.sqrt(ridge.error) / math.log(len(ridge.labels) + 1)
+            features = plan.features(self.encoders[plan.spec].width)
+            arrays = ridge_arrays(ridge, features.embeddings_in(ridge.sums))
         span = usual_length_in(histogram) if plan.recipe.windows > 1 else None
-        arrays = {"weights": weights.astype(np.float32), "temperature": np.array(temperature)}
+        arrays |= {"weights": weights.astype(np.float32), "temperature": np.array(temperature)}
         return arrays | ({"span": np.array(span)} if span else {})
 
     def private_head(self, plan: TextPlan, total: Summary, noises: float) -> Weights:
-        weights, bias = plan.row_privacy.solve(total, noises, self.anchors(plan))
-        arrays = {"weights": weights.astype(np.float32), "bias": bias.astype(np.float32)}
+        found = plan.row_privacy.solve(total, noises, self.anchors(plan))
+        arrays = {name: np.asarray(array, np.float32) for name, array in found.items()}
         return arrays | {"temperature": np.array(1.0)}
 
     def anchors(self, plan: TextPlan) -> np.ndarray:

@@ -13,7 +13,7 @@ from textkiln.federated.summary import Summary
 from textkiln.heads.head import Term
 from textkiln.heads.terms.base import BLAS
 from textkiln.heads.terms.ngrams import FoldedNgrams
-from textkiln.heads.terms.waves import Waves, directions
+from textkiln.heads.terms.waves import LINEAR_SHARE, Waves, directions
 from textkiln.model.sentences import LENGTH_BINS, length_histogram
 
 # Stored summaries depend on these.
@@ -65,6 +65,9 @@ class Features:
     def __call__(self, texts: Sequence[str], embeddings: np.ndarray) -> np.ndarray:
         hashed = [self.ngrams(texts).toarray() * _NGRAM_SCALE] if self.ngrams else []
         return np.hstack([self.waves(embeddings), *hashed])
+
+    def embeddings_in(self, features: np.ndarray) -> np.ndarray:
+        return features[:, 2 * len(self.waves.vectors) : self.dense] / LINEAR_SHARE
 
     def terms(self, weights: np.ndarray) -> list[Term]:
         hashed = [Term(self.ngrams, weights[self.dense :] * _NGRAM_SCALE)] if self.ngrams else []

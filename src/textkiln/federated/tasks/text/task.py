@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated.rounds import lora
 from textkiln.federated.rounds.trainer import SiteTask
@@ -19,11 +20,11 @@ from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.weights import Weights, trainable
 from textkiln.fitting.objective import MAX_GRAD_NORM, Objective
 from textkiln.fitting.outputs import SCALE, Output, Prototypes
+from textkiln.heads.doubt import cosine_link
 from textkiln.heads.head import Head, Term
 from textkiln.heads.terms.linear import Linear
 from textkiln.heads.terms.waves import Waves
 from textkiln.perturb.augment import Augmenter
-from textkiln.tasks.links import Softmax
 from textkiln.training.adversaries import Adversary
 from textkiln.training.batches import Batches
 
@@ -89,7 +90,8 @@ class TextTask(SiteTask):
             return encoder, None
         vectors = nn.functional.normalize(objective.head.vectors.detach(), dim=1).cpu().numpy()
         term = Term(Linear(), np.pad(vectors.T, ((0, 1), (0, 0))))
-        return encoder, Head([term], Softmax(1 / SCALE))
+        link = cosine_link(encoder.embed(SAMPLE_TEXTS) @ vectors.T, 1 / SCALE)
+        return encoder, Head([term], link)
 
     def optimizer(self, model: Any, settings: Rounds) -> torch.optim.Optimizer:
         if settings.new_strategy().needs_plain_sgd:

@@ -1,0 +1,63 @@
+"""Which rows a fit embeds, scores, and keeps from fine-tuning."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from textkiln.data.splits import Splitter
+from textkiln.fitting.rows import Rows
+
+SAMPLE_ROWS = 3000  # The most that are embedded more than once, or scored on a frozen encoder.
+# Fine-tuning is judged on this many rows if there are so many, and on a tenth of a large table.
+JUDGED_ROWS, _MOST_JUDGED = 600, 1000
+_FEWEST_TO_HALVE = 20
+# Fine-tuning on this many more texts no longer overfits, so no row is held back to check it.
+POOL_TO_TRUST = 1000
+
+
+@dataclass(frozen=True)
+class Split:
+    sample: np.ndarray  # the rows that are embedded more than once
+    asked: np.ndarray  # those of them that get held-out scores
+    folds: list[np.ndarray]  # those to keep from each trial of fine-tuning
+    judged: np.ndarray  # those of the asked that the trials are scored on
+    again: bool  # whether the trials left out so many that a last run must learn from all
+
+    @classmethod
+    def of(cls, rows: Rows, embedded: np.ndarray) -> Self:
+        """Rows that are `embedded` already join the sample."""
+        splitter, count = rows.splitter, len(rows.texts)
+        rng, small = np.random.default_rng(rows.recipe.seed), count <= SAMPLE_ROWS
+        if len(fixed := splitter.fixed):
+            asked = np.union1d(
+                np.intersect1d(fixed, embedded), rng.permutation(fixed)[:_MOST_JUDGED]
+            )
+            folds, judged, again = [fixed], asked, small and not len(rows.validation)
+            drawn = rng.permutation(np.setdiff1d(np.arange(count), fixed))[:SAMPLE_ROWS]
+        else:
+            asked = np.arange(count) if small else splitter.spare(SAMPLE_ROWS)
+            folds, again = _folds(splitter, len(rows.pool), small), small and not rows.pool
+            judged = np.sort(np.concatenate([asked[:0], *folds]))
+            if len(folds) > 1 and len(distinct := judged[splitter.distinct(judged)]) > JUDGED_ROWS:
+                judged = rng.permutation(distinct)[:JUDGED_ROWS]
+            asked = np.union1d(asked, judged)
+            drawn = rng.permutation(count)[: max(SAMPLE_ROWS - len(asked), 0)]
+        sample = np.unique(np.concatenate([drawn, asked, splitter.firsts(), embedded]))
+        return cls(sample, asked if len(asked) else sample, folds, judged, again and bool(folds))
+
+    def without_trials(self) -> Self:
+        return replace(self, folds=[], judged=np.arange(0), again=False)
+
+
+def _folds(splitter: Splitter, pool: int, small: bool) -> list[np.ndarray]:
+    texts = splitter.copies.max() + 1
+    if pool:
+        spare = splitter.spare(min(round(texts / 10), _MOST_JUDGED))
+        return [spare] if len(spare) and pool < POOL_TO_TRUST else []
+    if texts >= 2 * JUDGED_ROWS or not small:
+        wanted = min(np.clip(texts // 10, JUDGED_ROWS, _MOST_JUDGED), texts // 2)
+        if len(spare := splitter.spare(wanted)):
+            return [spare]
+    halves = splitter.folds(2)
+    return halves if small and texts >= _FEWEST_TO_HALVE and len(halves[1]) else []

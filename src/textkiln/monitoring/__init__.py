@@ -1,0 +1,1 @@
+"""How a model fares on real traffic that has no labels. Start at `monitor`."""
