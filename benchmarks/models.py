@@ -42,6 +42,7 @@ def trained(name, variant, seed):
     seconds = time.process_time() - started
     classifier.save(saved := work() / f"{name}-{variant}-{seed}")
     scores = evaluated(saved, test)
+    watched = None if seed else result_of("monitor", saved, "scored.csv")["estimated_accuracy"]
     if seed:
         shutil.rmtree(saved)
     return {key: scores[key] for key in ("accuracy", "calibration_error")} | {
@@ -51,6 +52,7 @@ def trained(name, variant, seed):
         "fine_tuned": classifier.trained_on_ != "none",
         "estimate": classifier.estimate_["accuracy"],
         "interval": classifier.estimate_["interval"],
+        "monitor": watched,
     }
 
 

@@ -18,6 +18,7 @@ REQUIREMENTS = {
     "fasttext": ["fasttext==0.9.3"],
     # Its older transformers cannot import the newer `kernels` that comes with ours.
     "model2vec": ["model2vec[train,distill]==0.13.0", "kernels<0.11"],
+    "autointent": ["autointent[sentence-transformers]==0.4.0", "kernels<0.11"],
 }
 
 

@@ -22,6 +22,9 @@ TITLES = {
     "longtail": "Banking77 with a long tail, macro-F1",
     "banking-all": "All of Banking77",
     "genres": "Web genres (EWT dev)",
+    "mattress": "A mattress shop's chatbot",
+    "fantasy": "A fantasy sports chatbot",
+    "banking-oos": "Banking intents, some unknown",
 }
 SHORT = ("trec", "nlupp", "sst2", "emotion", "hwu64", "banking")
 SUITE = (*SHORT, "medical", "issues", "news-de", "csl")
@@ -96,6 +99,15 @@ def read(name, part):
         rows = [(text, sorted(filter(None, labels.split(";")))) for text, labels in rows]
     each = 60 if part == "pool" else 12 if (name, part) == ("banking-all", "train") else 6
     return _a_few(rows, each) if OPTIONS.quick else rows
+
+
+def read_wild(name, part):
+    """Rows that are labelled "none" fit no class. With --validation, the pool is the test."""
+    part = "pool" if OPTIONS.validation and part == "test" else part
+    with data(f"wild/{name}/{part}.csv").open(encoding="utf-8", newline="") as file:
+        rows = [(row["text"], row["label"]) for row in csv.DictReader(file)]
+    few = _a_few(rows, 3) + [row for row in rows if row[1] == "none"][:12]
+    return few if OPTIONS.quick else rows
 
 
 def every_row(name):

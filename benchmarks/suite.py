@@ -44,7 +44,7 @@ def scores():
 
 
 def estimates():
-    yield "Data", "Accuracy", "Estimate", "Its interval", "Calibration error"
+    yield "Data", "Accuracy", "Estimate", "Its interval", "`monitor`", "Calibration error"
     for name in chosen(SUITE, quick=2):
         run = trained(name, "default", 0)
         yield (
@@ -52,6 +52,7 @@ def estimates():
             percent(run["accuracy"]),
             percent(run["estimate"]),
             " to ".join(map(percent, run["interval"])),
+            percent(run["monitor"]),
             percent(run["calibration_error"]),
         )
 
