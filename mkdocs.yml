@@ -56,6 +56,7 @@ nav:
       - wrong-labels.md
       - training.md
       - predicting.md
+      - traffic.md
       - several-labels.md
       - unlabelled.md
       - long-texts.md
