@@ -58,6 +58,7 @@ nav:
       - predicting.md
       - traffic.md
       - several-labels.md
+      - pairs.md
       - unlabelled.md
       - long-texts.md
       - audit.md

@@ -24,7 +24,7 @@ from textkiln.encoders import defaults
 # Each list of pages runs in a folder of its own, which has a trained `model`.
 PAGES = [
     ["training", "predicting", "several-labels", "unlabelled", "labelling", "wrong-labels"],
-    ["traffic", "audit", "distillation", "export", "moving/setfit", "moving/fasttext"],
+    ["traffic", "pairs", "audit", "distillation", "export", "moving/setfit", "moving/fasttext"],
     ["federated", "strategies", "privacy", "federated-models", "moving/fedavg"],
 ]
 LOOPS, ANNOTATION = ["sampler", "adversaries", "moving/snippets"], ["annotation", "moving/stanza"]
@@ -37,6 +37,7 @@ def in_a_clone(encoder, tmp_path, monkeypatch):
     monkeypatch.setattr(defaults, "ENGLISH_ENCODER", encoder)
     monkeypatch.setattr("textkiln.federated.backends.local.cpu_count", lambda: 1)
     monkeypatch.setattr(defaults, "OTHER_ENGLISH_ENCODERS", ())
+    monkeypatch.setattr(defaults, "ENTAILMENT_ENCODER", str(encoder))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 

@@ -16,6 +16,7 @@ from textkiln._support.storage import native
 from textkiln.data.arguments import (
     Classes,
     Source,
+    Texts,
     described,
     encoder_names,
     read_labels,
@@ -134,16 +135,18 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(
         self,
-        texts: Iterable[str] = (),
+        texts: Texts = (),
         labels: Iterable[Any] = (),
         *,
-        unlabelled: Iterable[str] = (),
+        unlabelled: Texts = (),
         classes: Classes = (),
         groups: Iterable[Hashable] | None = None,
         times: Iterable[Any] | None = None,
-        validation: tuple[Iterable[str], Iterable[Any]] | None = None,
+        validation: tuple[Texts, Iterable[Any]] | None = None,
     ) -> Self:
         """Train on labels that are all strings or all numbers.
+
+        A text is a string, or a row of several, such as `(claim, evidence)`.
 
         With `multi_label` they are a list for each text, or a matrix of 0 and 1 with a column for
         each label; `predict` answers in the same form.
@@ -178,14 +181,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         model = model.with_columns({"matrix_columns": columns or None})
         return self._adopt(model, sources=[Path(name).absolute() for name in recipe.model or ()])
 
-    def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
+    def predict_proba(self, texts: Texts) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`.
 
         An empty text has them too, since tools that explain a model by deleting words need them.
         """
         return self._probabilities(texts)[:, self._columns]
 
-    def predict(self, texts: Iterable[str]) -> Any:
+    def predict(self, texts: Texts) -> Any:
         """The likeliest labels, with None for an empty text or a confidence below the threshold."""
         model, labels = self._fitted(), self._decide(texts)
         if model.columns.matrix_columns:
@@ -196,9 +199,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             labels, object if self.threshold_ or None in labels else self.classes_.dtype
         )
 
-    def score(
-        self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Any = None
-    ) -> float:
+    def score(self, texts: Texts, labels: Iterable[Any], sample_weight: Any = None) -> float:
         """Accuracy, of whole sets if texts have several labels. An abstention counts as wrong.
 
         Rows with an empty text are left out.
@@ -208,13 +209,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         return float(np.average([guesses[row] == truth[row] for row in rows], weights=weights))
 
-    def embed(self, texts: Iterable[str]) -> np.ndarray:
+    def embed(self, texts: Texts) -> np.ndarray:
         """The fine-tuned encoder's unit vector for each text."""
         model, texts = self._fitted(), text_list(texts)
         with reporting(self.verbose):
             return model.encoder.embed(model.repaired(texts) if self.repair else texts, "Embedding")
 
-    def explain(self, texts: Iterable[str], words: int = 5) -> list[list[tuple[str, float]]]:
+    def explain(self, texts: Texts, words: int = 5) -> list[list[tuple[str, float]]]:
         """For each text, up to `words` words that weigh most for its prediction, the most first.
 
         Each comes with the confidence that the prediction loses when the word is deleted.
@@ -224,10 +225,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def distill(
         self,
-        texts: Iterable[str],
+        texts: Texts,
         labels: Iterable[Any] | None = None,
         *,
-        unlabelled: Iterable[str] = (),
+        unlabelled: Texts = (),
         escalate: float = 0.0,
     ) -> Self:
         """A new classifier: a small student of this one, which predicts far faster.
@@ -238,14 +239,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """
         from textkiln.fitting.distillation.distill import distill
 
-        model, texts, pool = self._as_set(), text_list(texts), text_list(unlabelled, pool=True)
+        model, own, pool = self._as_set(), text_list(texts), text_list(unlabelled, pool=True)
         if labels is None:
-            texts, rows, pool = [], [], texts + pool
+            own, rows, pool = [], [], own + pool
         else:
             rows = self._label_rows(labels)
-            require(len(texts) == len(rows), f"Got {len(texts)} texts but {len(rows)} labels.")
+            require(len(own) == len(rows), f"Got {len(own)} texts but {len(rows)} labels.")
         with reporting(self.verbose):
-            student, _ = distill(model, texts, rows, pool, escalate, self.seed)
+            student, _ = distill(model, own, rows, pool, escalate, self.seed)
         sources = [*self._sources, *filter(None, [self._home])]
         return type(self)(**self.get_params())._adopt(student, sources=sources)
 
@@ -304,11 +305,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             return [sorted(self.classes_[[columns.index(c) for c in row]]) for row in rows]
         return rows
 
-    def _probabilities(self, texts: Iterable[str]) -> np.ndarray:
+    def _probabilities(self, texts: Texts) -> np.ndarray:
         with reporting(self.verbose):
             return self._fitted().probabilities(text_list(texts), self.repair, "Predicting")
 
-    def _decide(self, texts: Iterable[str]) -> list[Any]:
+    def _decide(self, texts: Texts) -> list[Any]:
         texts = text_list(texts)
         decided = self._fitted().decide(self._probabilities(texts), self.threshold_)
         return [own if text.strip() else None for text, own in zip(texts, decided, strict=True)]

@@ -17,6 +17,10 @@ TICKETS = ROOT / "examples" / "tickets"
 FIXTURES = ROOT / "tests" / "fixtures"
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
 VOCABULARY = 400
+DEBERTA_V3 = {
+    **{"relative_attention": True, "share_att_key": True, "position_biased_input": False},
+    **{"pos_att_type": ["p2c", "c2p"], "position_buckets": 16, "norm_rel_ebd": "layer_norm"},
+}
 
 
 def tickets(name="train"):

@@ -9,6 +9,9 @@ from textkiln._support.progress import progress, reporting
 from textkiln.audit.diagnostics import diagnose
 from textkiln.audit.verdicts import Judge, summarise
 from textkiln.audit.worst_case import search_worst_case
+from textkiln.data.arguments import Texts, text_list
+from textkiln.data.cells import cells_of
+from textkiln.encoders.pairs import as_pair
 from textkiln.errors import require
 from textkiln.perturb.families import RATES, Family, load_families, parse_names
 from textkiln.perturb.resources import Resources
@@ -16,7 +19,7 @@ from textkiln.perturb.resources import Resources
 
 def audit(
     model: Any,
-    texts: Iterable[str],
+    texts: Texts,
     labels: Iterable[Any],
     *,
     classes: Iterable[Any] | None = None,
@@ -34,7 +37,8 @@ def audit(
     Args:
         model: A function from a list of texts to (texts, classes) probabilities, or an object
             with such a ``predict_proba``.
-        texts: Rows that the model was not trained on.
+        texts: Rows that the model was not trained on. It gets a pair as one string, with a line
+            break between the two texts.
         labels: Their right labels; or a list of them for each text, if it can have several.
         classes: The label of each column. By default the model's ``classes_`` or ``labels``, or
             else the sorted labels.
@@ -54,8 +58,7 @@ def audit(
         >>> audit(model, ["a refund please", "hello there"], [1, 0], perturbations="typos")["clean"]
         1.0
     """
-    texts = list(texts)
-    require(all(isinstance(text, str) for text in texts), "Every text must be a string.")
+    texts = [as_pair(t) if len(cells_of(t)) == 2 else t for t in text_list(texts)]
     require(budget >= 0, "The budget must be 0 or more.")
     judge = Judge(model, list(labels), classes, threshold)
     require(texts and len(texts) == len(judge.labels), "Give some texts, and one label for each.")

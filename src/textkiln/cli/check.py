@@ -2,7 +2,7 @@ from typing import Any
 
 from textkiln._support.phrases import count
 from textkiln.cli.common import AsJson, Data, Device, Encoders, MultiLabel
-from textkiln.cli.output import print_json, print_next, print_section
+from textkiln.cli.output import one_line, print_json, print_next, print_section
 from textkiln.cli.tables import TrainingTable, as_flags
 
 _SHOWN, _CHARACTERS = 25, 80
@@ -66,5 +66,4 @@ def _varied(group: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _short(value: Any) -> str:
-    text = " ".join((value if isinstance(value, str) else "; ".join(value) or "(none)").split())
-    return text if len(text) <= _CHARACTERS else text[: _CHARACTERS - 1] + "…"
+    return one_line(value if isinstance(value, str) else "; ".join(value) or "(none)", _CHARACTERS)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from textkiln._support.folders import check_destination
 from textkiln.cli.common import ModelFolder, OutFolder, Reading
 from textkiln.cli.output import print_next
 from textkiln.data.tables.options import TableOptions
@@ -31,9 +32,12 @@ def export(
         A table whose first 1,000 texts to compare the two models on, in place of made-up ones.
     """
     from textkiln.fitting.export import export_model
+    from textkiln.model.folder import load_model
 
-    texts = first_texts(check, reading, _CHECKED_ROWS) if check else []
-    found = export_model(model, out, int8, texts)
+    check_destination(out)
+    loaded = load_model(model, "cpu")
+    texts = first_texts(check, reading, _CHECKED_ROWS, loaded.columns.text_column) if check else []
+    found = export_model(loaded, model, out, int8, texts)
     checked = f"{found.texts:,} {'texts' if texts else 'made-up texts'}"
     print(
         f"The exported model is in {out}. On {checked} it makes the source's prediction for "

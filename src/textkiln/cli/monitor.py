@@ -7,7 +7,7 @@ from textkiln._support.atomic import require_file_destination
 from textkiln._support.phrases import count
 from textkiln._support.progress import log
 from textkiln.cli.common import AsJson, Device, ModelFolder, Reading, Repair
-from textkiln.cli.output import print_json, print_section, shorten
+from textkiln.cli.output import one_line, print_json, print_section
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import read_pool
 
@@ -36,13 +36,16 @@ def monitor(
         An HTML page to write.
     """
     from textkiln.model.folder import load_model
+    from textkiln.model.tabular import require_columns
     from textkiln.monitoring.monitor import monitor as run
     from textkiln.report.page import write_page
 
     if out:
         require_file_destination(out)
     loaded = load_model(model, device)
-    found = run(loaded, read_pool(texts, reading, loaded.columns.text_column).texts, repair)
+    pool = read_pool(texts, reading, loaded.columns.text_column)
+    require_columns(loaded, pool.columns["text_column"])
+    found = run(loaded, pool.texts, repair)
     if out:
         write_page(out, "monitor.html", name=str(model), found=found)
         log.info("The page is in %s.", out)
@@ -55,7 +58,9 @@ def monitor(
 def _print(found: dict[str, Any]) -> None:
     classes = (list(own.values()) for own in found["classes"][:_SHOWN])
     print_section(("Classes that moved most", "In training", "Now"), classes)
-    print_section(("Least familiar texts",), ([shorten(t, 78)] for t in found["examples"][:_SHOWN]))
+    print_section(
+        ("Least familiar texts",), ([one_line(t, 78)] for t in found["examples"][:_SHOWN])
+    )
     trained, texts = found["training_estimate"], count(found["texts"], "text")
     then = f", against {trained:.0%} in training" if trained else ""
     print(f"The accuracy on these {texts} is about {found['estimated_accuracy']:.0%}{then}.")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from textkiln._support.progress import CONTROLS, printable
+from textkiln.data.cells import cells_of
 
 
 def print_json(result: Any) -> None:
@@ -74,3 +75,14 @@ def _cell(value: Any) -> str:
     if value is None:
         return "-"
     return f"{value:.1%}" if isinstance(value, float) else f"{value:,}"
+
+
+def one_line(text: str, width: int) -> str:
+    """A row of several columns shows the start of each."""
+    cells = [" ".join(cell.split()) for cell in cells_of(text)]
+    room, shown = width - 3 * (len(cells) - 1), dict[int, str]()
+    for at in sorted(range(len(cells)), key=lambda at: len(cells[at])):
+        own = max(room // (len(cells) - len(shown)), 2)
+        shown[at] = cells[at] if len(cells[at]) <= own else cells[at][: own - 1] + "…"
+        room -= len(shown[at])
+    return " | ".join(shown[at] for at in range(len(cells)))

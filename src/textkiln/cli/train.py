@@ -13,6 +13,7 @@ from textkiln.cli.output import print_evaluate, print_json, print_next, print_se
 from textkiln.cli.tables import TrainingTable, as_flags
 from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.labelled import read_labelled
+from textkiln.data.tables.names import listed
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
 from textkiln.errors import require
@@ -23,6 +24,13 @@ _NO_ESTIMATE = (
     "There is no estimate of its accuracy, and its confidences are not calibrated: both need "
     "labelled rows, which textkiln label helps to make."
 )
+_READINGS = {
+    "joined": "{0} and {1} joined, as one text",
+    "pair": "{0} and {1} as a pair",
+    "reversed pair": "{1} and {0} as a pair",
+    "span": "{1} as a span within {0}",
+    "span first": "{0} as a span within {1}",
+}
 
 
 @Parameter(name="*", group="The estimate")
@@ -106,9 +114,15 @@ def train(
         return
     estimate, encoder = model.provenance.get("estimate"), " + ".join(model.recipe.model or ())
     traffic = model.provenance.get("traffic")
+    spec = max((own.spec for own in model.encoder.members), key=lambda own: own.reads_pairs)
     if as_json:
         tried = model.provenance.get("candidates", [])
-        found = {"encoder": encoder, "estimate": estimate, "candidates": tried}
+        found = {
+            "encoder": encoder,
+            "reading": spec.reading,
+            "estimate": estimate,
+            "candidates": tried,
+        }
         print_json(found | ({"unlabelled": traffic} if traffic else {}))
         if not rows:
             log.info(_NO_ESTIMATE)
@@ -118,6 +132,8 @@ def train(
         f"Trained on {source} {len(model.labels):,} classes "
         f"in {time.monotonic() - started:.0f} s. The model is in {out}."
     )
+    if len(names := listed(columns.get("text_column"))) == 2:
+        print(f"It reads {_READINGS[spec.reading].format(*map(repr, names))}.")
     if estimate:
         _print_estimate(estimate)
     if traffic:

@@ -6,31 +6,38 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
 from textkiln._support.storage import native
+from textkiln.data.cells import Cells, cells_of
 from textkiln.data.tables.pools import limited
 from textkiln.errors import require
 
+Texts = Iterable[str | Sequence[str]]
 Source = str | os.PathLike[str]
 Classes = Iterable[Any] | Mapping[Any, str]
 
 
-def text_list(texts: Iterable[str], pool: bool = False) -> list[str]:
-    """A `pool` of unlabelled texts has limits."""
-    require(
-        not isinstance(texts, str) and getattr(texts, "ndim", 1) == 1,
-        "Pass a list or a single column of texts; for one text, [text].",
-    )
-    texts = list(limited(texts, "The pool", lambda text: len(str(text))) if pool else texts)
-    for row, text in enumerate(texts):
+def text_list(texts: Texts, pool: bool = False) -> list[str]:
+    """Each is a string, or a row of several. A `pool` of unlabelled texts has limits."""
+    require(not isinstance(texts, str), "Pass a list of texts; for one text, [text].")
+    rows: Iterable[Any] = texts if getattr(texts, "ndim", 1) == 1 else np.asarray(texts, object)
+    rows = limited(rows, "The pool", lambda text: len(str(text))) if pool else rows
+    return [_text(row, number) for number, row in enumerate(rows)]
+
+
+def _text(row: Any, number: int) -> str:
+    cells = row if isinstance(row, tuple | list | np.ndarray) else cells_of(row)
+    if len(cells) > 1:  # A frame has None or NaN for an empty cell.
+        cells = ["" if cell is None or cell != cell else cell for cell in cells]
+    for cell in cells if len(cells) else [row]:
         require(
-            isinstance(text, str), f"Text {row} is of type {type(text).__name__}, not a string."
+            isinstance(cell, str), f"Text {number} is of type {type(cell).__name__}, not a string."
         )
     # Half of a surrogate pair, as JSON can deliver, would stop the tokenizer.
-    return [text.encode(errors="replace").decode() for text in texts]
+    cells = [cell.encode(errors="replace").decode() for cell in cells]
+    return Cells(cells) if cells[1:] else cells[0]
 
 
 def rows_with_text(texts: list[str], labels: list[Any]) -> list[int]:
@@ -56,9 +63,8 @@ def with_text(texts: list[str], labels: list[Any], **further: Any) -> dict[str, 
 def read_labels(labels: Any, multi_label: bool) -> tuple[list[Any], list[Any]]:
     """Labels as Python users give them, and the columns' labels if that was as a matrix."""
     names = list(getattr(labels, "columns", ()))
-    labels = (
-        labels.toarray() if sparse.issparse(labels) else np.asarray(labels) if names else labels
-    )
+    is_sparse = hasattr(labels, "toarray")
+    labels = labels.toarray() if is_sparse else np.asarray(labels) if names else labels
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in labels]
     listed = [isinstance(row, list | tuple | set | frozenset) for row in rows]
     if not multi_label:

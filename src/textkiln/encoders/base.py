@@ -42,6 +42,10 @@ class Encoder(ABC):
     def names(self) -> tuple[str, ...]:
         return tuple(member.spec.source for member in self.members)
 
+    @property
+    def reads_pairs(self) -> bool:
+        return any(member.spec.reads_pairs for member in self.members)
+
     @abstractmethod
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
 

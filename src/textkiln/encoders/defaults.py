@@ -1,7 +1,9 @@
 """The encoders that textkiln knows, and which of them to try for a set of texts."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from textkiln._support.progress import log
@@ -11,6 +13,8 @@ ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Twice as slow, and far better where tone or form matters more than topic.
 OTHER_ENGLISH_ENCODERS = ("intfloat/e5-small-v2",)
+# It learnt whether one text follows from another, and knows more of grammar than of topics.
+ENTAILMENT_ENCODER = "cross-encoder/nli-deberta-v3-xsmall"
 
 # The revision of each, so that results do not change with the Hub; and the files that it lacks.
 PINS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -20,7 +24,12 @@ PINS: dict[str, tuple[str, tuple[str, ...]]] = {
         "ffb93f3bd4047442299a41ebb6fa998a38507c52",
         ("added_tokens.json", "config_sentence_transformers.json"),
     ),
+    ENTAILMENT_ENCODER: (
+        "a150876415327c80daeff35ca6f68f5ed8cf5c24",
+        ("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"),
+    ),
 }
+_SHORT = 800  # characters
 # E5's model cards ask for this on every text to classify, and their files do not say so.
 _PROMPTS = {r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?": "query: "}
 
@@ -38,6 +47,11 @@ def default_candidates(language: str) -> list[str]:
         return [ENGLISH_ENCODER, *OTHER_ENGLISH_ENCODERS]
     log.info("Not all texts are English (found %r).", language)
     return [MULTILINGUAL_ENCODER]
+
+
+def is_short(texts: Sequence[str]) -> bool:
+    """Whether an entailment model, which learnt from single sentences, can be of use."""
+    return median(map(len, texts)) <= _SHORT
 
 
 def default_encoder(language: str) -> str:

@@ -32,8 +32,9 @@ class _Pooled(nn.Module):
         kept = attention_mask.float()
         # Given this mask, the model adds none of the guards that slow its own down.
         mask = (kept[:, None, None] - 1) * 1e30 if self.encoder.packs else attention_mask
-        states = self.encoder.model(input_ids=input_ids, attention_mask=mask)[0]
-        return self.encoder.pool(states, kept)
+        segments = self.encoder.segments(input_ids)
+        states = self.encoder.model(input_ids=input_ids, attention_mask=mask, **segments)[0]
+        return self.encoder.pool(states, input_ids, kept)
 
 
 def _write_graph(encoder: TransformerEncoder, path: Path, int8: bool) -> None:

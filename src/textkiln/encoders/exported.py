@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from textkiln._support.storage import write_json
 from textkiln.encoders.base import Batch, WindowEncoder
+from textkiln.encoders.pair_tokens import tokens_for
 from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.tokens import TOKENIZER_FILE, Tokens, pad
 from textkiln.errors import InputError, first_line, import_extra, require
@@ -39,8 +40,8 @@ class OnnxEncoder(WindowEncoder):
             file = folder / _PROMPT_FILE
             # The tokenizer was saved with the length that the encoder can take, which may be less.
             length = (tokenizer.truncation or {}).get("max_length", spec.max_length)
-            tokens = Tokens(
-                tokenizer, length, **json.loads(file.read_bytes()) if file.exists() else {}
+            tokens = tokens_for(
+                spec, tokenizer, length, **json.loads(file.read_bytes()) if file.exists() else {}
             )
             return cls((folder / ONNX_FILE).read_bytes(), tokens, spec)
         except Exception as error:  # Neither library raises anything narrower.

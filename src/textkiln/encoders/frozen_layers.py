@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from textkiln.encoders.tokens import Window
 
 # Architectures tested to be embeddings followed by a plain list of layers.
-SPLITTABLE = {"bert", "camembert", "roberta", "xlm-roberta"}
+SPLITTABLE = {"bert", "camembert", "deberta-v2", "roberta", "xlm-roberta"}
 KEPT_BYTES = 400_000_000
 
 
@@ -25,9 +25,9 @@ class FrozenLayers:
             part.requires_grad_(False)
 
     def lower(self, inputs: dict[str, Tensor]) -> Tensor:
-        words, positions = inputs["inputs_embeds"], inputs["position_ids"]
-        states = self._model.embeddings(inputs_embeds=words, position_ids=positions)
-        return _through(self._model.encoder.layer[: self._depth], states, inputs["attention_mask"])
+        mask = inputs.pop("attention_mask")
+        states = self._model.embeddings(**inputs)
+        return _through(self._model.encoder.layer[: self._depth], states, mask)
 
     def upper(self, states: Tensor, mask: Tensor) -> Tensor:
         return _through(self._model.encoder.layer[self._depth :], states, mask)

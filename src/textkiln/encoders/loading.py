@@ -7,7 +7,7 @@ from textkiln._support.devices import choose_device
 from textkiln._support.inputs import note_input
 from textkiln._support.manifest import undamaged
 from textkiln._support.progress import log
-from textkiln.encoders.pair import Pair, equal_scales
+from textkiln.encoders.combined import Combined, equal_scales
 from textkiln.encoders.remembering import Remembering
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.spec import EncoderSpec
@@ -22,13 +22,15 @@ def load_encoder(spec: EncoderSpec, device: str) -> TransformerEncoder:
 
 
 def load_each(specs: Sequence[EncoderSpec], device: str) -> list[TransformerEncoder]:
-    """Going on without one would make another model than the same command does elsewhere."""
+    return [(load_extra if specs[1:] else load_encoder)(spec, device) for spec in specs]
+
+
+def load_extra(spec: EncoderSpec, device: str) -> TransformerEncoder:
+    """One of several. Going on without it would make another model than elsewhere."""
     choose_device(device)  # A wrong one is no encoder's fault.
     try:
-        return [load_encoder(spec, device) for spec in specs]
+        return load_encoder(spec, device)
     except InputError as error:
-        if len(specs) == 1:
-            raise
         raise InputError(f"{error} To go on without it, name the others with `model=`.") from error
 
 
@@ -39,7 +41,7 @@ def load_frozen(specs: Sequence[EncoderSpec], device: str) -> Remembering:
     log.info("The encoder is %s.", " + ".join(spec.source for spec in specs))
     if len(encoders) == 1:
         return Remembering(encoders[0])
-    return Remembering(Pair(encoders, equal_scales([e.embed(SAMPLE_TEXTS) for e in encoders])))
+    return Remembering(Combined(encoders, equal_scales([e.embed(SAMPLE_TEXTS) for e in encoders])))
 
 
 def report_fit(encoder: TransformerEncoder, texts: Sequence[str]) -> None:

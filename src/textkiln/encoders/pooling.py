@@ -23,6 +23,20 @@ MODES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+def in_second_text(ids: Tensor, separator: int) -> Tensor:
+    ends = (ids == separator).long()
+    return ends.cumsum(dim=1) > ends
+
+
+def span_tokens(ids: Tensor, kept: Tensor, separator: int) -> Tensor:
+    """1 for the first text's tokens that the second has too; failing those, for the second's."""
+    after = in_second_text(ids, separator).float()
+    second = after * kept
+    shared = ((ids[:, :, None] == ids[:, None]).float() * second[:, None]).amax(dim=2)
+    shared = shared * kept * (1 - after) * (ids != separator).float()
+    return shared + second * (1 - shared.amax(dim=1, keepdim=True))
+
+
 class Dense(nn.Module):
     def __init__(self, linear: nn.Linear, activation: nn.Module) -> None:
         super().__init__()

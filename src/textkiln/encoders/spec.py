@@ -1,9 +1,12 @@
 """`EncoderSpec`: all that decides a text's vector, but for what fine-tuning has changed."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from textkiln.encoders.reach import SPREAD, Reach
+
+# Of two columns. A "span" is the second, and lies within the first.
+Reading = Literal["joined", "pair", "reversed pair", "span", "span first"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,16 @@ class EncoderSpec:
     max_length: int = 128  # tokens in a window
     windows: int = 16  # the most that are read of one text
     reach: Reach = SPREAD
+    reading: Reading = "joined"
+    hypothesis: str = ""  # a sentence to read in the span's place, which goes where it has {}
+
+    @property
+    def reads_pairs(self) -> bool:
+        return self.reading != "joined"
+
+    @property
+    def reads_span(self) -> bool:
+        return self.reading in ("span", "span first")
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

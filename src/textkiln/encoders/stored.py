@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from textkiln.encoders.base import Encoder
+from textkiln.encoders.combined import SCALES_FILE, SECOND, Combined
 from textkiln.encoders.exported import ONNX_FILE, OnnxEncoder
-from textkiln.encoders.pair import SCALES_FILE, SECOND, Pair
 from textkiln.encoders.spec import EncoderSpec
 from textkiln.encoders.static import TABLE_FILE, StaticEncoder
 
@@ -16,7 +16,7 @@ def load_stored(folder: Path, specs: Sequence[EncoderSpec], device: str) -> Enco
     if len(specs) > 1:
         places = zip((folder, folder / SECOND), specs, strict=True)
         members = [load_stored(place, [spec], device) for place, spec in places]
-        return Pair(members, json.loads((folder / SCALES_FILE).read_bytes()))
+        return Combined(members, json.loads((folder / SCALES_FILE).read_bytes()))
     [spec] = specs
     if (folder / TABLE_FILE).exists():
         return StaticEncoder.load(folder, spec)

@@ -13,7 +13,7 @@ from textkiln.errors import require
 # window comes near its figure, and a long text's mean is about half the other.
 _FIRST_CHARACTERS, _LATER_CHARACTERS = 32, 8
 _TOKENS_PER_WIDE_CHARACTER = 4  # at most one for each of its bytes
-_PER_CALL = (1_000_000, 1024)  # characters, texts
+PER_CALL = (1_000_000, 1024)  # characters, texts
 
 TOKENIZER_FILE = "tokenizer.json"
 
@@ -22,6 +22,8 @@ Window = list[int]
 
 class Tokens:
     """Each window has the special tokens and the prompt, and at most `max_length` tokens in all."""
+
+    separator: int | None = None  # the token after the first text, if a window has two
 
     def __init__(
         self, tokenizer: Tokenizer, max_length: int, prompt: str = "", lower_case: bool = False
@@ -98,7 +100,7 @@ class Tokens:
         )
 
     def _ids(self, texts: Iterable[str]) -> Iterator[list[int]]:
-        for chunk in chunks((self._cased(self.prompt + text) for text in texts), len, *_PER_CALL):
+        for chunk in chunks((self._cased(self.prompt + text) for text in texts), len, *PER_CALL):
             yield from (encoding.ids for encoding in self.tokenizer.encode_batch_fast(chunk))
 
     def _cased(self, text: str) -> str:

@@ -19,14 +19,16 @@ from torch.nn.utils.rnn import pad_sequence
 from textkiln._support.chunks import chunks
 from textkiln._support.devices import mixed_precision, side_by_side
 from textkiln._support.progress import log
-from textkiln.encoders import packing
+from textkiln.encoders import deberta, packing
 from textkiln.encoders.base import Batch, WindowEncoder
 from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
 from textkiln.encoders.hub import locate
 from textkiln.encoders.linear import use_onednn
+from textkiln.encoders.pair_tokens import tokens_for
+from textkiln.encoders.pooling import in_second_text, span_tokens
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
-from textkiln.encoders.spec import EncoderSpec
-from textkiln.encoders.tokens import Tokens, pad
+from textkiln.encoders.spec import EncoderSpec, Reading
+from textkiln.encoders.tokens import pad
 from textkiln.errors import InputError, first_line, require
 
 # Architectures tested to take a block mask and position numbers. All others get padded batches.
@@ -55,13 +57,16 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         self.handover = nn.Identity()  # from the frozen layers, for an adversary to hook
         self.width = self.pooling.width(config.hidden_size)
         self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
+        if deberta.is_plain_v3(config):
+            deberta.run_like_bert(model)
+            self.packs = True
         self.padding = getattr(config, "pad_token_id", None) or 0
         # RoBERTa and its kin count positions from after the padding token's number.
         self._first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
         if (positions := getattr(config, "max_position_embeddings", 0)) > 0:
             max_length = min(max_length, positions - self._first_position)
-        self.tokens = Tokens(
-            tokenizer.backend_tokenizer, max_length, usage.prompt, usage.lower_case
+        self.tokens = tokens_for(
+            spec, tokenizer.backend_tokenizer, max_length, usage.prompt, usage.lower_case
         )
 
     @classmethod
@@ -105,6 +110,11 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         encoder = cls(model, tokenizer, whole, Usage() if spec.plain else usage).to(device)
         encoder.drop_layers(spec.dropped_layers)
         return encoder
+
+    def reading(self, reading: Reading, hypothesis: str = "") -> Self:
+        """Another way to read two columns, with the very same weights."""
+        spec = replace(self.spec, reading=reading, hypothesis=hypothesis)
+        return type(self)(self.model, self.tokenizer, spec, self.usage)
 
     def save(self, folder: Path) -> None:
         with _quiet_transformers():
@@ -194,15 +204,25 @@ class TransformerEncoder(nn.Module, WindowEncoder):
     def forward(self, batch: TokenBatch) -> Tensor:
         return self._pool_batch(self._run_model(batch)[0], batch)
 
-    def pool(self, states: Tensor, kept: Tensor) -> Tensor:
-        """From padded states, and 1 or 0 for each token."""
+    def segments(self, ids: Tensor) -> dict[str, Tensor]:
+        """Which text each token is of, for a model that is told so."""
+        if self.tokens.separator is None or getattr(self.model.config, "type_vocab_size", 0) < 2:
+            return {}
+        return {"token_type_ids": in_second_text(ids, self.tokens.separator).long()}
+
+    def pool(self, states: Tensor, ids: Tensor, kept: Tensor) -> Tensor:
+        """From padded states and tokens, and 1 or 0 for each token."""
         if self.tokens.prompt and not self.pooling.include_prompt:
             kept = kept * (kept.cumsum(dim=1) > self.tokens.opening)
-        return self.pooling(states.float(), kept)
+        whole = self.pooling(states.float(), kept)
+        if self.tokens.separator is None or not self.spec.reads_span or self.spec.hypothesis:
+            return whole
+        span = self.pooling(states.float(), span_tokens(ids, kept, self.tokens.separator))
+        return functional.normalize(whole + span, dim=1)
 
     def _pool_batch(self, states: Tensor, batch: TokenBatch) -> Tensor:
         padded = functional.embedding(batch.place.clamp(min=0), states.flatten(0, 1))
-        return self.pool(padded, (batch.place >= 0).float())
+        return self.pool(padded, batch.ids, (batch.place >= 0).float())
 
     def _run_model(self, batch: TokenBatch, **options: bool) -> Any:
         # In bf16 a vector would change visibly with the batch that it is in.
@@ -212,8 +232,9 @@ class TransformerEncoder(nn.Module, WindowEncoder):
                 return [self.frozen.upper(*_packed(self.handover(batch.states), batch))]
             if self.packs:
                 return self.model(**self._packed_inputs(batch), **options)
+            mask = (batch.text >= 0).long()
             return self.model(
-                input_ids=batch.ids, attention_mask=(batch.text >= 0).long(), **options
+                input_ids=batch.ids, attention_mask=mask, **self.segments(batch.ids), **options
             )
 
     def _packed_inputs(self, batch: TokenBatch) -> dict[str, Tensor]:
@@ -221,6 +242,8 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         # lookup then sees examples, not rows.
         words, mask = _packed(self.get_input_embeddings()(batch.ids), batch)
         return {
+            name: own.flatten()[_places(batch)] for name, own in self.segments(batch.ids).items()
+        } | {
             "inputs_embeds": words,
             "attention_mask": mask,
             "position_ids": batch.position + self._first_position,
@@ -257,10 +280,13 @@ class TransformerEncoder(nn.Module, WindowEncoder):
 
 def _packed(vectors: Tensor, batch: TokenBatch) -> tuple[Tensor, Tensor]:
     """Vectors with a text a row, laid out as the batch's rows; and the mask that parts texts."""
-    places = batch.text.clamp(min=0) * batch.ids.shape[1] + batch.position
     apart = batch.text[:, None, :, None] != batch.text[:, None, None, :]
     mask = vectors.new_zeros(apart.shape).masked_fill_(apart, -1e30)
-    return functional.embedding(places, vectors.flatten(0, 1)), mask
+    return functional.embedding(_places(batch), vectors.flatten(0, 1)), mask
+
+
+def _places(batch: TokenBatch) -> Tensor:
+    return batch.text.clamp(min=0) * batch.ids.shape[1] + batch.position
 
 
 @cache

@@ -8,14 +8,13 @@ from random import Random
 
 import numpy as np
 
-from textkiln._support.folders import check_destination
 from textkiln._support.run_record import stored_files
 from textkiln.encoders.base import Encoder
-from textkiln.encoders.pair import Pair
+from textkiln.encoders.combined import Combined
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import TextkilnError, import_extra, require
-from textkiln.model.folder import load_model, save_model
+from textkiln.model.folder import save_model
 from textkiln.model.model import Model
 
 _FP32_TOLERANCE = 1e-4
@@ -30,10 +29,10 @@ class Agreement:
     mean_cosine: float
 
 
-def export_model(source: Path, out: Path, int8: bool, texts: Sequence[str] = ()) -> Agreement:
+def export_model(
+    model: Model, source: Path, out: Path, int8: bool, texts: Sequence[str] = ()
+) -> Agreement:
     """Write nothing unless the export agrees with the source on `texts` and on made-up ones."""
-    check_destination(out)
-    model = load_model(source, "cpu")
     exported, agreement = _exported(model, source, int8, texts)
     save_model(exported, out, stored_files(source))
     return agreement
@@ -73,7 +72,7 @@ def _as_onnx(encoder: Encoder, source: Path, int8: bool) -> Encoder:
     members = [m for m in encoder.members if isinstance(m, TransformerEncoder)]
     require(members, f"{source} is exported already. Export the model that it was made from.")
     graphs = [export_encoder(member, int8) for member in members]
-    return Pair(graphs, encoder.scales) if isinstance(encoder, Pair) else graphs[0]
+    return Combined(graphs, encoder.scales) if isinstance(encoder, Combined) else graphs[0]
 
 
 def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:
@@ -92,4 +91,11 @@ def _made_up_texts(model: Model) -> list[str]:
     """Of every length, from the model's own words."""
     rng, words = Random(0), list(model.spelling.word_counts)[:500] or " ".join(SAMPLE_TEXTS).split()
     salads = (" ".join(rng.choices(words, k=k)) for k in (*range(30), model.recipe.max_length))
-    return [*SAMPLE_TEXTS, *salads, *(str(label).replace("_", " ") for label in model.labels[:100])]
+    found = [
+        *SAMPLE_TEXTS,
+        *salads,
+        *(str(label).replace("_", " ") for label in model.labels[:100]),
+    ]
+    if model.encoder.reads_pairs:
+        return [f"{text}\n{text.rpartition(' ')[2]}" for text in found]
+    return found

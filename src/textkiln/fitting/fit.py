@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from textkiln._support.phrases import count
+from textkiln._support.progress import log
 from textkiln.data.language import main_language
 from textkiln.encoders.loading import load_frozen, report_fit
+from textkiln.encoders.pairs import is_pair
 from textkiln.errors import require
 from textkiln.fitting.blending import FineTuning
 from textkiln.fitting.estimate import assess
@@ -33,6 +36,8 @@ from textkiln.perturb.resources import Resources
 from textkiln.tasks.kinds import with_other
 from textkiln.training.checkpoint import Checkpoint
 
+_REPLACED = "In %s, numbers that only a row or two have are replaced, to keep them private."
+
 
 def fit_model(
     material: Material,
@@ -45,11 +50,18 @@ def fit_model(
     if not material.texts:
         return fit_from_names(material.classes, recipe, device, material.unlabelled)
     rows = Rows.of(material, recipe)
+    if rows.changed:
+        log.info(_REPLACED, count(rows.changed, "text"))
     learnt = rows.texts[: len(rows.learnt)] + rows.pool
     language, augment = main_language(learnt), Augmenter(recipe.augment, learnt, resources)
 
     learner, held_out, facts = _start(rows, language, device)
     rows, encoder = learner.rows, learner.encoder
+    if encoder.reads_pairs:
+        both = all(
+            is_pair(text) for text in (*material.unlabelled, *rows.given[len(rows.learnt) :])
+        )
+        require(both, "The two columns are read as a pair, so all other texts need both too.")
     report_fit(encoder.members[0], learnt)
     facts |= {"rows": len(material.texts), "language": language, "epochs": 0}
     if traffic := Traffic.of(learner, held_out) if rows.pool else None:
@@ -65,7 +77,7 @@ def fit_model(
 
     learnt = rows.texts[: len(rows.learnt)] + rows.pool
     spelling = Spelling(count_words(learnt), language, True) if recipe.repair else Spelling()
-    span = usual_length(learnt) if recipe.windows > 1 else None
+    span = usual_length(learnt) if recipe.windows > 1 and not encoder.reads_pairs else None
     task = with_other(rows.task, recipe.other)
     model = Model(encoder.inner, head, task, rows.recipe, spelling, facts, span=span)
     if len(own := rows.validation):
@@ -99,7 +111,8 @@ def _start(rows: Rows, language: str, device: str) -> tuple[Learner, HeldOut, di
         held_out = HeldOut.of(rows, split.asked, learner.held_out_scores(split.asked))
         facts = {"candidates": candidates, "head": asdict(learner.settings)}
         if (names := tuple(own.get(name, name) for name in encoder.names)) != encoder.names:
-            encoder = load_frozen(using(names).recipe.encoders(list), device)
+            specs = zip(using(names).recipe.encoders(list), encoder.members, strict=True)
+            encoder = load_frozen([replace(s, reading=m.spec.reading) for s, m in specs], device)
             learner = Learner(using(names), split.without_trials(), encoder, learner.settings)
     if (origin := pretrained_source(learner.encoder.names[0])) != learner.encoder.names[0]:
         facts["pretrained"] = origin

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 
 from textkiln._support.phrases import count
 from textkiln._support.progress import log
+from textkiln.data.cells import cells_of
 from textkiln.data.duplicates import duplicate_key
 from textkiln.data.splits import Splitter
 from textkiln.data.tables.labelled import Labelled, as_seen
@@ -21,7 +23,6 @@ class Material:
     labels: list[Any] = field(default_factory=list)
     classes: Mapping[Any, str] = field(default_factory=dict)  # with descriptions; they need no row
     unlabelled: Sequence[str] = ()
-    cells: Sequence[Sequence[str]] = ()  # each text column, if several were joined
     groups: Sequence[Hashable] | None = None
     times: Sequence[Any] | None = None
     validation: Self | None = None  # rows to score on, and never to learn
@@ -41,7 +42,7 @@ class Material:
             return cls()
         groups, times = (rows.further.get(keyword) for keyword in ("group", "time"))
         names = groups and [" ".join(name.casefold().split()) for name in groups]
-        own = cls(rows.texts, rows.labels, cells=rows.cells, groups=names, times=times)
+        own = cls(rows.texts, rows.labels, groups=names, times=times)
         return replace(own, validation=cls.of(validation) if validation else None)
 
     def with_one_spelling_of(self, other: Any) -> Self:
@@ -79,5 +80,7 @@ class Material:
             times = np.pad(read_times(self.times), (0, more), "minimum")
             return splitter.by_time(times, whole_groups=self.groups is not None)
         if self.groups is None and not self.validation:
-            return splitter.by_likeness(texts, [[*own, *[""] * more] for own in self.cells])
+            cells = [*map(cells_of, self.texts), *[()] * more]
+            columns = list(zip_longest(*cells, fillvalue=""))
+            return splitter.by_likeness(texts, columns if columns[1:] else [])
         return splitter

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from textkiln._support.phrases import count, some
+from textkiln._support.phrases import some
 from textkiln._support.progress import log
 from textkiln.data.splits import Splitter
 from textkiln.encoders.base import Encoder
+from textkiln.encoders.pairs import as_pair, ways_to_read
+from textkiln.encoders.spec import Reading
 from textkiln.errors import TrainingError, require
 from textkiln.fitting import self_training
 from textkiln.fitting.class_names import name_as_text, name_examples
@@ -22,8 +24,6 @@ from textkiln.heads.fit import Settings, Solver
 from textkiln.model.recipe import Recipe
 from textkiln.tasks.base import Task
 from textkiln.tasks.kinds import task_for
-
-_REPLACED = "In %s, numbers that only a row or two have are replaced, to keep them private."
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Rows:
     descriptions: Mapping[Any, str]  # of the classes
     recipe: Recipe
     splitter: Splitter
+    readings: list[Reading]  # the ways to read its two columns, besides joined
+    changed: int  # texts that lost a rare number
 
     @classmethod
     def of(cls, material: Material, recipe: Recipe) -> Self:
@@ -52,18 +54,21 @@ class Rows:
         task = task.to_learn(known)
         pool = self_training.choose_pool(material.unlabelled, texts + validation.texts, recipe.seed)
         require(not (pool and task.several), "`unlabelled=` needs one label a row. Leave it out.")
-        read = recipe.reach.excerpts(texts + pool)
+        readings = ways_to_read(material.texts)
+        excerpts = (lambda own: list(map(as_pair, own))) if readings else recipe.reach.excerpts
+        read = excerpts(texts + pool)
         learnt = without_rare_numbers(read)
-        if changed := sum(map(ne, learnt, read)):
-            log.info(_REPLACED, count(changed, "text"))
-        own = learnt[: len(texts)] + recipe.reach.excerpts(validation.texts)
+        changed = sum(map(ne, learnt, read))
+        own = learnt[: len(texts)] + excerpts(validation.texts)
         labels += validation.labels
         splitter = material.splitter(own, task.strata(labels), recipe.seed)
         if validation.texts:
             splitter = replace(splitter, fixed=np.arange(len(texts), len(own)))
         stand_ins, pool = range(len(material.texts), len(texts)), learnt[len(texts) :]
         given = texts + validation.texts
-        return cls(own, given, labels, stand_ins, pool, task, classes, recipe, splitter)
+        return cls(
+            own, given, labels, stand_ins, pool, task, classes, recipe, splitter, readings, changed
+        )
 
     @property
     def learnt(self) -> np.ndarray:

@@ -1,43 +1,31 @@
-"""Let the data choose the encoder, by the leave-one-out loss of a head on each frozen candidate."""
+"""Let the data choose the encoder, and the way in which it reads two columns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from textkiln._support.phrases import count
 from textkiln._support.progress import log
-from textkiln.encoders.base import Encoder
-from textkiln.encoders.defaults import default_candidates
-from textkiln.encoders.loading import load_each
-from textkiln.encoders.pair import Pair, equal_scales
+from textkiln.encoders import defaults
+from textkiln.encoders.loading import load_each, load_extra
+from textkiln.encoders.pair_tokens import takes_pairs
 from textkiln.encoders.remembering import Remembering
 from textkiln.encoders.transformer import TransformerEncoder
+from textkiln.fitting.contest import GAIN, Candidate, Contest
 from textkiln.fitting.rows import Rows
-from textkiln.heads.fit import Settings
 
-_ROWS, _CHARACTERS = 1000, 200_000
 _DEPTHS = 3
-# A smaller gain in loss counts as a tie, which goes to the cheaper encoder, and to the last layer.
-_GAIN = 0.02
-
-
-@dataclass
-class Candidate:
-    encoder: Encoder
-    cost: int  # the weights that each token passes through
-    vectors: np.ndarray  # of the sample
-    loss: float
-    dropped: int = 0  # layers
-
-    def facts(self) -> dict[str, Any]:
-        return {
-            "encoder": " + ".join(self.encoder.names),
-            "layers_dropped": self.dropped,
-            "loss": self.loss,
-        }
+# Where an encoder of topics leaves less than this of the loss, the labels are topics.
+_UNEXPLAINED = 0.45
+_GAIN_TO_COMBINE = 0.05  # A second encoder slows training and every prediction.
+_OPINION = "The {} is good."  # Most labels of a span say what the text thinks of it.
+_HOW = {
+    "pair": ", reading the columns as a pair",
+    "reversed pair": ", reading the columns as a pair, the second first",
+    "span": ", reading the second column as a span of the first",
+    "span first": ", reading the first column as a span of the second",
+}
 
 
 def choose_encoder(
@@ -45,48 +33,50 @@ def choose_encoder(
 ) -> tuple[Remembering, np.ndarray, list[dict[str, Any]]]:
     """The best candidate, the rows that it has embedded, and what was found of each candidate."""
     recipe = rows.recipe
-    encoders = load_each(recipe.encoders(lambda: default_candidates(language)), device)
-    if recipe.model and len(encoders) == 1:
+    encoders = load_each(recipe.encoders(lambda: defaults.default_candidates(language)), device)
+    if recipe.model and len(encoders) == 1 and not rows.readings:
         return Remembering(encoders[0]), np.arange(0), []
-    usual = np.mean([min(len(text), 4 * recipe.windows * recipe.max_length) for text in rows.texts])
-    sample = rows.splitter.balanced_sample(int(np.clip(_CHARACTERS / (usual + 1), 100, _ROWS)))
-    texts = [rows.texts[row] for row in sample]
-
-    def loss(vectors: np.ndarray) -> float:
-        return rows.loss(sample, rows.examples(sample, vectors), None, Settings())
-
     # An encoder that the user named is used as its makers meant.
-    candidates = [_at_best_depth(e, 1 if recipe.model else _DEPTHS, texts, loss) for e in encoders]
-    if recipe.preset == "thorough":
-        for a, b in combinations(sorted(candidates, key=lambda c: c.loss)[:2], 2):
-            pair = Pair([a.encoder, b.encoder], equal_scales([a.vectors, b.vectors]))
-            vectors = pair.join([a.vectors, b.vectors])
-            candidates.append(Candidate(pair, a.cost + b.cost, vectors, loss(vectors)))
-    best, *dearer = sorted(candidates, key=lambda candidate: candidate.cost)
-    for other in dearer:
-        best = other if other.loss < best.loss * (1 - _GAIN) else best
-    log.info("Leave-one-out loss on %s rows, lower being better:", f"{len(sample):,}")
-    for c in candidates:
-        shortened = f", without {count(c.dropped, 'last layer')}"
-        note = shortened * bool(c.dropped) + " (chosen)" * (c is best)
-        log.info("  %.3f  %s%s", c.loss, " + ".join(c.encoder.names), note)
-    chosen = Remembering(best.encoder)
-    chosen.vectors.update(zip(texts, best.vectors, strict=True))
-    return chosen, sample, [candidate.facts() for candidate in candidates]
+    contest, depths = Contest(rows), 1 if recipe.model else _DEPTHS
+    for encoder in encoders:
+        contest.enter(encoder, depths)
+    if contest.tried[0].loss > _UNEXPLAINED * contest.blind_loss and defaults.is_short(rows.texts):
+        able = [own for own in encoders if takes_pairs(own.tokens)]
+        readings = ((own.reading(way), depths) for own in able for way in rows.readings)
+        english = language == "en" and not recipe.model
+        for encoder, own_depths in _entailment(rows, device) if english else readings:
+            contest.enter(encoder, own_depths)
+    contest.combine()
+    best = contest.winner(GAIN if recipe.preset == "thorough" else _GAIN_TO_COMBINE)
+    _report(contest, best)
+    found, chosen = [own.facts() for own in contest.tried], Remembering(best.built())
+    chosen.vectors.update(zip(contest.texts, best.vectors, strict=True))
+    return chosen, contest.sample, found
 
 
-def _at_best_depth(
-    encoder: TransformerEncoder, depths: int, texts: list[str], loss: Callable[[np.ndarray], float]
-) -> Candidate:
-    """The encoder loses its last layers where it does better without them."""
-    depths = min(depths, encoder.model.config.num_hidden_layers)
-    title = f"Trying {encoder.spec.source}"
-    if depths > 1:
-        layers = encoder.embed_layers(texts, depths, title)
-    else:
-        layers = encoder.embed(texts, title)[:, None]
-    losses = [loss(layers[:, depth]) for depth in range(depths)]
-    dropped = int(np.argmin([losses[0] * (1 - _GAIN), *losses[1:]]))
-    encoder.drop_layers(dropped)
-    cost = encoder.model.num_parameters(exclude_embeddings=True)
-    return Candidate(encoder, cost, layers[:, dropped], losses[dropped], dropped)
+def _entailment(rows: Rows, device: str) -> Iterator[tuple[TransformerEncoder, int]]:
+    """Each way to use the entailment model, with the depths to try."""
+    [spec] = rows.recipe.encoders(lambda: [defaults.ENTAILMENT_ENCODER])
+    encoder = load_extra(spec, device)
+    if not rows.readings:
+        # The last layers only compare two texts, and lose what is in a single one.
+        encoder.drop_layers(encoder.model.config.num_hidden_layers // 3)
+        yield encoder, 1
+    for way in rows.readings:
+        if (own := encoder.reading(way)).spec.reads_span:
+            yield encoder.reading(way, _OPINION), _DEPTHS
+        yield own, _DEPTHS
+
+
+def _report(contest: Contest, best: Candidate) -> None:
+    log.info("Leave-one-out loss on %s rows, lower being better:", f"{len(contest.sample):,}")
+    for candidate in contest.tried:
+        facts = candidate.facts()
+        note = _HOW.get(facts["reading"], "")
+        note += " and asking for an opinion" * bool(facts["hypothesis"])
+        if facts["layers_dropped"]:
+            note += f", without {count(facts['layers_dropped'], 'last layer')}"
+        if facts["rows"] < len(contest.sample):
+            note += f" (given up after {facts['rows']} rows)"
+        note += " (chosen)" * (candidate is best)
+        log.info("  %.3f  %s%s", candidate.loss, facts["encoder"], note)

@@ -15,6 +15,10 @@ from textkiln.data.splits import Splitter
 from textkiln.data.tables.labelled import Labelled
 from textkiln.encoders.defaults import default_candidates
 from textkiln.encoders.loading import load_frozen
+from textkiln.encoders.pairs import as_pair, ways_to_read
+from textkiln.fitting.material import Material
+from textkiln.fitting.rows import Rows
+from textkiln.fitting.selection import choose_encoder
 from textkiln.heads.fit import Settings
 from textkiln.labelling.near_duplicates import conflicts
 from textkiln.labelling.quick_model import MAX_ROWS, QuickModel, Taught
@@ -33,10 +37,16 @@ def check_labels(
     rows: Labelled, model: Sequence[str] | None = None, device: str = "auto"
 ) -> dict[str, Any]:
     task, texts = task_for(rows.separator is not None).to_learn(rows.labels), rows.texts
-    specs = Recipe(model=encoder_names(model)).encoders(
-        lambda: default_candidates(main_language(texts))
-    )
-    encoder, classes = load_frozen(specs, device), task.strata(rows.labels)
+    recipe = Recipe("fast", encoder_names(model), multi_label=task.several)
+    if ways_to_read(texts):  # Only the labels can tell how the two columns are to be read.
+        own = Rows.of(Material(texts, rows.labels), recipe)
+        encoder = choose_encoder(own, main_language(texts), device)[0]
+    else:
+        encoder = load_frozen(
+            recipe.encoders(lambda: default_candidates(main_language(texts))), device
+        )
+    texts = list(map(as_pair, texts)) if encoder.reads_pairs else texts
+    classes = task.strata(rows.labels)
     vectors, splitter = encoder.embed(texts, "Embedding"), Splitter.of(texts, classes)
     numbers = sorted_classes([tuple(sorted(task.listed(own))) for own in rows.labels])[1]
     # Copies of a row add nothing, and would outvote the rows around them.
@@ -58,8 +68,11 @@ def check_labels(
     verdicts = [found[row] for row in distinct[copy_of.ravel()]]
     alike = _alike(task.labels, classes[distinct], losses, found.values()) if losses.any() else []
 
+    # A word more or less is just what gives a pair another label.
+    groups = conflicts(texts, None if encoder.reads_pairs else vectors, numbers)
+
     def row_facts(row: int) -> dict[str, Any]:
-        return {"line": rows.numbers[row], "text": texts[row], "label": rows.labels[row]}
+        return {"line": rows.numbers[row], "text": rows.texts[row], "label": rows.labels[row]}
 
     return {
         "rows": len(texts),
@@ -68,7 +81,7 @@ def check_labels(
             | {"suggested": verdicts[row].prediction, "confidence": verdicts[row].confidence}
             for row in likely_mislabelled(verdicts)
         ],
-        "duplicates": [list(map(row_facts, own)) for own in conflicts(texts, vectors, numbers)],
+        "duplicates": [list(map(row_facts, group)) for group in groups],
         "alike": alike,
     }
 

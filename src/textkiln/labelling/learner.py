@@ -10,6 +10,7 @@ from textkiln._support.storage import native
 from textkiln.data.arguments import (
     Classes,
     Source,
+    Texts,
     described,
     encoder_names,
     read_labels,
@@ -52,7 +53,7 @@ class ActiveLearner:
 
     def __init__(
         self,
-        texts: Iterable[str],
+        texts: Texts,
         classes: Classes = (),
         *,
         model: Source | Sequence[Source] | None = None,
@@ -69,7 +70,7 @@ class ActiveLearner:
         self._taken: dict[str, str] = {}  # the texts suggested or taught, by id
         require(self._pool.texts, "There are no texts to choose from.")
         with reporting(verbose):
-            specs = recipe.encoders(lambda: self._pool.default_encoders(len(self.classes)))
+            specs = self._pool.encoders(recipe, len(self.classes))
             self._encoder = load_frozen(specs, device)
             self._encoder.remember(self._pool.texts.values(), "Embedding")
 

@@ -16,13 +16,16 @@ _ROWS_TO_COMPARE = 20_000
 _BLOCK = 512
 
 
-def conflicts(texts: Sequence[str], vectors: np.ndarray, labels: np.ndarray) -> list[list[int]]:
-    """Groups of rows. `labels` has a number for each row."""
+def conflicts(
+    texts: Sequence[str], vectors: np.ndarray | None, labels: np.ndarray
+) -> list[list[int]]:
+    """Groups of rows. `labels` has a number for each row. Without `vectors`, only copies count."""
     keys, firsts = list(map(duplicate_key, texts)), dict[str, int]()
     links = [(row, firsts.setdefault(key, row)) for row, key in enumerate(keys)]
+    every = np.arange(len(texts))
     links += [
         (a, b)
-        for a, b in _nearest_of_another_label(np.arange(len(texts)), vectors, labels)
+        for a, b in (() if vectors is None else _nearest_of_another_label(every, vectors, labels))
         if fuzz.ratio(keys[a][:_CHARACTERS], keys[b][:_CHARACTERS], score_cutoff=_SAME_LETTERS)
     ]
     graph = sparse.coo_array((np.ones(len(links)), np.transpose(links)), (len(texts),) * 2)

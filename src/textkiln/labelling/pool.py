@@ -1,16 +1,20 @@
 """The texts to choose from: one of each set of duplicates, in a fixed random order."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from hashlib import blake2b
 
 import numpy as np
 
 from textkiln.data.duplicates import duplicate_key
 from textkiln.data.language import main_language
-from textkiln.encoders.defaults import default_candidates
+from textkiln.encoders import defaults
+from textkiln.encoders.pairs import ways_to_read
 from textkiln.encoders.remembering import Remembering
+from textkiln.encoders.spec import EncoderSpec
 from textkiln.labelling.choosing import CANDIDATES, choose
 from textkiln.labelling.quick_model import QuickModel
+from textkiln.model.recipe import Recipe
 
 _FEW_CLASSES, _CHARACTERS_FOR_TWO = 10, 2_000_000
 
@@ -30,11 +34,17 @@ class Pool:
         self.rows = dict(sorted(firsts.items()))
         self.texts = {key: texts[row] for key, row in self.rows.items()}
 
-    def default_encoders(self, classes: int) -> list[str]:
-        """A few classes are often of tone or form, for which a second encoder is worth its time."""
+    def encoders(self, recipe: Recipe, classes: int) -> list[EncoderSpec]:
+        """A few classes are often of tone, form or relation, for which a second one pays."""
         texts = list(self.texts.values())
         both = 0 < classes <= _FEW_CLASSES and sum(map(len, texts)) <= _CHARACTERS_FOR_TWO
-        return default_candidates(main_language(texts))[: 2 if both else 1]
+        specs = recipe.encoders(
+            lambda: defaults.default_candidates(main_language(texts))[: 1 + both]
+        )
+        if specs[1:] and not recipe.model and (readings := ways_to_read(texts)):
+            [second] = recipe.encoders(lambda: [defaults.ENTAILMENT_ENCODER])
+            return [specs[0], replace(second, reading=readings[0], dropped_layers=1)]
+        return specs
 
     def suggest(
         self,

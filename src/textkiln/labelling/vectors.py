@@ -22,7 +22,7 @@ class CachedEncoder(Remembering):
     def __init__(self, project: Project, model: Sequence[str] | None, device: str) -> None:
         pool, self._path = project.pool, project.folder / "vectors.safetensors"
         recipe = Recipe(model=tuple(model or project.state.encoders))
-        specs = recipe.encoders(lambda: pool.default_encoders(len(project.sizes)))
+        specs = pool.encoders(recipe, len(project.sizes))
         super().__init__(frozen := load_frozen(specs, device).inner)
         self._texts, self._probe = list(pool.texts.values()), _probe(frozen)
         self._load()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from textkiln._support.cards import bullets, card, literal
 from textkiln._support.phrases import count
+from textkiln.data.tables.names import listed
 from textkiln.encoders.static import StaticEncoder
 from textkiln.heads.terms.kernel import Landmarks
 from textkiln.model.model import Model
@@ -57,6 +58,9 @@ def _making(model: Model, encoders: str) -> Iterator[str]:
     else:
         tuned = facts.get("epochs") or facts.get("federation", {}).get("rounds")
         yield f"Its encoder is {encoders}, {'fine-tuned' if tuned else 'left frozen'}."
+    if model.encoder.reads_pairs:
+        names = " and ".join(map(literal, listed(model.columns.text_column)))
+        yield f"It reads two texts a row{f': {names}' * bool(names)}."
     if rows := facts.get("rows"):
         yield f"It learnt from {count(rows, 'labelled row')}."
     elif rows == 0:

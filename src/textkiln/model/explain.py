@@ -30,7 +30,7 @@ def weigh_words(
     model: Model, texts: Sequence[str], count: int, repair: bool = True
 ) -> list[Weights]:
     """For each text, up to `count` words, with the confidence that is lost without each."""
-    parts = chunks(map(model.encoder.reach, texts), len, _CHARACTERS_PER_PASS, 128)
+    parts = chunks(map(model.encoder.reach, model.read(texts)), len, _CHARACTERS_PER_PASS, 128)
     return [own[:count] for part in parts for own in _weigh(model, part, repair)]
 
 
@@ -61,7 +61,7 @@ def _grouped(words: list[str]) -> list[list[str]]:
 
 def _without(text: str, words: Collection[str]) -> str:
     rest = _WORD.sub(lambda found: "" if found[0].casefold() in words else found[0], text)
-    return re.sub(" +", " ", rest).strip()
+    return re.sub(" +", " ", rest).strip(" ")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from textkiln.data.language import main_language
-from textkiln.encoders.pair import SCALES_FILE
+from textkiln.encoders.combined import SCALES_FILE
 from textkiln.model.model import Columns
 from textkiln.tasks.kinds import task_for
 

@@ -12,6 +12,8 @@ from textkiln._support.chunks import chunks
 from textkiln._support.progress import progress
 from textkiln.data.tables.names import Names
 from textkiln.encoders.base import Encoder
+from textkiln.encoders.pairs import as_pair, is_pair
+from textkiln.errors import require
 from textkiln.heads.head import Head
 from textkiln.model import sentences
 from textkiln.model.recipe import Recipe, check_threshold
@@ -91,8 +93,17 @@ class Model:
                 advance(len(chunk))
         return result
 
+    def read(self, texts: Sequence[str]) -> Sequence[str]:
+        """In a form that can be edited as a string, and still keeps a pair's texts apart."""
+        if not self.encoder.reads_pairs:
+            return texts
+        names = self.columns.text_column
+        columns = f", from the columns {' and '.join(map(repr, names))}" if names else ""
+        require(all(map(is_pair, texts)), f"This model reads pairs{columns}. Give both texts.")
+        return list(map(as_pair, texts))
+
     def scores(self, texts: Sequence[str], repair: bool = True) -> np.ndarray:
-        parts = [sentences.pieces(text, self.span, self.encoder.reach) for text in texts]
+        parts = [sentences.pieces(text, self.span, self.encoder.reach) for text in self.read(texts)]
         flat = list(chain.from_iterable(parts))
         numbers = {part: n for n, part in enumerate(dict.fromkeys(flat))}
         distinct = self.repaired(list(numbers)) if repair else self.encoder.reach.excerpts(numbers)
@@ -124,7 +135,7 @@ class Model:
 
     def warm_up(self) -> None:
         """Load what the first misspelt text would otherwise wait for."""
-        self.probabilities(["warm up the spelinng"])
+        self.probabilities(["warm up\nthe spelinng"])
         if self.escalation:
             self.escalation.teacher.warm_up()
 
@@ -174,7 +185,7 @@ class Model:
         return [(self.labels[i], float(row[i])) for i in np.argsort(-row, kind="stable")[:count]]
 
     def repaired(self, texts: Sequence[str]) -> Sequence[str]:
-        reach = self.encoder.reach
+        reach, texts = self.encoder.reach, self.read(texts)
         # Repair can lengthen a text, and what reads it next would then cut off its end.
         return reach.excerpts(map(self._repair, map(reach, texts)) if self.spelling else texts)
 

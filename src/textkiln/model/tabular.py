@@ -10,7 +10,7 @@ from typing import Any
 from textkiln._support.chunks import chunks
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log, progress
-from textkiln.data.tables.columns import describe, joined, text_columns
+from textkiln.data.tables.columns import describe, joined, names_of, text_columns
 from textkiln.data.tables.labelled import Labelled, read_labelled
 from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
@@ -30,7 +30,19 @@ def read_test_rows(
     model: Model, path: Path, options: TableOptions, label: str | None, separator: str | None = None
 ) -> Labelled:
     separator = model.separator and (separator or model.separator)
-    return read_labelled(path, options, label, model.columns.names, separator=separator)
+    rows = read_labelled(path, options, label, model.columns.names, separator=separator)
+    require_columns(model, rows.text_column)
+    return rows
+
+
+def require_columns(model: Model, found: Names) -> None:
+    """A lone column's line breaks must not pass for the border between two texts."""
+    names = " and ".join(map(repr, listed(model.columns.text_column))) or "two columns"
+    require(
+        len(listed(found)) == 2 or not model.encoder.reads_pairs,
+        f"This model reads {names} as a pair. Give a table that has both, "
+        "or name them in that order with `text=`, once for each.",
+    )
 
 
 def score_rows(
@@ -77,6 +89,7 @@ def predict_table(
     require(top_k >= 1, "`top_k=` must be 1 or more.")
     top_k, several = min(top_k, len(model.labels)), model.task.several
     columns = text_columns(table, given, model.columns.text_column)
+    require_columns(model, names_of(table, columns))
     log.info("Texts are in %s.", describe(table, columns))
     # Reading is cheap beside predicting, and finds a bad row before any output is written.
     total = sum(1 for _ in table.rows())

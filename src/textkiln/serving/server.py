@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import textkiln
 from textkiln._support.progress import log
-from textkiln.errors import import_extra
+from textkiln.data.arguments import text_list
+from textkiln.data.tables.names import listed, plain
+from textkiln.errors import InputError, import_extra, require
 from textkiln.model.model import Model
 from textkiln.serving.batcher import LANES, Batcher
 
@@ -29,18 +31,21 @@ Label = str | int | float | bool
 
 
 class Question(BaseModel):
-    """Give either `texts` or `text`."""
+    """Give one of `texts`, `text` and `rows`."""
 
     model_config = ConfigDict(extra="forbid")
     texts: list[Text] | None = Field(None, max_length=MAX_TEXTS)
     text: Text | None = None
+    rows: list[dict[str, Any]] | None = Field(
+        None, max_length=MAX_TEXTS, description="Texts by their columns' names, and any `id`."
+    )
     top_k: int = Field(1, ge=1, le=100)
     threshold: float | None = Field(None, ge=0, le=1, description="By default the model's own.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Question":
-        if (self.texts is None) == (self.text is None):
-            raise ValueError('give either "texts" or "text"')
+        if [self.texts, self.text, self.rows].count(None) != 2:
+            raise ValueError('give either "texts", "text" or "rows"')
         return self
 
 
@@ -50,6 +55,7 @@ class Candidate(BaseModel):
 
 
 class Prediction(BaseModel):
+    id: Any = Field(None, description="The row's, if it had one.")
     prediction: Label | list[Label] | None = Field(
         description="Null for an empty text or an abstention; a list from a multi-label model."
     )
@@ -90,7 +96,10 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
 
     @app.post("/predict", response_model=Answer)
     async def predict(question: Question) -> Any:
-        texts = (question.texts or []) if question.text is None else [question.text]
+        try:
+            texts = list(model.read(_texts(question, listed(model.columns.text_column))))
+        except InputError as error:
+            raise HTTPException(422, str(error)) from error
         if batcher.texts_waiting > MAX_TEXTS_WAITING:
             raise HTTPException(429, "Too many texts are waiting.", {"Retry-After": "1"})
         probabilities, predictions = await batcher(texts), []
@@ -100,9 +109,29 @@ def make_app(model: Model, token: str | None = None) -> FastAPI:
             top = [{"label": name, "confidence": p} for name, p in model.top(row, question.top_k)]
             answer = {"prediction": label, "confidence": sure, "top": top}
             predictions.append(answer if text.strip() else _NO_ANSWER)
+        for number, row in enumerate(question.rows or ()):
+            predictions[number] = {key: row[key] for key in row.keys() & {"id"}} | predictions[
+                number
+            ]
         return JSONResponse({"predictions": predictions})
 
     return app
+
+
+def _texts(question: Question, columns: list[str]) -> list[str]:
+    if question.rows is None:
+        return (question.texts or []) if question.text is None else [question.text]
+    columns, rows = columns or ["text"], []
+    for number, row in enumerate(question.rows):
+        named = {plain(name): value for name, value in row.items()} | row
+        cells = [named.get(name, named.get(plain(name), ...)) for name in columns]
+        for name, cell in zip(columns, cells, strict=True):
+            require(isinstance(cell, str | None), f"Row {number} needs a string for {name!r}.")
+        own = row.get("id")
+        sendable = isinstance(own, int | None) or (isinstance(own, str) and own.isprintable())
+        require(sendable, f"Row {number} needs a whole number or a printable string as its id.")
+        rows.append([cell or "" for cell in cells])
+    return text_list(rows)
 
 
 def _lanes(model: Model) -> int:

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from itertools import islice
 
 from textkiln._support.progress import log
+from textkiln.data.cells import Cells
 from textkiln.data.tables.names import LABEL_NAMES, TEXT_NAMES, Names, listed, plain
 from textkiln.data.tables.table import Table
 from textkiln.errors import InputError, require
@@ -28,6 +29,8 @@ def named_column(table: Table, name: str, keyword: str) -> int:
 def text_columns(table: Table, given: Names, usual: Names = None) -> list[int]:
     """`usual` are the columns that a model was trained on; unlike `given`, they may be absent."""
     wanted, usual = list(dict.fromkeys(listed(given))), listed(usual)
+    if sorted(map(plain, wanted)) == sorted(map(plain, usual)):
+        wanted.sort(key=lambda name: list(map(plain, usual)).index(plain(name)))
     if not wanted and len(usual) > 1:
         wanted = [name for name in usual if _matches(table, name)]
         if 0 < len(wanted) < len(usual):
@@ -39,8 +42,8 @@ def text_columns(table: Table, given: Names, usual: Names = None) -> list[int]:
 
 def joined(cells: list[str], columns: list[int]) -> str:
     if len(columns) == 1:
-        return cells[columns[0]]
-    return "\n".join(cells[column] for column in columns if cells[column].strip())
+        return str(cells[columns[0]])
+    return Cells([cells[column] for column in columns])
 
 
 def names_of(table: Table, columns: list[int]) -> str | list[str]:

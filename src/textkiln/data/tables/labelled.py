@@ -38,7 +38,6 @@ class Labelled:
     numbers: list[int] = field(default_factory=list)
     further: dict[str, list[str]] = field(default_factory=dict)  # other columns, by their purpose
     separator: str | None = None  # between a row's labels, if it has a list of them
-    cells: list[list[str]] = field(default_factory=list)  # each text column, if there are several
 
     @property
     def sites(self) -> list[str]:
@@ -72,27 +71,24 @@ def read_labelled(
             keyword: named_column(table, name, keyword) for keyword, name in named.items()
         }
         text_at = text_columns(table, options.text, usual[0])
-        parts_at = text_at if text_at[1:] else []
         label_at = label_column(table, label, usual[1], taken=[*text_at, *further_at.values()])
         log.info(
             "Texts are in %s, labels in %r.", describe(table, text_at), table.columns[label_at]
         )
         texts, labels, numbers = [], [], []
-        kept: dict[int, list[str]] = {at: [] for at in (*further_at.values(), *parts_at)}
+        others: dict[str, list[str]] = {keyword: [] for keyword in further_at}
         for number, cells, text, value in _usable_rows(path, table, text_at, label_at, separator):
-            texts.append(str(text))
+            texts.append(text)
             labels.append(str(value))
             numbers.append(number)
             for keyword, at in further_at.items():
                 what = keyword.removesuffix("_column")
                 require(cells[at].strip(), f"{table.place(number)} has no {what}. Name one.")
-            for at, values in kept.items():
-                values.append(str(cells[at]))
+                others[keyword].append(str(cells[at]))
     require(texts, f"{table.name} has no rows with both a text and a label.")
     columns = (names_of(table, text_at), table.columns[label_at])
-    others, parts = {key: kept[at] for key, at in further_at.items()}, [kept[at] for at in parts_at]
     labels = _parsed(labels, separator)
-    return Labelled(*columns, table.unit, texts, labels, numbers, others, separator, parts)
+    return Labelled(*columns, table.unit, texts, labels, numbers, others, separator)
 
 
 def _usable_rows(

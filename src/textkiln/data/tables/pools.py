@@ -55,13 +55,15 @@ def read_further_pool(path: Path, encoding: str | None, usual: Names) -> Unlabel
         return _read(table, columns)
 
 
-def first_texts(path: Path, options: TableOptions, limit: int | None = None) -> list[str]:
-    with open_table(path, options, lines_ok=True) as table:
-        return list(islice(_texts(table, text_columns(table, options.text)), limit))
+def first_texts(
+    path: Path, options: TableOptions, limit: int | None = None, usual: Names = None
+) -> list[str]:
+    with open_table(path, options, (usual,), lines_ok=True) as table:
+        return list(islice(_texts(table, text_columns(table, options.text, usual)), limit))
 
 
 def _texts(table: Table, columns: list[int]) -> Iterator[str]:
-    return (str(joined(cells, columns)) for _, cells in table.rows())
+    return (joined(cells, columns) for _, cells in table.rows())
 
 
 def _read(table: Table, columns: list[int]) -> Unlabelled:

@@ -50,6 +50,11 @@ def distill(
         not isinstance(teacher.encoder, StaticEncoder),
         "This model is a student already. Distil the model that it was made from.",
     )
+    require(
+        not teacher.encoder.reads_pairs,
+        "This model reads how two texts relate, which a student's bag of words cannot. "
+        "For a faster copy, export it with `int8=True`.",
+    )
     task = teacher.task
     texts, labels = _gather(texts, labels, unlabelled, np.random.default_rng(seed))
     (held, rest), labels = _split(texts, len(labels), seed), _as_the_teachers(labels, task)

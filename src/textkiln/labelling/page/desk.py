@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from textkiln.data.cells import cells_of
 from textkiln.errors import TextkilnError
 from textkiln.labelling.curve import SAMPLE_TO_ESTIMATE
 from textkiln.labelling.page.advisor import Advisor
@@ -167,6 +168,7 @@ class Desk:
         return {
             "id": key,
             "text": text,
+            "columns": list(zip(self._project.file.text_columns, cells_of(text), strict=False)),
             "labels": self._project.file.labels.get(key),
             "chances": chances,
         }

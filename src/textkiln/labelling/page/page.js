@@ -112,8 +112,10 @@ function render() {
 }
 
 function renderItem() {
-  $("text").textContent = state.item.text;
-  $("text").classList.toggle("long", state.item.text.length > 400);
+  const { text, columns } = state.item;
+  const named = ([name, cell]) => [make("small", {}, name), make("p", { dir: "auto" }, cell)];
+  $("text").replaceChildren(...(columns.length > 1 ? columns.flatMap(named) : [text]));
+  $("text").classList.toggle("long", text.length > 400);
   $("correcting").hidden = state.item.labels === null;
   $("skip").disabled = !$("correcting").hidden;
   renderChoices();

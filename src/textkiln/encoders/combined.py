@@ -12,7 +12,7 @@ from textkiln.encoders.base import Encoder
 SECOND, SCALES_FILE = "second", "pair.json"
 
 
-class Pair(Encoder):
+class Combined(Encoder):
     def __init__(self, members: Sequence[Encoder], scales: Sequence[float]) -> None:
         self._members, self.scales = list(members), list(scales)
         self.tokens, self.width = members[0].tokens, sum(member.width for member in members)
