@@ -11,6 +11,7 @@ from support.off_topic import MINILM, OFF_TOPIC
 from textkiln import TextClassifier
 from textkiln.data.tables.classes import read_classes
 from textkiln.errors import InputError
+from textkiln.fitting.traffic import _evidence_of_neighbours
 
 TEXTS, LABELS = tiny.tickets()
 ASKED, RIGHT = tiny.tickets("test")
@@ -107,6 +108,22 @@ def test_traffic_sets_the_bar_and_its_off_topic_texts_are_not_learnt():
     assert chances[0].mean() < chances[1].mean()
     assert np.mean(mixed.predict(OFF_TOPIC) == "none") >= 0.9
     assert mixed._model.provenance["unlabelled"] <= 32
+
+
+def test_a_text_among_unfamiliar_ones_becomes_less_familiar():
+    rng = np.random.default_rng(0)
+    vectors = np.repeat(np.eye(8)[:2], 75, axis=0) + rng.normal(0, 0.1, (150, 8))
+    best = np.repeat([0.8, 0.2], 75) + rng.normal(0, 0.3, 150)
+    judged = best + _evidence_of_neighbours(best, vectors)[:, 0]
+    np.testing.assert_allclose(np.sort(judged), np.sort(best))
+    assert np.mean(judged[75:] > 0.5) < np.mean(best[75:] > 0.5) / 2
+
+
+@pytest.mark.accuracy
+def test_learning_from_traffic_makes_it_no_more_familiar(plain):
+    learnt = fitted(unlabelled=ASKED + OFF_TOPIC)
+    before, after = (own._model.scores(ASKED).max(axis=1) for own in (plain, learnt))
+    assert after.mean() == pytest.approx(before.mean(), abs=0.05)
 
 
 def test_other_survives_distilling_and_exporting(encoder, cli, tmp_path):

@@ -126,7 +126,7 @@ def _final_head(
     rows, split = learner.rows, learner.split
     if traffic:
         head, _ = learner.head(rows.learnt, guesses=learner.guesses(rows.learnt), to_store=True)
-        return replace(head, link=traffic.link_for(learner.scores(head, traffic.texts))), held_out
+        return traffic.doubting(head, learner), held_out
     # So far a large table's rows were scored by a head that had only a sample of it.
     large = len(rows.texts) > SAMPLE_ROWS and split.folds and not len(rows.validation)
     held = held_out.rows[held_out.current] if large else np.arange(0)

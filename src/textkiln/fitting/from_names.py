@@ -17,6 +17,7 @@ from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.errors import require
 from textkiln.fitting import self_training
 from textkiln.fitting.class_names import name_as_text, name_examples
+from textkiln.fitting.neighbours import nearest
 from textkiln.fitting.withholding import without_rare_numbers
 from textkiln.heads import doubt
 from textkiln.heads.examples import Examples
@@ -36,7 +37,6 @@ _NGRAM_SHARE = 0.1
 _TEXTS_A_CLASS, _FEWEST_TEXTS = 5, 50
 _NEIGHBOURS, _SMOOTHINGS, _STEPS, _SOFTNESS = 10, 2, 12, 0.05
 _TEXTS_A_NEIGHBOUR = 300  # Among few texts, even the nearest is of another class.
-_BLOCK = 1024
 # Nothing is there to calibrate on. These are about what the public sets would choose.
 _TEMPERATURE, _TEMPERATURE_WITH_POOL = 0.023, 0.015
 
@@ -123,10 +123,7 @@ def _clusters(texts: np.ndarray, names: np.ndarray) -> np.ndarray:
 
 def _neighbours(vectors: np.ndarray, count: int) -> sparse.csr_array:
     """Averages each vector with its nearest ones, and with those that it is nearest to."""
-    blocks = np.split(vectors, range(_BLOCK, len(vectors), _BLOCK))
-    near = np.vstack(
-        [np.argpartition(-b @ vectors.T, count)[:, : count + 1].copy() for b in blocks]
-    )
+    near = nearest(vectors, count)
     places = np.repeat(np.arange(len(vectors)), count + 1), near.ravel()
     links = sparse.csr_array((np.ones(near.size, np.float32), places), (len(vectors),) * 2)
     links += links.T

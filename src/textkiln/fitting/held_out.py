@@ -27,10 +27,14 @@ class HeldOut:
     def __getitem__(self, places: np.ndarray) -> "HeldOut":
         return HeldOut(self.rows[places], self.scores[places], self.current[places], self.gain)
 
+    def with_a_class(self, rows: Rows) -> np.ndarray:
+        """Such rows' scores, from the encoder as it now is."""
+        return self.scores[rows.matrix[self.rows].any(axis=1) & self.current]
+
     def usual(self, rows: Rows) -> dict[str, Any]:
         """What later texts are compared with: each class's share, and the mean familiarity."""
         found: dict[str, Any] = {"shares": rows.matrix[rows.learnt].mean(axis=0).round(4).tolist()}
-        known = self.scores[rows.matrix[self.rows].any(axis=1) & self.current]
+        known = self.with_a_class(rows)
         if len(known) and isinstance(link := self.link(rows), OpenSoftmax):
             found["familiarity"] = doubt.mean_familiarity(link, known)
         return found

@@ -17,6 +17,7 @@ _TYPICAL_RANGE = (0.1, 0.9)  # Rows that score higher are more alike than real t
 _ABOVE_LOW = 1.6
 _COSINE_BAR, _COSINE_WIDTH = 0.1, 0.05  # of the way from an unrelated text to a perfect match
 _FAMILIARITY_OF_OFF_TOPIC = 0.15
+_LOW_SHARE = 0.2  # of held-out rows, whose scores are too low to tell them from off-topic texts
 
 
 def open_link(
@@ -53,6 +54,21 @@ def off_topic_share(link: OpenSoftmax, scores: np.ndarray, usual: float) -> floa
     """From how far these texts' mean familiarity falls short of held-out rows' `usual` one."""
     fall = usual - mean_familiarity(link, scores)
     return float(np.clip(fall / max(usual - _FAMILIARITY_OF_OFF_TOPIC, 0.1), 0, 1))
+
+
+def suited_to(link: OpenSoftmax, scores: np.ndarray, held_out: np.ndarray) -> OpenSoftmax:
+    """For traffic with these `scores`, from those of `held_out` rows that have a class.
+
+    Bayes' rule is too lenient where off-topic texts score well. Counting the texts that fall short
+    of the held-out ones is too strict where traffic is worded in new ways. The bar goes midway.
+    """
+    usual = mean_familiarity(link, held_out) if len(held_out) else USUAL_FAMILIARITY
+    link, best = link.expecting(off_topic_share(link, scores, usual)), scores.max(axis=1)
+    if not len(held_out):
+        return link
+    passing = np.mean(best > np.quantile(held_out.max(axis=1), _LOW_SHARE)) / (1 - _LOW_SHARE)
+    step = (np.quantile(best, np.clip(1 - passing, 0, 0.9)) - link.centre) / 2 / link.width
+    return link.expecting(1 / (1 + (1 / link.off_topic - 1) * np.exp(-step)))
 
 
 def unfamiliar(link: OpenSoftmax, scores: np.ndarray) -> np.ndarray:

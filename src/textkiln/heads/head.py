@@ -25,7 +25,7 @@ FEATURES: dict[str, type[Features]] = {
 
 class Term(NamedTuple):
     features: Features
-    weights: np.ndarray  # (features, classes)
+    weights: np.ndarray  # (features, classes), or (features, 1) to add to every class alike
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ class Head:
 
     def plus(self, features: Features) -> Self:
         """With a term that adds these features to every class alike."""
-        ones = np.ones((1, self.terms[0].weights.shape[1]), np.float32)
-        return replace(self, terms=[*self.terms, Term(features, ones)])
+        return replace(self, terms=[*self.terms, Term(features, np.ones((1, 1), np.float32))])
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """As JSON, and arrays that are named by their term's number."""

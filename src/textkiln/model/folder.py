@@ -84,7 +84,7 @@ def _read_model(folder: Path, manifest: dict[str, Any], device: str) -> Model:
         head = Head.restored(manifest["head"], arrays)
         task = TASKS[manifest["task"]](manifest["labels"])
         widths = {term.weights.shape[1] for term in head.terms}
-        require(widths == {len(task.known.labels)}, "its labels do not match its weights")
+        require(widths | {1} == {len(task.known.labels), 1}, "its labels do not match its weights")
         specs = list(map(EncoderSpec.from_json, manifest["encoders"]))
         parts = {name: manifest[name] for name in ("provenance", "threshold", "span")}
         parts["recipe"] = Recipe.from_json(manifest["settings"])
