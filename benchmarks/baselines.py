@@ -94,3 +94,10 @@ def baseline(name, system):
         model = EncoderAndHead(ENCODERS[system], prompt(ENCODERS[system]), bool(several))
     guesses = model.fit(texts, several.transform(labels) if several else labels).predict(asked)
     return MEASURES[measure(name)](several.transform(right) if several else right, guesses)
+
+
+def short_name(encoder):
+    """Of what textkiln chose, which may be two encoders."""
+    names = {source: name for name, source in ENCODERS.items()}
+    names["cross-encoder/nli-deberta-v3-xsmall"] = "entailment"
+    return " + ".join(names.get(own, own.partition("/")[2]) for own in encoder.split(" + "))

@@ -4,6 +4,7 @@ import csv
 import os
 import random
 from collections import defaultdict
+from operator import itemgetter
 from pathlib import Path
 
 from harness import OPTIONS, size
@@ -25,11 +26,20 @@ TITLES = {
     "mattress": "A mattress shop's chatbot",
     "fantasy": "A fantasy sports chatbot",
     "banking-oos": "Banking intents, some unknown",
+    "sick": "Entailment (SICK)",
+    "aspects": "Aspects of restaurant reviews, macro-F1",
+    "claims": "Health claims and evidence",
+    "irony": "Irony in tweets, macro-F1",
+    "stance": "Stance in tweets, macro-F1",
+    "counterfactual": "Counterfactual reviews, macro-F1",
 }
 SHORT = ("trec", "nlupp", "sst2", "emotion", "hwu64", "banking")
 SUITE = (*SHORT, "medical", "issues", "news-de", "csl")
 FOREIGN = ("news-de", "csl")
 _MEASURES = {"issues": "macro_f1", "nlupp": "micro_f1", "longtail": "macro_f1"}
+_MEASURES |= dict.fromkeys(("aspects", "irony", "stance", "counterfactual"), "macro_f1")
+_PAIRS = {"sick": ("first", "second"), "aspects": ("text", "aspect")}
+_PAIRS |= {"claims": ("claim", "evidence")}
 _BANKING = {"banking": "train_10shot", "longtail": "train_longtail", "banking-all": "train"}
 
 
@@ -102,10 +112,11 @@ def read(name, part):
 
 
 def read_wild(name, part):
-    """Rows that are labelled "none" fit no class. With --validation, the pool is the test."""
+    """A text of two columns is a tuple. With --validation, the pool is the test."""
     part = "pool" if OPTIONS.validation and part == "test" else part
     with data(f"wild/{name}/{part}.csv").open(encoding="utf-8", newline="") as file:
-        rows = [(row["text"], row["label"]) for row in csv.DictReader(file)]
+        text = itemgetter(*_PAIRS.get(name, ["text"]))
+        rows = [(text(row), row["label"]) for row in csv.DictReader(file)]
     few = _a_few(rows, 3) + [row for row in rows if row[1] == "none"][:12]
     return few if OPTIONS.quick else rows
 

@@ -2,7 +2,7 @@
 
 from statistics import mean
 
-from baselines import ENCODERS, baseline
+from baselines import baseline, short_name
 from harness import chosen, main, percent, seeds
 from models import trained
 from sets import FOREIGN, SHORT, SUITE, TITLES, split
@@ -30,10 +30,9 @@ def headline():
 def scores():
     peers = ("TF-IDF + SVM", "Frozen MiniLM", "Frozen e5")
     yield "Data", "textkiln", *peers, "textkiln chose", "CPU seconds"
-    short_names = {source: name for name, source in ENCODERS.items()}
     for name in chosen(SUITE, quick=2):
         ours, theirs = runs(name), [baseline(name, "tfidf"), *frozen(name).values()]
-        choices = {short_names[r["encoder"]] + " frozen" * (not r["fine_tuned"]) for r in ours}
+        choices = {short_name(r["encoder"]) + " frozen" * (not r["fine_tuned"]) for r in ours}
         yield (
             TITLES[name],
             percent(*(run["score"] for run in ours)),
