@@ -93,11 +93,13 @@ def test_weights_in_shards_and_a_plain_vocabulary_are_fetched(hub):
 
 
 def test_the_default_encoders_are_pinned(hub):
-    for name in defaults.default_candidates("en") + defaults.default_candidates("de"):
+    for name in defaults.PINS:
         hub.requests.clear()
         vectors(name)
         assert hub.requests
         assert all(f"/resolve/{defaults.PINS[name][0]}/" in request for request in hub.requests)
+    used = defaults.default_candidates("en") + defaults.default_candidates("de")
+    assert {*used, defaults.ENTAILMENT_ENCODER} == defaults.PINS.keys()
 
 
 def test_a_cached_revision_stays_until_it_is_downloaded_again(hub):

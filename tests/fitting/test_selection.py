@@ -60,6 +60,13 @@ def test_a_tie_goes_to_the_cheaper_encoder(tmp_path):
         assert TextClassifier("fast", model=order).fit(TEXTS, LABELS).encoder_ == str(cheap)
 
 
+def test_a_hopeless_candidate_is_given_up_on_a_part_of_the_rows(encoder, tmp_path):
+    good = knowing(tmp_path / "good", list(range(7)))
+    fitted = TextClassifier("fast", model=[good, encoder]).fit(TEXTS, LABELS)
+    first, second = fitted._model.provenance["candidates"]
+    assert second["rows"] == 100 < first["rows"]
+
+
 @pytest.mark.slow
 def test_thorough_combines_two_that_know_different_things(cli, tmp_path):
     sources = [knowing(tmp_path / "a", [0, 2, 4]), knowing(tmp_path / "b", [1, 3, 5, 6])]

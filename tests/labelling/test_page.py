@@ -200,3 +200,12 @@ def test_several_labels_from_no_classes_to_the_end_and_all_stays_text(
     assert (
         "3 rows in 2 classes" in cli("train", server.out, "--out", tmp_path / "model", *flags).out
     )
+
+
+@pytest.mark.slow
+def test_each_column_stands_under_its_name(open_tab, encoder, tmp_path):
+    write_table(tmp_path / "pool.csv", [("claim", "evidence"), (ATTACK, "two\nlines")])
+    flags = ("--text", "claim", "--text", "evidence", "--model", encoder)
+    with Labelling(tmp_path / "pool.csv", tmp_path / "labels.csv", *flags) as server:
+        parts = open_tab(server).locator("#text > *").all_text_contents()
+    assert parts == ["claim", ATTACK, "evidence", "two\nlines"]

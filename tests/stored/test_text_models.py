@@ -101,6 +101,13 @@ def test_text_models_of_version_4(folder, tmp_path, monkeypatch):
     assert_gives(folder, work_in_a_copy("text-model-4", tmp_path, monkeypatch)[folder])
 
 
+@pytest.mark.parametrize("folder", ["span", "traffic"])
+def test_text_models_of_version_4_with_two_columns(folder, tmp_path, monkeypatch):
+    recorded = work_in_a_copy("text-model-4", tmp_path, monkeypatch)[folder]
+    found = TextClassifier.load(folder).predict_proba(recorded["rows"])
+    np.testing.assert_allclose(found, recorded["probabilities"], atol=5e-4)
+
+
 @pytest.mark.parametrize("folder", ["model", "exported"])
 def test_v1_text_models(folder, v1):
     assert_predicts(folder, v1["model"])
