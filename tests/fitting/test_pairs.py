@@ -79,7 +79,7 @@ def test_python_takes_rows_arrays_and_strings_with_a_line_break(folder):
     loaded = TextClassifier.load(folder / "model")
     for given in (PAIRS, np.array(PAIRS), list(map("\n".join, PAIRS))):
         assert loaded.predict(given).tolist() == LABELS
-    assert loaded.predict([(None, "")]).tolist() == [None]
+    assert loaded.predict([(None, float("nan"))]).tolist() == [None]
     with pytest.raises(InputError, match="reads pairs"):
         loaded.predict(["order is not my card"])
     with pytest.raises(InputError, match="student"):

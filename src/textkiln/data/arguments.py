@@ -10,34 +10,48 @@ import numpy as np
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
 from textkiln._support.storage import native
-from textkiln.data.cells import Cells, cells_of
+from textkiln.data.cells import Cells
 from textkiln.data.tables.pools import limited
-from textkiln.errors import require
+from textkiln.errors import InputError, require
 
 Texts = Iterable[str | Sequence[str]]
 Source = str | os.PathLike[str]
 Classes = Iterable[Any] | Mapping[Any, str]
 
+_ROWS = (tuple, list, np.ndarray)
+
 
 def text_list(texts: Texts, pool: bool = False) -> list[str]:
     """Each is a string, or a row of several. A `pool` of unlabelled texts has limits."""
     require(not isinstance(texts, str), "Pass a list of texts; for one text, [text].")
-    rows: Iterable[Any] = texts if getattr(texts, "ndim", 1) == 1 else np.asarray(texts, object)
+    rows: Iterable[Any] = np.asarray(texts, object) if getattr(texts, "shape", ())[1:] else texts
     rows = limited(rows, "The pool", lambda text: len(str(text))) if pool else rows
     return [_text(row, number) for number, row in enumerate(rows)]
 
 
 def _text(row: Any, number: int) -> str:
-    cells = row if isinstance(row, tuple | list | np.ndarray) else cells_of(row)
-    if len(cells) > 1:  # A frame has None or NaN for an empty cell.
-        cells = ["" if cell is None or cell != cell else cell for cell in cells]
-    for cell in cells if len(cells) else [row]:
-        require(
-            isinstance(cell, str), f"Text {number} is of type {type(cell).__name__}, not a string."
-        )
+    row = row.cells if isinstance(row, Cells) else row
+    if not isinstance(row, _ROWS) or not len(row):
+        return _string(row, number)
+    if len(row) == 1:
+        return _string(row[0], number)
+    return Cells(["" if _is_missing(cell) else _string(cell, number) for cell in row])
+
+
+def _string(text: Any, number: int) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"Text {number} is of type {type(text).__name__}, not a string.")
     # Half of a surrogate pair, as JSON can deliver, would stop the tokenizer.
-    cells = [cell.encode(errors="replace").decode() for cell in cells]
-    return Cells(cells) if cells[1:] else cells[0]
+    return text.encode(errors="replace").decode()
+
+
+def _is_missing(cell: Any) -> bool:
+    """As frames mark an empty cell. pandas' own NA refuses to be compared."""
+    return (
+        cell is None
+        or type(cell).__name__ == "NAType"
+        or (isinstance(cell, float) and cell != cell)
+    )
 
 
 def rows_with_text(texts: list[str], labels: list[Any]) -> list[int]:
