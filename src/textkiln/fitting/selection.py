@@ -40,14 +40,17 @@ def choose_encoder(
     contest, depths = Contest(rows), 1 if recipe.model else _DEPTHS
     for encoder in encoders:
         contest.enter(encoder, depths)
-    if contest.tried[0].loss > _UNEXPLAINED * contest.blind_loss and defaults.is_short(rows.texts):
+    topics = contest.tried[0].loss <= _UNEXPLAINED * contest.blind_loss
+    if not topics and defaults.is_short(rows.texts):
         able = [own for own in encoders if takes_pairs(own.tokens)]
         readings = ((own.reading(way), depths) for own in able for way in rows.readings)
         english = language == "en" and not recipe.model
         for encoder, own_depths in _entailment(rows, device) if english else readings:
             contest.enter(encoder, own_depths)
-    contest.combine()
-    best = contest.winner(GAIN if recipe.preset == "thorough" else _GAIN_TO_COMBINE)
+    # On topics a second encoder gains about half a point, for up to three times the work.
+    if (thorough := recipe.preset == "thorough") or not topics:
+        contest.combine()
+    best = contest.winner(GAIN if thorough else _GAIN_TO_COMBINE)
     _report(contest, best)
     found, chosen = [own.facts() for own in contest.tried], Remembering(best.built())
     chosen.vectors.update(zip(contest.texts, best.vectors, strict=True))
