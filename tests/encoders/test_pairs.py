@@ -50,6 +50,14 @@ def test_packed_pairs_get_the_librarys_own_vectors(source, reading, step):
     np.testing.assert_allclose(encoder.embed(list(map(Cells, PAIRS))), expected, atol=1e-5)
 
 
+def test_a_packed_row_may_be_wider_than_any_text_can_be(source):
+    encoder, texts = loaded(source, "joined"), ["my " * 120, "order " * 70, "my order"]
+    batch = encoder.batch(encoder.tokens(texts))
+    assert batch.text.shape[1] > encoder.model.config.max_position_embeddings
+    alone = [encoder.embed([text])[0] for text in texts]
+    np.testing.assert_allclose(encoder(batch).detach(), alone, atol=1e-5)
+
+
 def test_a_span_counts_as_much_as_the_whole(source):
     encoder = loaded(source, "span")
     tokens, own = states(source, encoder, "my order is late", "order")

@@ -130,7 +130,8 @@ def test_an_accelerator_trains_and_agrees_with_the_cpu(device, encoder, tmp_path
 
 @pytest.mark.parametrize("kind", sorted(SPLITTABLE))
 def test_frozen_layers_change_neither_vectors_nor_the_upper_gradients(kind, tmp_path):
-    folder = tiny.save_encoder(tmp_path, kind, layers=3, initializer_range=0.2)
+    own = tiny.DEBERTA_V3 if kind == "deberta-v2" else {}
+    folder = tiny.save_encoder(tmp_path, kind, layers=3, initializer_range=0.2, **own)
 
     def run(share):
         encoder = tiny.load(folder, 64)

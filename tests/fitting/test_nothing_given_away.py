@@ -95,9 +95,9 @@ def test_no_array_holds_a_rows_embedding(name, made):
 @pytest.mark.parametrize("name", ["fast", "tuned", "pooled", "named", "exported/teacher"])
 def test_the_ngrams_do_not_chain_to_a_name_or_number(name, made):
     terms = TextClassifier.load(made / name)._model.head.terms
-    [ngrams] = [features for features, _ in terms if isinstance(features, Ngrams)]
-    assert not chains_to(NAME, ngrams)
-    assert not chains_to(CARD, ngrams)
+    found = [features for features, _ in terms if isinstance(features, Ngrams)]
+    assert found
+    assert not any(chains_to(secret, ngrams) for secret in (NAME, CARD) for ngrams in found)
 
 
 def test_they_would_if_all_were_kept():

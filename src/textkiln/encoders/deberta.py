@@ -67,7 +67,9 @@ def _layer(layer: Any, states: Tensor, mask: Tensor) -> Tensor:
 
     query, key, value = (split(p, states) for p in (own.query_proj, own.key_proj, own.value_proj))
     steps = torch.arange(width, device=states.device)
-    near = layer.distances[middle - width + torch.arange(2 * width, device=states.device)]
+    # In a packed row, the distances past the table's ends are between two texts, and are masked.
+    places = middle - width + torch.arange(2 * width, device=states.device)
+    near = layer.distances[places.clamp(0, 2 * middle)]
     index = (steps[:, None] - steps + width).expand(rows, heads, width, width)
     to_position = (query @ split(own.key_proj, near).mT).gather(-1, index)
     from_position = (key @ split(own.query_proj, near).mT).gather(-1, index.mT).mT

@@ -241,9 +241,9 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         # Words are looked up one text a row, and packed afterwards: an adversary that hooks the
         # lookup then sees examples, not rows.
         words, mask = _packed(self.get_input_embeddings()(batch.ids), batch)
+        segments = self.segments(batch.ids)
         return {
-            name: own.flatten()[_places(batch)] for name, own in self.segments(batch.ids).items()
-        } | {
+            **{name: own.flatten()[_places(batch)] for name, own in segments.items()},
             "inputs_embeds": words,
             "attention_mask": mask,
             "position_ids": batch.position + self._first_position,
