@@ -39,7 +39,7 @@ def peer(name, source):
 
     model = EncoderAndHead(source, prompt(source)) if source else TfidfSvm()
     model, (texts, labels) = model.fit(*joined("train")), joined("test")
-    return score(name, labels, model.classes_[model.predict_proba(texts).argmax(axis=1)])
+    return score(name, labels, model.predict(texts))
 
 
 def beyond_topics():
