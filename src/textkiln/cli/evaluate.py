@@ -4,7 +4,7 @@ from typing import Any
 
 from textkiln._support.phrases import count
 from textkiln.cli.common import AsJson, Data, Device, ModelFolder, Repair
-from textkiln.cli.output import print_json, print_next, print_section, shorten
+from textkiln.cli.output import one_line, print_json, print_next, print_section
 from textkiln.cli.tables import TestTable, as_flags
 from textkiln.data.tables.names import listed
 from textkiln.errors import require
@@ -78,7 +78,7 @@ def _print_comparison(found: dict[str, Any], earlier: Path, unit: str) -> None:
     wrong = (
         [
             own["line"],
-            shorten(own["text"]),
+            one_line(str(own["text"]), 60),
             *(", ".join(listed(own[k])) for k in ("label", "predicted")),
         ]
         for own in found["now_wrong"][:_SHOWN]

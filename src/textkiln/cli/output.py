@@ -41,11 +41,6 @@ def print_section(header: Sequence[str], rows: Iterable[Sequence[Any]], title: s
         print()
 
 
-def shorten(text: str, width: int = 60) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
 def megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 

@@ -1,7 +1,7 @@
 """Texts that differ only in how they are typed count as one row."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 from unicodedata import category, normalize
 
@@ -42,6 +42,9 @@ def distinct_rows(texts: Iterable[str]) -> np.ndarray:
 
 def duplicate_groups(texts: Iterable[str]) -> np.ndarray:
     """A number for each text, shared by duplicates."""
-    numbers: dict[str, int] = {}
-    keys = map(duplicate_key, texts)
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    return numbered(map(duplicate_key, texts))
+
+
+def numbered(values: Iterable[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 from rapidfuzz import fuzz
 
 from textkiln._support.chunks import chunks
-from textkiln.data.duplicates import duplicate_key
+from textkiln.data.duplicates import duplicate_key, numbered
 
 # Links that chain would make one group of the whole table, and leave nothing to learn from.
 _LARGEST_SHARE, _ALWAYS_ALLOWED = 0.1, 10
@@ -17,11 +17,6 @@ _CHARACTERS, _ALIKE = 1000, 85  # of a text; the percentage of them that near co
 _GRAM, _BANDS, _HASHES_A_BAND = 4, 12, 3
 
 Link = tuple[int, int]
-
-
-def numbered(values: Iterable[Hashable]) -> np.ndarray:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
 
 
 def related_groups(

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from textkiln.data.duplicates import duplicate_groups
-from textkiln.data.related import equal_pairs, merged, numbered, related_groups
+from textkiln.data.duplicates import duplicate_groups, numbered
+from textkiln.data.related import equal_pairs, merged, related_groups
 from textkiln.errors import require
 
 _SMALLEST_CLASS_TO_SPARE = 5
