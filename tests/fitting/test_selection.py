@@ -91,6 +91,14 @@ def test_fine_tuning_that_harms_is_undone(tmp_path):
     assert wrecked.trained_on_ == "none"
 
 
+@pytest.mark.parametrize(("lr", "kept"), [(1e-9, False), (3e-3, True)])
+def test_a_large_table_keeps_fine_tuning_only_for_a_gain(lr, kept, encoder, monkeypatch):
+    monkeypatch.setattr("textkiln.fitting.split.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("textkiln.fitting.split.JUDGED_ROWS", 60)
+    fitted = TextClassifier(model=encoder, epochs=8 if kept else 1, lr=lr).fit(TEXTS, LABELS)
+    assert (fitted.trained_on_ != "none") == kept
+
+
 @pytest.mark.parametrize("folder", ["model", "exported", "federated"])
 def test_a_pickle_is_the_same_classifier_and_names_no_internals(folder):
     source = TextClassifier.load(tiny.FIXTURES / "ae5d9c6" / folder).set_params(threshold=0.3)

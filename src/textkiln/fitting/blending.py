@@ -12,6 +12,7 @@ from torch import nn
 from textkiln._support.progress import log
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.fitting import self_training
+from textkiln.fitting.contest import GAIN
 from textkiln.fitting.finetune import fine_tune, run_identity
 from textkiln.fitting.held_out import HeldOut
 from textkiln.fitting.learner import Learner
@@ -23,6 +24,7 @@ from textkiln.training.checkpoint import Checkpoint
 
 # Fewer held-out rows cannot tell one share of the change from a near one.
 _ROWS_TO_BLEND = 300
+_ROWS_TO_JUDGE_ON = 20_000
 # Fine-tuning usually helps, so the frozen encoder must win by this many rows' loss.
 _DOUBT = 4
 # Freezing more of the layers starts to cost accuracy.
@@ -64,13 +66,28 @@ class FineTuning:
         if share and (split.again or not split.folds):
             log.info("Fine-tuning on all rows.")
             epochs = self._train_without(rows.validation)
-        self._blender.keep(share)
         for member in self._members:
             member.approximate = False
+        tuned = self._frozen.afresh()
+        if share and judged.any() and len(split.sample) < len(rows.texts):
+            share *= self._wins_on_more_rows(share, tuned, before[judged])
+        self._blender.keep(share)
         if not share:
             log.info("Fine-tuning did worse on held-out rows, so the frozen encoder is kept.")
             return self._frozen, before, {"blend": 0.0}
-        return self._frozen.afresh(), after, {"epochs": epochs, "blend": share}
+        return tuned, after, {"epochs": epochs, "blend": share}
+
+    def _wins_on_more_rows(self, share: float, tuned: Learner, held: HeldOut) -> bool:
+        """Heads on a sample flatter the tuned encoder, which has learnt the other rows too."""
+        drawn = np.random.default_rng(0).permutation(len(self._rows.texts))[:_ROWS_TO_JUDGE_ON]
+        among, losses = np.union1d(drawn, tuned.split.sample), []
+        for own, learner in ((0.0, self._frozen), (share, tuned)):
+            self._blender.keep(own)
+            losses.append(self._loss(held.rows, learner.head(among, held.rows)[1]))
+        return losses[1] < (1 - GAIN) * losses[0]
+
+    def _loss(self, rows: np.ndarray, scores: np.ndarray) -> float:
+        return self._rows.task.link.fitted(scores, self._rows.matrix[rows])[1]
 
     def _train_without(self, held: np.ndarray) -> float:
         """From the pretrained weights. Returns the epochs."""
@@ -103,11 +120,9 @@ class FineTuning:
         return OUTPUTS[type(self._rows.task.link)].fitted(vectors, seen.targets)
 
     def _best_share(self, trials: dict[float, HeldOut], judged: np.ndarray) -> float:
-        link, matrix = self._rows.task.link, self._rows.matrix[trials[0].rows[judged]]
-        losses = {
-            share: link.fitted(own.scores[judged], matrix)[1] for share, own in trials.items()
-        }
-        losses[0] *= 1 + _DOUBT / len(matrix)
+        rows = trials[0].rows[judged]
+        losses = {share: self._loss(rows, own.scores[judged]) for share, own in trials.items()}
+        losses[0] *= 1 + _DOUBT / len(rows)
         return min(losses, key=losses.__getitem__)
 
     def _gain(self, before: HeldOut, after: HeldOut) -> float:
