@@ -35,17 +35,18 @@ def one_at_a_time(folder, encoder):
 def test_packed_and_padded_outputs_agree_with_the_stock_model(kind, tmp_path):
     folder = tiny.save_encoder(tmp_path / "source", kind, initializer_range=0.2)
     encoder = tiny.load(folder, 512 if kind != "distilbert" else 128)
-    assert encoder.packs == (kind in PACKING)
+    assert encoder.packs == (kind in [*PACKING, "mpnet"])
     expected = one_at_a_time(folder, encoder)
     np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
-    encoder.packs = False
-    np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
+    if kind in PACKING:
+        encoder.packs = False
+        np.testing.assert_allclose(encoder.embed(TEXTS), expected, atol=1e-5)
     encoder.save(tmp_path / "saved")
     reloaded = tiny.load(tmp_path / "saved", encoder.tokens.max_length)
     np.testing.assert_allclose(reloaded.embed(TEXTS), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "pads"), [("convbert", False), ("mpnet", True)])
+@pytest.mark.parametrize(("kind", "pads"), [("convbert", False), ("modernbert", True)])
 def test_an_encoder_that_reads_its_padding_gets_none(kind, pads, tmp_path):
     folder = tiny.save_encoder(tmp_path, kind, initializer_range=0.2, embedding_size=32)
     encoder = tiny.load(folder, 128)

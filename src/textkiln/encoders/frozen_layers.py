@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from textkiln.encoders.tokens import Window
 
 # Architectures tested to be embeddings followed by a plain list of layers.
-SPLITTABLE = {"bert", "camembert", "deberta-v2", "roberta", "xlm-roberta"}
+SPLITTABLE = {"bert", "camembert", "deberta-v2", "mpnet", "roberta", "xlm-roberta"}
 KEPT_BYTES = 400_000_000
 
 

@@ -19,13 +19,14 @@ from torch.nn.utils.rnn import pad_sequence
 from textkiln._support.chunks import chunks
 from textkiln._support.devices import mixed_precision, side_by_side
 from textkiln._support.progress import log
-from textkiln.encoders import deberta, packing
+from textkiln.encoders import packing
 from textkiln.encoders.base import Batch, WindowEncoder
 from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
 from textkiln.encoders.hub import locate
 from textkiln.encoders.linear import use_onednn
 from textkiln.encoders.pair_tokens import tokens_for
 from textkiln.encoders.pooling import in_second_text, span_tokens
+from textkiln.encoders.relative_positions import run_like_bert
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
 from textkiln.encoders.spec import EncoderSpec, Reading
 from textkiln.encoders.tokens import pad
@@ -57,9 +58,7 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         self.handover = nn.Identity()  # from the frozen layers, for an adversary to hook
         self.width = self.pooling.width(config.hidden_size)
         self.packs = config.model_type in _PACKING and not getattr(config, "is_decoder", False)
-        if deberta.is_plain_v3(config):
-            deberta.run_like_bert(model)
-            self.packs = True
+        self.packs |= run_like_bert(model)
         self.padding = getattr(config, "pad_token_id", None) or 0
         # RoBERTa and its kin count positions from after the padding token's number.
         self._first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
@@ -134,6 +133,11 @@ class TransformerEncoder(nn.Module, WindowEncoder):
     @property
     def device(self) -> torch.device:
         return self.model.device
+
+    @property
+    def weights(self) -> int:
+        """Those that each token passes through."""
+        return self.model.num_parameters(exclude_embeddings=True)
 
     @property
     def tokens_per_batch(self) -> int:

@@ -29,10 +29,8 @@ class Candidate:
 
     @property
     def cost(self) -> float:
-        """The weights that each token passes through."""
         return sum(
-            own.model.num_parameters(exclude_embeddings=True)
-            * (1 - dropped / own.model.config.num_hidden_layers)
+            own.weights * (1 - dropped / own.model.config.num_hidden_layers)
             for own, dropped in self.members
         )
 
