@@ -42,7 +42,7 @@ docs: $(VENV)/.docs
 # QUICK=--quick runs a small version of each, and publishes nothing.
 bench: $(VENV)/.dev
 ifdef QUICK
-	$(ONE_CORE) $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) $(TIMINGS:%=bench-%)
+	$(ONE_CORE) $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) bench-thorough $(TIMINGS:%=bench-%)
 else
 	$(SEVERAL) $(JOBS) $(SCORES:%=bench-%)
 	$(SEVERAL) 1 $(TIMINGS:%=bench-%)

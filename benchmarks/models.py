@@ -14,6 +14,7 @@ VARIANTS = {
     "no-fgm": {"adversary": "none"},
     "no-pk": {"sampler": "random"},
     "fast": {"preset": "fast"},
+    "thorough": {"preset": "thorough"},
     "unlabelled": {},
 }
 

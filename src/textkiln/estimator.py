@@ -39,8 +39,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     """A fine-tuned sentence encoder with a calibrated head.
 
     Args:
-        preset: "fast" keeps the encoder frozen, "standard" fine-tunes it, and "thorough" does so
-            for longer.
+        preset: "fast" keeps the encoder frozen, "standard" fine-tunes it, and "thorough" tries
+            larger encoders too, for up to half an hour on two cores.
         model: A Hugging Face encoder's name or folder, or a list for the data to choose from. By
             default it chooses among a few that suit the texts' language.
         sampler: "pk" for class-balanced batches, or "random".

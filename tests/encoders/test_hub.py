@@ -98,8 +98,10 @@ def test_the_default_encoders_are_pinned(hub):
         vectors(name)
         assert hub.requests
         assert all(f"/resolve/{defaults.PINS[name][0]}/" in request for request in hub.requests)
-    used = defaults.default_candidates("en") + defaults.default_candidates("de")
-    assert {*used, defaults.ENTAILMENT_ENCODER} == defaults.PINS.keys()
+    used = {defaults.ENTAILMENT_ENCODER, defaults.BASE_ENTAILMENT_ENCODER}
+    for language in ("en", "de"):
+        used |= {*defaults.default_candidates(language), *defaults.base_candidates(language)}
+    assert used == defaults.PINS.keys()
 
 
 def test_a_cached_revision_stays_until_it_is_downloaded_again(hub):

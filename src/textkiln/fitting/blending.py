@@ -12,6 +12,7 @@ from torch import nn
 from textkiln._support.progress import log
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.fitting import self_training
+from textkiln.fitting.budget import Budget
 from textkiln.fitting.contest import GAIN
 from textkiln.fitting.finetune import fine_tune, run_identity
 from textkiln.fitting.held_out import HeldOut
@@ -39,8 +40,7 @@ class FineTuning:
         self._sample = frozen.rows.embedded(frozen.encoder, frozen.split.sample)
         for member in self._members:
             member.get_input_embeddings().requires_grad_(False)  # and so spared being copied
-            if self._rows.recipe.preset != "thorough":
-                member.freeze_lower_layers(FROZEN_SHARE, self._sample.texts)
+            member.freeze_lower_layers(FROZEN_SHARE, self._sample.texts)
             member.approximate = True
         self._blender = _Blender(self._members)
 
@@ -100,7 +100,8 @@ class FineTuning:
         )
         if self._guesses:
             texts, labels = self_training.with_confident(texts, labels, self._guesses, task)
-        epochs = recipe.epochs_for(len(texts if self._guesses else rows.learnt))
+        budget, weights = Budget.of(rows, self._members[0]), sum(m.weights for m in self._members)
+        epochs = budget.epochs(weights, len(texts if self._guesses else rows.learnt))
         identities = [run_identity(recipe, own, task.targets(labels)) for own in (texts, given)]
         self._blender.keep(0)
         for at, member in enumerate(self._members):

@@ -17,6 +17,7 @@ _ROWS, _CHARACTERS = 1000, 200_000
 _FEWEST_TO_GLANCE, _HOPELESS = 100, 0.2
 # A smaller gain in loss counts as a tie, which goes to the cheaper encoder, and to the last layer.
 GAIN = 0.02
+_GAIN_TO_COMBINE = 0.05  # A second encoder slows training and every prediction.
 _PARTNERS = 2
 
 
@@ -93,9 +94,10 @@ class Contest:
         layers[rest] = self._embed(encoder, rest, depths)
         self.tried.append(self._at_best_depth(encoder, everything, layers))
 
-    def combine(self) -> None:
-        """The best with each of the next best."""
+    def combine(self, most_weights: float) -> None:
+        """The best with each of the next best that leave the two within that cost."""
         best, *others = self.left
+        others = [own for own in others if own.cost + best.cost <= most_weights]
         for other in [own for own in others if own.names != best.names][:_PARTNERS]:
             members, parts = best.members + other.members, [best.vectors, other.vectors]
             scales = equal_scales(parts)
@@ -103,14 +105,16 @@ class Contest:
             loss = self._loss(np.arange(len(self.sample)), vectors)
             self.tried.append(Candidate(members, vectors, loss, scales))
 
-    def winner(self, gain_to_combine: float) -> Candidate:
+    def winner(self, eager_to_combine: bool) -> Candidate:
         best, *dearer = sorted(self.left, key=lambda own: (bool(own.scales), own.cost))
         for other in dearer:
             needed = GAIN * best.loss
             if other.scales and not best.scales:
                 # Near to blind guessing, a small fall in the loss is a large rise in accuracy.
                 room = min(best.loss, 2 * (self.blind_loss - best.loss))
-                needed = max(needed, gain_to_combine * room)
+                needed = max(needed, _GAIN_TO_COMBINE * room)
+                if eager_to_combine:  # Once fine-tuned, two nearly always beat the better one.
+                    needed = -_GAIN_TO_COMBINE * best.loss
             best = other if other.loss < best.loss - needed else best
         return best
 

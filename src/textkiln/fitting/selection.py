@@ -12,13 +12,13 @@ from textkiln.encoders.loading import load_each, load_extra
 from textkiln.encoders.pair_tokens import takes_pairs
 from textkiln.encoders.remembering import Remembering
 from textkiln.encoders.transformer import TransformerEncoder
-from textkiln.fitting.contest import GAIN, Candidate, Contest
+from textkiln.fitting.budget import Budget
+from textkiln.fitting.contest import Candidate, Contest
 from textkiln.fitting.rows import Rows
 
 _DEPTHS = 3
 # Where an encoder of topics leaves less than this of the loss, the labels are topics.
 _UNEXPLAINED = 0.45
-_GAIN_TO_COMBINE = 0.05  # A second encoder slows training and every prediction.
 _OPINION = "The {} is good."  # Most labels of a span say what the text thinks of it.
 _HOW = {
     "pair": ", reading the columns as a pair",
@@ -40,26 +40,32 @@ def choose_encoder(
     contest, depths = Contest(rows), 1 if recipe.model else _DEPTHS
     for encoder in encoders:
         contest.enter(encoder, depths)
+    budget = Budget.of(rows, encoders[0])
+    base = budget.generous and not recipe.model and budget.most_weights >= defaults.BASE_WEIGHTS
+    for spec in recipe.encoders(lambda: defaults.base_candidates(language)) if base else ():
+        encoders.append(load_extra(spec, device))
+        contest.enter(encoders[-1], depths)
     topics = contest.tried[0].loss <= _UNEXPLAINED * contest.blind_loss
     if not topics and defaults.is_short(rows.texts):
         able = [own for own in encoders if takes_pairs(own.tokens)]
         readings = ((own.reading(way), depths) for own in able for way in rows.readings)
         english = language == "en" and not recipe.model
-        for encoder, own_depths in _entailment(rows, device) if english else readings:
+        for encoder, own_depths in _entailment(rows, base, device) if english else readings:
             contest.enter(encoder, own_depths)
     # On topics a second encoder gains about half a point, for up to three times the work.
     if (thorough := recipe.preset == "thorough") or not topics:
-        contest.combine()
-    best = contest.winner(GAIN if thorough else _GAIN_TO_COMBINE)
+        contest.combine(budget.most_weights if base else np.inf)
+    best = contest.winner(eager_to_combine=thorough)
     _report(contest, best)
     found, chosen = [own.facts() for own in contest.tried], Remembering(best.built())
     chosen.vectors.update(zip(contest.texts, best.vectors, strict=True))
     return chosen, contest.sample, found
 
 
-def _entailment(rows: Rows, device: str) -> Iterator[tuple[TransformerEncoder, int]]:
+def _entailment(rows: Rows, base: bool, device: str) -> Iterator[tuple[TransformerEncoder, int]]:
     """Each way to use the entailment model, with the depths to try."""
-    [spec] = rows.recipe.encoders(lambda: [defaults.ENTAILMENT_ENCODER])
+    name = defaults.BASE_ENTAILMENT_ENCODER if base else defaults.ENTAILMENT_ENCODER
+    [spec] = rows.recipe.encoders(lambda: [name])
     encoder = load_extra(spec, device)
     if not rows.readings:
         # The last layers only compare two texts, and lose what is in a single one.

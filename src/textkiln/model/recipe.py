@@ -27,7 +27,8 @@ class Recipe:
     Parameters
     ----------
     preset
-        fast keeps the encoder frozen, standard fine-tunes it, and thorough fine-tunes longer.
+        fast keeps the encoder frozen, and standard fine-tunes it. thorough tries larger encoders
+        too, for up to half an hour on two cores.
     model
         A Hugging Face encoder's name or folder. Give several to let the data choose among them;
         by default it chooses among a few that suit the texts' language.
@@ -155,8 +156,8 @@ class Recipe:
         """Four passes over a few rows, and ever fewer over more, which need fewer."""
         if self.epochs is not None:
             return self.epochs
-        rows_seen = min(4 * rows, max(4000, rows), 40_000)
-        return _EFFORT[self.preset] * rows_seen / rows
+        rows_seen = _EFFORT[self.preset] * min(max(4000, rows), 40_000)
+        return min(4.0, rows_seen / rows)
 
     def lr_for(self, width: int) -> float:
         """1e-4 for a MiniLM, falling to the customary 3.5e-5 for a base-sized encoder."""
