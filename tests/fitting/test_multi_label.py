@@ -14,7 +14,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from textkiln import TextClassifier
 from textkiln.audit import audit
 from textkiln.cli.app import run
-from textkiln.model.folder import load_model
+from textkiln.serving.deployment import Deployment
 from textkiln.serving.server import make_app
 
 PHRASES = {
@@ -98,7 +98,7 @@ def test_predict_serve_export_and_audit(folder, cli, tmp_path):
     cli("predict", folder / "model", tmp_path / "new.txt", "--out", tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text().splitlines()[-1])["prediction"] == NAMES
 
-    answer = TestClient(make_app(load_model(folder / "model"))).post(
+    answer = TestClient(make_app(Deployment(folder / "model"))).post(
         "/predict", json={"texts": NEW}
     )
     assert [found["prediction"] for found in answer.json()["predictions"]] == SETS

@@ -13,7 +13,7 @@ from support.network import write_table
 from textkiln import TextClassifier
 from textkiln.encoders import defaults
 from textkiln.errors import InputError
-from textkiln.model.folder import load_model
+from textkiln.serving.deployment import Deployment
 from textkiln.serving.server import make_app
 
 WORDS = "order refund password account invoice card delivery app email payment".split()
@@ -93,7 +93,7 @@ def test_unlabelled_texts_need_both_columns(encoder):
 
 def test_the_server_takes_rows_by_column_name(folder):
     rows = [{"id": n, "aspect": span, "review": text} for n, (text, span) in enumerate(PAIRS[:4])]
-    with TestClient(make_app(load_model(folder / "model"))) as client:
+    with TestClient(make_app(Deployment(folder / "model"))) as client:
         found = client.post("/predict", json={"rows": rows}).json()["predictions"]
         assert [(own["id"], own["prediction"]) for own in found] == list(enumerate(LABELS[:4]))
         for body, cause in (({"rows": [{"review": "a"}]}, "'aspect'"), ({"text": "a"}, "pairs")):

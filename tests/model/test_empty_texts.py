@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from support.tiny import FIXTURES, tickets
 
 from textkiln import TextClassifier, TextkilnError
-from textkiln.model.folder import load_model
+from textkiln.serving.deployment import Deployment
 from textkiln.serving.server import make_app
 
 TEXTS = ["", "where is my parcel", " \t\n", "\u3000"]
@@ -25,7 +25,7 @@ def test_every_interface_gives_the_commands_answer(kind, cli, tmp_path):
     classifier = TextClassifier.load(folder)
     assert list(classifier.predict(TEXTS)) == [row["prediction"] for row in rows]
     assert classifier.explain(TEXTS[:1]) == [[]]
-    reply = TestClient(make_app(load_model(folder))).post("/predict", json={"texts": TEXTS})
+    reply = TestClient(make_app(Deployment(folder))).post("/predict", json={"texts": TEXTS})
     for row, answer in zip(rows, reply.json()["predictions"], strict=True):
         assert answer["prediction"] == row["prediction"]
         assert answer["confidence"] == pytest.approx(row["confidence"], abs=1e-4)

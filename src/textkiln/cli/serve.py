@@ -20,6 +20,8 @@ def serve(
 ) -> None:
     """Answer POST /predict over HTTP.
 
+    When the model's folder is replaced, the new model takes over without a restart.
+
     Parameters
     ----------
     host
@@ -42,7 +44,7 @@ def serve(
             "Set the variable TEXTKILN_TOKEN to a secret, or pass --no-token to allow that.",
         )
 
-        from textkiln.model.folder import load_model
-        from textkiln.serving.server import serve_model
+        from textkiln.serving.deployment import Deployment
+        from textkiln.serving.server import run_server
 
-        serve_model(load_model(model, device), listener, host, token)
+        run_server(Deployment(model, device), listener, host, token)

@@ -80,18 +80,24 @@ class Model:
     def probabilities(
         self, texts: Sequence[str], repair: bool = True, title: str | None = None, cap: bool = True
     ) -> np.ndarray:
-        link = self.head.link if cap else self.head.link.uncapped
         result, done = np.empty((len(texts), len(self.labels))), 0
         with progress(title, len(texts)) as advance:
             for chunk in chunks(texts, len, *CHUNK):
-                found = link(self.scores(chunk, repair))
-                if self.escalation:
-                    unsure = np.flatnonzero(self.margins(found) < self.escalation.margin)
-                    asked = [chunk[row] for row in unsure]
-                    found[unsure] = self.escalation.teacher.probabilities(asked, repair, cap=cap)
+                found = self.linked(chunk, self.scores(chunk, repair), repair, cap)
                 result[done : (done := done + len(chunk))] = found
                 advance(len(chunk))
         return result
+
+    def linked(
+        self, texts: Sequence[str], scores: np.ndarray, repair: bool = True, cap: bool = True
+    ) -> np.ndarray:
+        """The probabilities that go with these texts' scores."""
+        found = (self.head.link if cap else self.head.link.uncapped)(scores)
+        if self.escalation:
+            unsure = np.flatnonzero(self.margins(found) < self.escalation.margin)
+            asked = [texts[row] for row in unsure]
+            found[unsure] = self.escalation.teacher.probabilities(asked, repair, cap=cap)
+        return found
 
     def read(self, texts: Sequence[str]) -> Sequence[str]:
         """In a form that can be edited as a string, and still keeps a pair's texts apart."""
