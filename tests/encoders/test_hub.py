@@ -4,9 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import hf_hub_download
 from support import tiny
-from support.hub import NAME, serving
+from support.hub import NAME, standing_in
 from support.processes import ENVIRONMENT, finish, start
 from torch import nn
 
@@ -36,15 +36,7 @@ def hub(encoder, tmp_path, monkeypatch):
     folder = shutil.copytree(encoder, tmp_path / "published")
     pooling = Pooling(["cls"], [Dense(nn.Linear(32, 8), nn.Tanh())])
     write_usage(folder, Usage(pooling, "my order: "), 32, 64)
-    with serving(folder) as server:
-        # The client read HF_ENDPOINT and its kin when it was imported.
-        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        settings = {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}
-        settings |= {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": False}
-        for setting in settings.items():
-            monkeypatch.setattr(constants, *setting)
-        server.waits = []
-        monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", server.waits.append)
+    with standing_in(folder, tmp_path / "cache", monkeypatch) as server:
         yield server
 
 

@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from huggingface_hub import constants
+
 NAME = "makers/encoder"
 
 
@@ -53,3 +55,18 @@ def serving(folder):
         threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         yield hub
         hub.shutdown()
+
+
+@contextmanager
+def standing_in(folder, cache, monkeypatch):
+    """For this process's client."""
+    with serving(folder) as server:
+        # The client read HF_ENDPOINT and its kin when it was imported.
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        settings = {"ENDPOINT": server.url, "HUGGINGFACE_CO_URL_TEMPLATE": template}
+        settings |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": False}
+        for setting in settings.items():
+            monkeypatch.setattr(constants, *setting)
+        server.waits = []
+        monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", server.waits.append)
+        yield server

@@ -13,6 +13,7 @@ from typing import Any, TextIO, cast
 
 from cyclopts import CycloptsError
 
+from textkiln._support.hub_models import model_place
 from textkiln._support.inputs import require_not_input, sparing
 from textkiln._support.progress import printable, reporting
 from textkiln.cli.commands import app
@@ -21,6 +22,7 @@ from textkiln.cli.help import asked_help
 from textkiln.errors import TextkilnError
 
 _MAY_BE_PATHS = ("model", "synonyms", "annotator", "tokenizer")
+_MODELS = {"model", "against", "earlier"}  # where they are paths; an encoder's name is a string
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -47,6 +49,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def _call(arguments: Sequence[str]) -> int | None:
     command, given, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+    for key in _MODELS & given.arguments.keys():
+        given.arguments[key] = _fetched(given.arguments[key])
     # A script, and data on its way to a file or a pipe, must arrive as they are.
     name = command.__name__
     exact = name == "completion" or (name == "predict" and not sys.stdout.isatty())
@@ -58,6 +62,12 @@ def _call(arguments: Sequence[str]) -> int | None:
         if out := given.arguments.get("out"):
             require_not_input(out)
         return command(*given.args, **given.kwargs)
+
+
+def _fetched(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_fetched, value))
+    return model_place(value) if isinstance(value, Path) else value
 
 
 def _paths(value: Any, name: str = "") -> Iterator[Path]:

@@ -17,7 +17,9 @@ _TABLE = Parameter(
 )
 Data = Annotated[Path, _TABLE]
 OptionalData = Annotated[Path | None, _TABLE]
-ModelFolder = Annotated[Path, Parameter(help="A model folder.")]
+ModelFolder = Annotated[
+    Path, Parameter(help="A model's folder, or its name on the Hugging Face Hub.")
+]
 OutFolder = Annotated[Path, Parameter(help="The model folder to write.")]
 Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")]
 Label = Annotated[
