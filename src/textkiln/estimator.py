@@ -1,15 +1,17 @@
 """`TextClassifier`: the classifier under scikit-learn's conventions."""
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import fields, replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from textkiln._support.hub_models import model_place
 from textkiln._support.inputs import require_not_input
 from textkiln._support.progress import reporting
 from textkiln._support.storage import native
@@ -17,13 +19,13 @@ from textkiln.data.arguments import (
     Classes,
     Source,
     Texts,
-    described,
     encoder_names,
     read_labels,
     rows_with_text,
     text_list,
-    with_text,
 )
+from textkiln.data.frames import column_names
+from textkiln.data.tables.names import listed
 from textkiln.errors import require
 from textkiln.model.explain import weigh_words
 from textkiln.model.folder import from_bytes, load_model, save_model, to_bytes
@@ -33,10 +35,24 @@ from textkiln.model.vocabulary import Spelling
 from textkiln.perturb.resources import Resources
 
 _NOT_PICKLED = ("_model", "_home", "_sources")
+_USUAL_NAMES = {"X": "texts", "y": "labels"}
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-class TextClassifier(ClassifierMixin, BaseEstimator):
+def _also_x_and_y(method: _Method) -> _Method:
+    @wraps(method)
+    def renaming(*arguments: Any, **named: Any) -> Any:
+        usual = {own: named.pop(name) for name, own in _USUAL_NAMES.items() if name in named}
+        return method(*arguments, **named, **usual)
+
+    return cast(_Method, renaming)
+
+
+class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A fine-tuned sentence encoder with a calibrated head.
+
+    Where a method takes `texts` and `labels`, it also takes them by scikit-learn's names, `X` and
+    `y`. The texts may be a data frame, whose columns are then found by name in later frames.
 
     Args:
         preset: "fast" keeps the encoder frozen, "standard" fine-tunes it, and "thorough" tries
@@ -60,6 +76,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         multi_label: Each text has a list of labels, which may be empty.
         precision: Choose the threshold at which this share of the answers is right.
         other: A label for one more class, of the texts that fit no class. It needs no rows.
+        random_state: scikit-learn's name for `seed`, whose place it takes unless it is None.
         annotator: The spaCy pipeline or Stanza package for perturbations that change words.
         synonyms: A list of synonyms, or WordNet's folder, for those too.
         device: auto, cpu, cuda or mps.
@@ -70,6 +87,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         estimate_: Scores on held-out training rows: accuracy, its interval, macro-F1 and more.
         distillation_: For a student, how it compares with its teacher on held-out texts.
         encoder_: The name of the encoder that was used.
+        feature_names_in_: The columns that it reads, if they had names.
+        changes_: After `update`, the classes that came and went, and how many answers changed.
         threshold_: The threshold in use, whether given or chosen.
         trained_on_: The perturbations that the encoder was fine-tuned on.
 
@@ -104,6 +123,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         multi_label: bool = Recipe.multi_label,
         precision: float | None = Recipe.precision,
         other: Any = Recipe.other,
+        random_state: int | np.random.RandomState | None = None,
         annotator: str | None = None,
         synonyms: str | None = None,
         device: str = "auto",
@@ -128,15 +148,18 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.multi_label = multi_label
         self.precision = precision
         self.other = other
+        self.random_state = random_state
         self.annotator = annotator
         self.synonyms = synonyms
         self.device = device
         self.verbose = verbose
 
+    @_also_x_and_y
     def fit(
         self,
         texts: Texts = (),
         labels: Iterable[Any] = (),
+        sample_weight: Iterable[float] | None = None,
         *,
         unlabelled: Texts = (),
         classes: Classes = (),
@@ -151,6 +174,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         With `multi_label` they are a list for each text, or a matrix of 0 and 1 with a column for
         each label; `predict` answers in the same form.
 
+        `sample_weight` says how much each row counts, in learning and in the estimate.
+
         `unlabelled` are more texts of the same classes, to learn from by self-training.
 
         `classes` are names, or a dict of names and descriptions. They need no rows: with no texts
@@ -160,27 +185,41 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         the latest rows. With `validation` it scores those texts and labels, which are not learnt.
         """
         from textkiln.fitting.fit import fit_model
-        from textkiln.fitting.material import Material
+        from textkiln.fitting.given import as_material
 
-        settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
-        settings["model"] = encoder_names(self.model)
-        recipe = Recipe(**settings)
-        texts, (labels, columns) = text_list(texts), read_labels(labels, self.multi_label)
-        named = described(classes)
-        require(texts or named, "There are no texts to train on.")
+        recipe, names = self._recipe(), column_names(texts)
+        further = (sample_weight, unlabelled, classes, groups, times, validation)
         with reporting(self.verbose):
-            own = with_text(texts, labels, groups=groups, times=times)
-            if validation is not None:
-                require(len(validation) == 2, "Pass `validation=` as (texts, labels).")
-                answers = read_labels(validation[1], self.multi_label)[0]
-                own["validation"] = Material(**with_text(text_list(validation[0]), answers))
-            pool, named = text_list(unlabelled, pool=True), dict.fromkeys(columns, "") | named
+            material, matrix_columns = as_material(recipe, names, texts, labels, *further)
             resources = Resources(self.annotator, self.synonyms)
-            material = Material(**own, classes=named, unlabelled=pool)
             model = fit_model(material, recipe, self.device, None, resources)
-        model = model.with_columns({"matrix_columns": columns or None})
-        return self._adopt(model, sources=[Path(name).absolute() for name in recipe.model or ()])
+        text_column = names[0] if len(names) == 1 else names or None
+        columns = {"matrix_columns": matrix_columns, "text_column": text_column}
+        sources = [Path(name).absolute() for name in recipe.model or ()]
+        return self._adopt(model.with_columns(columns), sources=sources)
 
+    @_also_x_and_y
+    def update(self, texts: Texts, labels: Iterable[Any], **options: Any) -> Self:
+        """A new classifier with this one's encoder and settings, and a head for these rows.
+
+        Give all the rows, and not only the new ones. The `options` are those of `fit`.
+        """
+        from textkiln.fitting.fit import fit_model
+        from textkiln.fitting.given import as_material
+        from textkiln.fitting.update import Update
+
+        earlier = self._as_set()
+        recipe = replace(self._recipe(), model=earlier.recipe.model, epochs=0)
+        with reporting(self.verbose):
+            material, matrix_columns = as_material(recipe, self._names, texts, labels, **options)
+            update = Update.of(earlier, material, recipe)
+            model = fit_model(material, recipe, self.device, inherited=update.inherited)
+            model = replace(model, columns=replace(earlier.columns, matrix_columns=matrix_columns))
+            new = type(self)(**self.get_params())._adopt(model, self._home, self._sources)
+            new.changes_ = update.changes(model)
+        return new
+
+    @_also_x_and_y
     def predict_proba(self, texts: Texts) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`.
 
@@ -188,6 +227,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """
         return self._probabilities(texts)[:, self._columns]
 
+    @_also_x_and_y
     def predict(self, texts: Texts) -> Any:
         """The likeliest labels, with None for an empty text or a confidence below the threshold."""
         model, labels = self._fitted(), self._decide(texts)
@@ -199,21 +239,30 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             labels, object if self.threshold_ or None in labels else self.classes_.dtype
         )
 
+    @_also_x_and_y
     def score(self, texts: Texts, labels: Iterable[Any], sample_weight: Any = None) -> float:
         """Accuracy, of whole sets if texts have several labels. An abstention counts as wrong.
 
         Rows with an empty text are left out.
         """
-        texts, truth = text_list(texts), self._label_rows(labels)
+        texts, truth = self._texts(texts), self._label_rows(labels)
         rows, guesses = rows_with_text(texts, truth), self._decide(texts)
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         return float(np.average([guesses[row] == truth[row] for row in rows], weights=weights))
 
     def embed(self, texts: Texts) -> np.ndarray:
         """The fine-tuned encoder's unit vector for each text."""
-        model, texts = self._fitted(), text_list(texts)
+        model, texts = self._fitted(), self._texts(texts)
         with reporting(self.verbose):
             return model.encoder.embed(model.repaired(texts) if self.repair else texts, "Embedding")
+
+    def transform(self, X: Texts) -> np.ndarray:
+        """The same as `embed`, as a step of a pipeline."""
+        return self.embed(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        width = self._fitted().encoder.width
+        return np.array([f"textclassifier{number}" for number in range(width)], object)
 
     def explain(self, texts: Texts, words: int = 5) -> list[list[tuple[str, float]]]:
         """For each text, up to `words` words that weigh most for its prediction, the most first.
@@ -221,7 +270,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         Each comes with the confidence that the prediction loses when the word is deleted.
         """
         require(words > 0, f"words is {words}. Use 1 or more.")
-        return weigh_words(self._as_set(), text_list(texts), words, self.repair)
+        return weigh_words(self._as_set(), self._texts(texts), words, self.repair)
 
     def distill(
         self,
@@ -239,14 +288,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """
         from textkiln.fitting.distillation.distill import distill
 
-        model, own, pool = self._as_set(), text_list(texts), text_list(unlabelled, pool=True)
+        model, own, pool = self._as_set(), self._texts(texts), self._texts(unlabelled, pool=True)
         if labels is None:
             own, rows, pool = [], [], own + pool
         else:
             rows = self._label_rows(labels)
             require(len(own) == len(rows), f"Got {len(own)} texts but {len(rows)} labels.")
         with reporting(self.verbose):
-            student, _ = distill(model, own, rows, pool, escalate, self.seed)
+            student, _ = distill(model, own, rows, pool, escalate, self._seed())
         sources = [*self._sources, *filter(None, [self._home])]
         return type(self)(**self.get_params())._adopt(student, sources=sources)
 
@@ -262,13 +311,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "auto") -> Self:
-        """Read the folder of a model, a student or an export."""
-        model = load_model(Path(folder), device)
-        return cls(**model.recipe.to_json(), device=device)._adopt(model, Path(folder).resolve())
+        """Read a model, a student or an export: from a folder, or from the Hub as `owner/name`."""
+        model = load_model(place := model_place(Path(folder)), device)
+        return cls(**model.recipe.to_json(), device=device)._adopt(model, place.resolve())
 
     @property
     def threshold_(self) -> float:
         return self.threshold or self._fitted().threshold
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self._names:
+            raise AttributeError("The texts that it was fitted on had no column names.")
+        return np.array(self._names, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.feature_names_in_)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model folder's files, which every later release can read."""
@@ -286,6 +345,22 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         tags.classifier_tags.multi_label = self.multi_label
         return tags
+
+    @property
+    def _names(self) -> list[str]:
+        return listed(self._fitted().columns.text_column)
+
+    def _texts(self, texts: Texts, pool: bool = False) -> list[str]:
+        return text_list(texts, pool, self._names)
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState):
+            return self.random_state.randint(2**31 - 1)
+        return native(self.seed if self.random_state is None else self.random_state)
+
+    def _recipe(self) -> Recipe:
+        settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
+        return Recipe(**settings | {"model": encoder_names(self.model), "seed": self._seed()})
 
     def _as_set(self) -> Model:
         """With the settings that may have been changed since fitting."""
@@ -307,10 +382,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def _probabilities(self, texts: Texts) -> np.ndarray:
         with reporting(self.verbose):
-            return self._fitted().probabilities(text_list(texts), self.repair, "Predicting")
+            return self._fitted().probabilities(self._texts(texts), self.repair, "Predicting")
 
     def _decide(self, texts: Texts) -> list[Any]:
-        texts = text_list(texts)
+        texts = self._texts(texts)
         decided = self._fitted().decide(self._probabilities(texts), self.threshold_)
         return [own if text.strip() else None for text, own in zip(texts, decided, strict=True)]
 

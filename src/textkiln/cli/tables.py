@@ -23,9 +23,16 @@ class TrainingTable:
     label_separator: Separator = ";"
     reading: Reading = TableOptions()
 
-    def read(self, path: Path, multi_label: bool, **further: str | None) -> Labelled:
-        separator = self.label_separator if multi_label else None
-        return read_training_rows(path, self.reading, self.label, further, separator)
+    def read(
+        self, path: Path, multi_label: bool, earlier: "Model | None" = None, **further: str | None
+    ) -> Labelled:
+        """What is not given is as in the training of an `earlier` model."""
+        separator, usual = self.label_separator, earlier.columns.names if earlier else (None, None)
+        if earlier and separator == TrainingTable.label_separator:
+            separator = earlier.columns.label_separator
+        return read_training_rows(
+            path, self.reading, self.label, further, separator if multi_label else None, usual
+        )
 
 
 @Parameter(name="*", group=_GROUP)

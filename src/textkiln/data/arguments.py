@@ -11,6 +11,7 @@ from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
 from textkiln._support.storage import native
 from textkiln.data.cells import Cells
+from textkiln.data.frames import frame_rows
 from textkiln.data.tables.pools import limited
 from textkiln.errors import InputError, require
 
@@ -21,9 +22,13 @@ Classes = Iterable[Any] | Mapping[Any, str]
 _ROWS = (tuple, list, np.ndarray)
 
 
-def text_list(texts: Texts, pool: bool = False) -> list[str]:
-    """Each is a string, or a row of several. A `pool` of unlabelled texts has limits."""
+def text_list(texts: Texts, pool: bool = False, columns: Sequence[str] = ()) -> list[str]:
+    """Each is a string, or a row of several, such as a frame's `columns`.
+
+    A `pool` of unlabelled texts has limits.
+    """
     require(not isinstance(texts, str), "Pass a list of texts; for one text, [text].")
+    texts = frame_rows(texts, columns)
     rows: Iterable[Any] = np.asarray(texts, object) if getattr(texts, "shape", ())[1:] else texts
     rows = limited(rows, "The pool", lambda text: len(str(text))) if pool else rows
     return [_text(row, number) for number, row in enumerate(rows)]
@@ -33,9 +38,8 @@ def _text(row: Any, number: int) -> str:
     row = row.cells if isinstance(row, Cells) else row
     if not isinstance(row, _ROWS) or not len(row):
         return _string(row, number)
-    if len(row) == 1:
-        return _string(row[0], number)
-    return Cells(["" if _is_missing(cell) else _string(cell, number) for cell in row])
+    cells = ["" if _is_missing(cell) else _string(cell, number) for cell in row]
+    return Cells(cells) if cells[1:] else cells[0]
 
 
 def _string(text: Any, number: int) -> str:
@@ -79,6 +83,8 @@ def read_labels(labels: Any, multi_label: bool) -> tuple[list[Any], list[Any]]:
     names = list(getattr(labels, "columns", ()))
     is_sparse = hasattr(labels, "toarray")
     labels = labels.toarray() if is_sparse else np.asarray(labels) if names else labels
+    if not multi_label and getattr(labels, "shape", ())[1:] == (1,):
+        labels = np.asarray(labels)[:, 0]
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in labels]
     listed = [isinstance(row, list | tuple | set | frozenset) for row in rows]
     if not multi_label:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from textkiln.data.duplicates import duplicate_groups, numbered
 from textkiln.data.related import equal_pairs, merged, related_groups
+from textkiln.data.weights import worth_scoring
 from textkiln.errors import require
 
 _SMALLEST_CLASS_TO_SPARE = 5
@@ -27,6 +29,7 @@ class Splitter:
     seed: int = 0
     # If there are any, these rows are the only ones to hold out, and all at once.
     fixed: np.ndarray = field(default_factory=lambda: np.arange(0))
+    weights: np.ndarray | None = None
 
     @classmethod
     def of(cls, texts: Iterable[str], strata: np.ndarray | None = None, seed: int = 0) -> Self:
@@ -61,6 +64,21 @@ class Splitter:
         """The places in `rows` of one row for each text."""
         return _firsts(self.copies[rows])
 
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """Marks the rows that a score may rest on, which without weights are all."""
+        marks, rng = np.ones(len(self.copies), bool), np.random.default_rng([self.seed, 5])
+        fixed = np.isin(np.arange(len(marks)), self.fixed)
+        for part in filter(np.any, (fixed, ~fixed)):
+            if self.weights is not None:
+                marks[part] = worth_scoring(self.weights[part], self.strata[part], rng)
+        return marks
+
+    def scored(self, rows: np.ndarray) -> np.ndarray:
+        """The places in `rows` of one counted row for each text."""
+        places = np.flatnonzero(self.counted[rows])
+        return places[self.distinct(rows[places])]
+
     def together(self, rows: np.ndarray) -> np.ndarray:
         """A number for each of the `rows`, shared by those that must be left out at once."""
         numbers = np.where(np.isin(rows, self.fixed), -1, self.groups[rows])
@@ -89,10 +107,11 @@ class Splitter:
     def spare(self, size: int) -> np.ndarray:
         """About so many texts, from classes that can spare them; or none, if those are too few."""
         able = np.bincount(self.strata)[self.strata] >= _SMALLEST_CLASS_TO_SPARE
+        able &= self.counted
         able &= np.bincount(self.groups)[self.groups] <= len(able) / 2
         able[self.firsts()] = False
         drawn = np.random.default_rng(self.seed).permutation(np.flatnonzero(able))
-        counted = self.groups[_firsts(self.copies)]
+        counted = self.groups[self.scored(np.arange(len(able)))]
         rows = self._whole(drawn[self.distinct(drawn)][:size], size, counted)
         enough = len(self.distinct(rows)) >= _FEWEST_SPARE and len(rows) < len(able)
         return rows if enough else rows[:0]
@@ -106,7 +125,7 @@ class Splitter:
     def balanced_sample(self, size: int) -> np.ndarray:
         """Of many classes it takes some whole, since one row a class shows little."""
         rows = self._by_class(rng := np.random.default_rng([self.seed, 3]), self.copies)
-        strata = self.strata[rows]
+        strata = self.strata[rows := rows[self.counted[rows]]]
         ranks = np.arange(len(rows)) - np.searchsorted(strata, strata)
         turns = rng.permutation(self.strata.max() + 1)[strata]
         rows = rows[np.lexsort((turns, ranks // _ROWS_A_TURN))]
@@ -121,6 +140,7 @@ class Splitter:
     def _by_class(self, rng: np.random.Generator, numbers: np.ndarray) -> np.ndarray:
         """One row for each of the `numbers`, shuffled within its class."""
         rows = rng.permutation(len(numbers))
+        rows = rows[np.argsort(~self.counted[rows], kind="stable")]
         rows = rows[_firsts(numbers[rows])]
         return rows[np.argsort(self.strata[rows], kind="stable")]
 

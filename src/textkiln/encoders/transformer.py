@@ -111,9 +111,11 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         return encoder
 
     def reading(self, reading: Reading, hypothesis: str = "") -> Self:
-        """Another way to read two columns, with the very same weights."""
-        spec = replace(self.spec, reading=reading, hypothesis=hypothesis)
-        return type(self)(self.model, self.tokenizer, spec, self.usage)
+        return self.with_spec(reading=reading, hypothesis=hypothesis)
+
+    def with_spec(self, **changes: Any) -> Self:
+        """Another way to read texts, with the very same weights."""
+        return type(self)(self.model, self.tokenizer, replace(self.spec, **changes), self.usage)
 
     def save(self, folder: Path) -> None:
         with _quiet_transformers():

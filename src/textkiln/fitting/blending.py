@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from textkiln._support.progress import log
+from textkiln.data.weights import drawn
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.fitting import self_training
 from textkiln.fitting.budget import Budget
@@ -69,7 +70,7 @@ class FineTuning:
         for member in self._members:
             member.approximate = False
         tuned = self._frozen.afresh()
-        if share and judged.any() and len(split.sample) < len(rows.texts):
+        if share and judged.any() and not split.again and len(split.sample) < len(rows.texts):
             share *= self._wins_on_more_rows(share, tuned, before[judged])
         self._blender.keep(share)
         if not share:
@@ -79,8 +80,8 @@ class FineTuning:
 
     def _wins_on_more_rows(self, share: float, tuned: Learner, held: HeldOut) -> bool:
         """Heads on a sample flatter the tuned encoder, which has learnt the other rows too."""
-        drawn = np.random.default_rng(0).permutation(len(self._rows.texts))[:_ROWS_TO_JUDGE_ON]
-        among, losses = np.union1d(drawn, tuned.split.sample), []
+        some = np.random.default_rng(0).permutation(len(self._rows.texts))[:_ROWS_TO_JUDGE_ON]
+        among, losses = np.union1d(some, tuned.split.sample), []
         for own, learner in ((0.0, self._frozen), (share, tuned)):
             self._blender.keep(own)
             losses.append(self._loss(held.rows, learner.head(among, held.rows)[1]))
@@ -95,6 +96,9 @@ class FineTuning:
         # Off-topic rows have nothing in common, and must not be pulled together.
         seen = np.setdiff1d(np.flatnonzero(rows.matrix.any(axis=1) | task.several), held)
         seen = seen if len(seen) else np.flatnonzero(rows.matrix.any(axis=1))[:1]
+        if rows.splitter.weights is not None:
+            expected = rows.weights[seen] / rows.weights[seen].mean()
+            seen = np.repeat(seen, drawn(expected, np.random.default_rng(recipe.seed)))
         texts, given, labels = (
             [own[row] for row in seen] for own in (rows.texts, rows.given, rows.labels)
         )

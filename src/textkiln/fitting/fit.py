@@ -1,15 +1,13 @@
 """From texts and labels to a model: choose the encoder, fine-tune it, and fit the head."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from textkiln._support.phrases import count
 from textkiln._support.progress import log
 from textkiln.data.language import main_language
-from textkiln.encoders.loading import load_frozen, report_fit
+from textkiln.encoders.loading import report_fit
 from textkiln.encoders.pairs import is_pair
 from textkiln.errors import require
 from textkiln.fitting.blending import FineTuning
@@ -17,13 +15,12 @@ from textkiln.fitting.estimate import assess
 from textkiln.fitting.from_names import fit_from_names
 from textkiln.fitting.held_out import HeldOut
 from textkiln.fitting.learner import Learner
-from textkiln.fitting.lineage import pretrained_source, stand_ins
+from textkiln.fitting.lineage import Inherited
 from textkiln.fitting.material import Material
 from textkiln.fitting.rows import Rows
-from textkiln.fitting.selection import choose_encoder
-from textkiln.fitting.split import SAMPLE_ROWS, Split
+from textkiln.fitting.split import SAMPLE_ROWS
+from textkiln.fitting.start import start_afresh, start_from
 from textkiln.fitting.traffic import Traffic
-from textkiln.heads.fit import Settings
 from textkiln.heads.head import Head
 from textkiln.model.model import Model
 from textkiln.model.recipe import Recipe
@@ -45,8 +42,9 @@ def fit_model(
     device: str = "auto",
     checkpoint: Checkpoint | None = None,
     resources: Resources = Resources(),
+    inherited: Inherited | None = None,
 ) -> Model:
-    material = material.with_one_spelling_of(recipe.other)
+    material = material.without_weightless().with_one_spelling_of(recipe.other)
     if not material.texts:
         return fit_from_names(material.classes, recipe, device, material.unlabelled)
     rows = Rows.of(material, recipe)
@@ -55,7 +53,9 @@ def fit_model(
     learnt = rows.texts[: len(rows.learnt)] + rows.pool
     language, augment = main_language(learnt), Augmenter(recipe.augment, learnt, resources)
 
-    learner, held_out, facts = _start(rows, language, device)
+    learner, held_out, facts = (
+        start_from(inherited, rows, device) if inherited else start_afresh(rows, language, device)
+    )
     rows, encoder = learner.rows, learner.encoder
     if encoder.reads_pairs:
         both = all(
@@ -63,7 +63,7 @@ def fit_model(
         )
         require(both, "The two columns are read as a pair, so all other texts need both too.")
     report_fit(encoder.members[0], learnt)
-    facts |= {"rows": len(material.texts), "language": language, "epochs": 0}
+    facts = {"rows": len(material.texts), "language": language, "epochs": 0} | facts
     if traffic := Traffic.of(learner, held_out) if rows.pool else None:
         rows = replace(rows, pool=traffic.to_learn)
         learner, facts["unlabelled"] = replace(learner, rows=rows), len(rows.pool)
@@ -89,36 +89,6 @@ def fit_model(
     return assess(model, held_out[~np.isin(held_out.rows, rows.stand_ins)], rows)
 
 
-def _start(rows: Rows, language: str, device: str) -> tuple[Learner, HeldOut, dict[str, Any]]:
-    """With the encoder and the head's settings that suit the held-out rows."""
-
-    def using(names: Iterable[str]) -> Rows:
-        return replace(rows, recipe=replace(rows.recipe, model=tuple(names) or None))
-
-    named = rows.recipe.model or ()
-    own = {name: name for name in named} if len(rows.validation) else stand_ins(rows.recipe, device)
-    if own is None:
-        require(not rows.recipe.precision, "`precision=` needs `validation=` with this encoder.")
-        scored, facts = using(named[:1]), dict[str, Any]()
-        split = Split.of(rows, np.arange(0)).without_trials()
-        learner = Learner(
-            scored, split, load_frozen(scored.recipe.encoders(list), device), Settings()
-        )
-        held_out = HeldOut.of(rows, np.arange(0), np.zeros((0, len(rows.task.labels))))
-    else:
-        encoder, embedded, candidates = choose_encoder(using(own), language, device)
-        learner = Learner.tuned(using(encoder.names), split := Split.of(rows, embedded), encoder)
-        held_out = HeldOut.of(rows, split.asked, learner.held_out_scores(split.asked))
-        facts = {"candidates": candidates, "head": asdict(learner.settings)}
-        if (names := tuple(own.get(name, name) for name in encoder.names)) != encoder.names:
-            specs = zip(using(names).recipe.encoders(list), encoder.members, strict=True)
-            encoder = load_frozen([replace(s, reading=m.spec.reading) for s, m in specs], device)
-            learner = Learner(using(names), split.without_trials(), encoder, learner.settings)
-    if (origin := pretrained_source(learner.encoder.names[0])) != learner.encoder.names[0]:
-        facts["pretrained"] = origin
-    return learner, held_out, facts
-
-
 def _final_head(
     learner: Learner, held_out: HeldOut, traffic: Traffic | None
 ) -> tuple[Head, HeldOut]:
@@ -128,7 +98,8 @@ def _final_head(
         head, _ = learner.head(rows.learnt, guesses=learner.guesses(rows.learnt), to_store=True)
         return traffic.doubting(head, learner), held_out
     # So far a large table's rows were scored by a head that had only a sample of it.
-    large = len(rows.texts) > SAMPLE_ROWS and split.folds and not len(rows.validation)
+    large = len(rows.texts) > SAMPLE_ROWS and split.folds and not split.again
+    large = large and not len(rows.validation)
     held = held_out.rows[held_out.current] if large else np.arange(0)
     head, scores = learner.head(rows.learnt, held, to_store=True)
     held_out = HeldOut.of(rows, held, scores) if large else held_out

@@ -21,7 +21,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, rows: Rows, asked: np.ndarray, scores: np.ndarray) -> Self:
-        places = rows.splitter.distinct(asked)
+        places = rows.splitter.scored(asked)
         return cls(asked[places], scores[places], np.ones(len(places), bool))
 
     def __getitem__(self, places: np.ndarray) -> "HeldOut":
@@ -33,7 +33,8 @@ class HeldOut:
 
     def usual(self, rows: Rows) -> dict[str, Any]:
         """What later texts are compared with: each class's share, and the mean familiarity."""
-        found: dict[str, Any] = {"shares": rows.matrix[rows.learnt].mean(axis=0).round(4).tolist()}
+        shares = np.average(rows.matrix[rows.learnt], axis=0, weights=rows.weights[rows.learnt])
+        found: dict[str, Any] = {"shares": shares.astype(float).round(4).tolist()}
         known = self.with_a_class(rows)
         if len(known) and isinstance(link := self.link(rows), OpenSoftmax):
             found["familiarity"] = doubt.mean_familiarity(link, known)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from textkiln.data.duplicates import duplicate_key
 from textkiln.data.splits import Splitter
 from textkiln.data.tables.labelled import Labelled, as_seen
 from textkiln.data.times import read_times
+from textkiln.data.weights import read_weights, scaled
 from textkiln.errors import require
 
 
@@ -25,6 +26,7 @@ class Material:
     unlabelled: Sequence[str] = ()
     groups: Sequence[Hashable] | None = None
     times: Sequence[Any] | None = None
+    weights: Sequence[Any] | None = None
     validation: Self | None = None  # rows to score on, and never to learn
 
     def __post_init__(self) -> None:
@@ -42,8 +44,22 @@ class Material:
             return cls()
         groups, times = (rows.further.get(keyword) for keyword in ("group", "time"))
         names = groups and [" ".join(name.casefold().split()) for name in groups]
-        own = cls(rows.texts, rows.labels, groups=names, times=times)
+        own = cls(
+            rows.texts, rows.labels, groups=names, times=times, weights=rows.further.get("weight")
+        )
         return replace(own, validation=cls.of(validation) if validation else None)
+
+    def without_weightless(self) -> Self:
+        """A row of weight 0 is as if it were not there."""
+        if self.weights is None:
+            return self
+        weights = read_weights(self.weights)
+        columns = {name: getattr(self, name) for name in ("texts", "labels", "groups", "times")}
+        kept: dict[str, Any] = {
+            n: own and list(compress(own, weights)) for n, own in columns.items()
+        }
+        weights = weights[weights > 0]
+        return replace(self, **kept, weights=weights.tolist() if np.ptp(weights) else None)
 
     def with_one_spelling_of(self, other: Any) -> Self:
         """A table's "None" is meant by "none", and would otherwise be a class of its own."""
@@ -74,6 +90,9 @@ class Material:
     def splitter(self, texts: list[str], strata: np.ndarray, seed: int) -> Splitter:
         """For `texts` that begin with these. Those that follow have no group and no time."""
         splitter, more = Splitter.of(texts, strata, seed), len(texts) - len(self.texts)
+        if self.weights is not None:
+            weights = np.pad(scaled(np.array(self.weights)), (0, more), constant_values=1)
+            splitter = replace(splitter, weights=weights)
         if self.groups is not None:
             splitter = splitter.by_groups([*self.groups, *(object() for _ in range(more))])
         if self.times is not None:

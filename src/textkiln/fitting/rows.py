@@ -84,6 +84,11 @@ class Rows:
         return self.task.matrix(self.labels)
 
     @cached_property
+    def weights(self) -> np.ndarray:
+        given = self.splitter.weights
+        return np.ones(len(self.texts), np.float32) if given is None else given
+
+    @cached_property
     def solve(self) -> Solver:
         whole = self.recipe.windows > 1
         return Solver(self.task.link, self.recipe.reach.characters if whole else 1000)
@@ -94,7 +99,8 @@ class Rows:
                 "The encoder puts out NaN, so no model was made. "
                 "Lower the learning rate (`lr=`), or try another encoder."
             )
-        return Examples([self.texts[row] for row in rows], embeddings, self.matrix[rows])
+        texts = [self.texts[row] for row in rows]
+        return Examples(texts, embeddings, self.matrix[rows], self.weights[rows])
 
     def embedded(self, encoder: Encoder, rows: np.ndarray, title: str = "Embedding") -> Examples:
         return self.examples(rows, encoder.embed([self.texts[row] for row in rows], title))
@@ -109,7 +115,7 @@ class Rows:
         unseen = self.splitter.scorable(rows)
         groups = self.splitter.together(rows[unseen])
         scores = self.solve(examples, settings, names, unseen, groups)[1]
-        places = self.splitter.distinct(rows[unseen])
+        places = self.splitter.scored(rows[unseen])
         if len(places := places[self.splitter.learnable(rows)[unseen[places]]]):
             return self.task.link.fitted(scores[places], examples.targets[unseen[places]])[1]
         return 0.0

@@ -29,16 +29,17 @@ class Split:
         """Rows that are `embedded` already join the sample."""
         splitter, count = rows.splitter, len(rows.texts)
         rng, small = np.random.default_rng(rows.recipe.seed), count <= SAMPLE_ROWS
+        counted = np.flatnonzero(splitter.counted)
         if len(fixed := splitter.fixed):
-            asked = np.union1d(
-                np.intersect1d(fixed, embedded), rng.permutation(fixed)[:_MOST_JUDGED]
-            )
+            some = rng.permutation(np.intersect1d(fixed, counted))[:_MOST_JUDGED]
+            asked = np.union1d(np.intersect1d(fixed, embedded), some)
             folds, judged, again = [fixed], asked, small and not len(rows.validation)
             drawn = rng.permutation(np.setdiff1d(np.arange(count), fixed))[:SAMPLE_ROWS]
         else:
-            asked = np.arange(count) if small else splitter.spare(SAMPLE_ROWS)
+            small = len(counted) <= SAMPLE_ROWS
+            asked = counted if small else splitter.spare(SAMPLE_ROWS)
             folds, again = _folds(splitter, len(rows.pool), small), small and not rows.pool
-            judged = np.sort(np.concatenate([asked[:0], *folds]))
+            judged = np.intersect1d(np.concatenate([asked[:0], *folds]), counted)
             if len(folds) > 1 and len(distinct := judged[splitter.distinct(judged)]) > JUDGED_ROWS:
                 judged = rng.permutation(distinct)[:JUDGED_ROWS]
             asked = np.union1d(asked, judged)
@@ -51,7 +52,7 @@ class Split:
 
 
 def _folds(splitter: Splitter, pool: int, small: bool) -> list[np.ndarray]:
-    texts = splitter.copies.max() + 1
+    texts = len(splitter.scored(np.arange(len(splitter.copies))))
     if pool:
         spare = splitter.spare(min(round(texts / 10), _MOST_JUDGED))
         return [spare] if len(spare) and pool < POOL_TO_TRUST else []

@@ -68,12 +68,14 @@ class Solver:
         labelled, examples = len(examples.texts), examples + guesses if guesses else examples
         texts, embeddings = examples.texts, examples.embeddings
         weights = np.where(np.arange(len(texts)) < labelled, 1, _GUESS_WEIGHT).astype(np.float32)
+        weights *= (own_weights := examples.row_weights)
         targets = examples.targets.astype(np.float32)
-        sizes = targets.sum(axis=0, dtype=np.float64).clip(min=1e-9)
+        sizes = (targets * own_weights[:, None]).sum(axis=0, dtype=np.float64).clip(min=1e-9)
         chance = np.where(targets.any(axis=1), sizes[targets.argmax(axis=1)], len(texts)) ** -0.5
+        chance *= own_weights
         targets *= class_targets(sizes.clip(min=1), balance if self.link.exclusive else 0)
         # Ridge regression mends what the terms so far get wrong.
-        known = [own.scores(texts, embeddings, own_weights) for own, own_weights in terms]
+        known = [term.features.scores(texts, embeddings, term.weights) for term in terms]
         targets -= sum(known)
         ngrams, features = self._ngrams(texts, names.texts if names else [], len(sizes))
         scale = np.float32(settings.ngram_share**0.5)

@@ -83,7 +83,7 @@ def read_labelled(
             numbers.append(number)
             for keyword, at in further_at.items():
                 what = keyword.removesuffix("_column")
-                require(cells[at].strip(), f"{table.place(number)} has no {what}. Name one.")
+                require(cells[at].strip(), f"{table.place(number)} has no {what}. Fill it in.")
                 others[keyword].append(str(cells[at]))
     require(texts, f"{table.name} has no rows with both a text and a label.")
     columns = (names_of(table, text_at), table.columns[label_at])
@@ -139,8 +139,9 @@ def read_training_rows(
     label: str | None,
     further: Mapping[str, str | None] | None = None,
     separator: str | None = None,
+    usual: tuple[Names, str | None] = (None, None),
 ) -> Labelled:
-    data = read_labelled(path, options, label, further=further, separator=separator)
+    data = read_labelled(path, options, label, usual, further, separator)
     for problem in label_problems(data):
         log.warning(problem)
     return data
