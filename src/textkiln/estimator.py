@@ -360,7 +360,8 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _recipe(self) -> Recipe:
         settings = {field.name: native(getattr(self, field.name)) for field in fields(Recipe)}
-        return Recipe(**settings | {"model": encoder_names(self.model), "seed": self._seed()})
+        settings.update(model=encoder_names(self.model), seed=self._seed())
+        return Recipe(**settings)
 
     def _as_set(self) -> Model:
         """With the settings that may have been changed since fitting."""

@@ -65,11 +65,11 @@ class Format:
         return {"format": self.name, "format_version": self.version, **header}
 
     def check(self, header: Any, path: Path) -> None:
+        stated = str(header.get("format")) if isinstance(header, dict) else ""
+        is_another = stated != self.name and stated.startswith("textkiln ")
         require(
-            isinstance(header, dict)
-            and header.get("format") == self.name
-            and isinstance(header.get("format_version"), int),
-            f"{path} is not a {self.name}.",
+            stated == self.name and isinstance(header.get("format_version"), int),
+            f"{path} is not a {self.name}." + f" It is a {stated[:60]}." * is_another,
         )
         require(
             header["format_version"] <= self.version,

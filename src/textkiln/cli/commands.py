@@ -27,7 +27,7 @@ COMMANDS = [
         "model tickets.csv --unlabelled pool.csv --out small",
         "--out --unlabelled --escalate",
     ),
-    Command("export", "model --int8 --out model-int8", "--out --int8 --check"),
+    Command("export", "model --int8 --out model-int8", "--out --int8 --one-graph --check"),
     Command("serve", "model --port 8000", "--host --port --token"),
     Command("monitor", "model traffic.csv --out traffic.html", "--out --text --json"),
     Command(

@@ -21,8 +21,8 @@ _PROMPT_FILE = "prompt.json"
 
 class OnnxEncoder(WindowEncoder):
     def __init__(self, graph: bytes, tokens: Tokens, spec: EncoderSpec) -> None:
-        self._graph, self.tokens, self.spec = graph, tokens, spec
-        self._session = self._open(threads=0)
+        self.graph, self.tokens, self.spec = graph, tokens, spec
+        self._session = open_session(graph)
         self.width = self._session.get_outputs()[0].shape[1]
         if b"MatMulInteger" in graph:
             # Padding moves a sum's last digit, and rounding to 8 bits makes a whole step of that.
@@ -58,10 +58,10 @@ class OnnxEncoder(WindowEncoder):
         from joblib import cpu_count  # Slow to import, and only a server needs it.
 
         # Each caller works too, beside the session's own threads, which are one fewer than this.
-        self._session = self._open(threads=max(1, cpu_count() - lanes + 1))
+        self._session = open_session(self.graph, max(1, cpu_count() - lanes + 1))
 
     def save(self, folder: Path) -> None:
-        (folder / ONNX_FILE).write_bytes(self._graph)
+        (folder / ONNX_FILE).write_bytes(self.graph)
         tokens, tokenizer = self.tokens, Tokenizer.from_str(self.tokens.tokenizer.to_str())
         tokenizer.enable_truncation(tokens.max_length)
         tokenizer.save(str(folder / TOKENIZER_FILE))
@@ -69,15 +69,16 @@ class OnnxEncoder(WindowEncoder):
             folder / _PROMPT_FILE, {"prompt": tokens.prompt, "lower_case": tokens.lower_case}
         )
 
-    def _open(self, threads: int) -> Any:
-        runtime = import_extra("onnxruntime", "onnx")
-        runtime.disable_telemetry_events()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        return runtime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
-
     def _run(self, sequences: Batch) -> np.ndarray:
         ids = pad(sequences, -1)
         inputs = {"input_ids": ids.clip(min=0), "attention_mask": (ids >= 0).astype(np.int64)}
         return self._session.run(None, inputs)[0]
+
+
+def open_session(graph: bytes, threads: int = 0) -> Any:
+    runtime = import_extra("onnxruntime", "onnx")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])

@@ -18,7 +18,7 @@ from textkiln.errors import InputError, first_line, require
 TABLE_FILE = "table.safetensors"
 
 # Stored students depend on it.
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+PAIR_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 _PER_CHUNK = (1_000_000, 1024)  # characters, texts
 _WORDS_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 40
@@ -30,7 +30,7 @@ class Bags:
     def __init__(self, tokens: Tokens, rows: np.ndarray, pairs: int, spec: EncoderSpec) -> None:
         # `rows` has each piece's row. The pairs' rows come after them, and row 0 is in every text.
         self.tokens, self.rows, self.pairs, self.spec = tokens, rows, pairs, spec
-        self._first_pair, self._words = int(rows.max()) + 1, dict[str, bytes]()
+        self.first_pair, self._words = int(rows.max()) + 1, dict[str, bytes]()
 
     def __call__(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """All texts' rows, and where each text's begin and end."""
@@ -38,8 +38,8 @@ class Bags:
         before = np.roll(pieces, 1).astype(np.uint64) + np.uint64(1)
         starts = np.cumsum(lengths) - lengths
         before[starts[lengths > 0]] = 0
-        hashes = ((before * _MULTIPLIER) ^ pieces.astype(np.uint64)) * _MULTIPLIER
-        pairs = self._first_pair + (hashes >> np.uint64(32)).astype(np.int64) % self.pairs
+        hashes = ((before * PAIR_MULTIPLIER) ^ pieces.astype(np.uint64)) * PAIR_MULTIPLIER
+        pairs = self.first_pair + (hashes >> np.uint64(32)).astype(np.int64) % self.pairs
         both = np.column_stack([self.rows[pieces], pairs]).ravel()
         return np.insert(both, 2 * starts, 0), np.append(0, np.cumsum(2 * lengths + 1))
 
@@ -65,7 +65,7 @@ class StaticEncoder(Encoder):
         """`table` is as it is stored: in half precision, or in bytes with a scale for each row."""
         self.bags, self.tokens, self.width = bags, bags.tokens, table.shape[1]
         self.spec = bags.spec
-        self._stored = {"table": table} | ({} if scales is None else {"scales": scales})
+        self.stored = {"table": table} | ({} if scales is None else {"scales": scales})
         self._table = table.astype(np.float32)
         self._table *= 1 if scales is None else scales
 
@@ -102,5 +102,5 @@ class StaticEncoder(Encoder):
         return None
 
     def save(self, folder: Path) -> None:
-        save_file(self._stored | {"rows": self.bags.rows}, folder / TABLE_FILE)
+        save_file(self.stored | {"rows": self.bags.rows}, folder / TABLE_FILE)
         self.tokens.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)

@@ -5,17 +5,22 @@ from dataclasses import dataclass, replace
 from operator import eq
 from pathlib import Path
 from random import Random
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from textkiln._support.run_record import stored_files
 from textkiln.encoders.base import Encoder
 from textkiln.encoders.combined import Combined
+from textkiln.encoders.exported import OnnxEncoder
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import TextkilnError, import_extra, require
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
+
+if TYPE_CHECKING:
+    from textkiln.encoders.transformer import TransformerEncoder
 
 _FP32_TOLERANCE = 1e-4
 _INT8_LOWEST_MEAN_COSINE = 0.95
@@ -43,15 +48,17 @@ def _exported(
 ) -> tuple[Model, Agreement]:
     """A student needs no torch as it is, so it keeps its form. Its teacher is exported."""
     encoder, escalation = model.encoder, model.escalation
-    if isinstance(encoder, StaticEncoder):
-        encoder = encoder.in_bytes() if int8 else encoder
-    else:
-        encoder = _as_onnx(encoder, source, int8)
+    require(
+        not isinstance(encoder.members[0], OnnxEncoder),
+        f"{source} is exported already. Export the model that it was made from.",
+    )
+    members = [without_torch(member, int8) for member in encoder.members]
+    encoder = Combined(members, encoder.scales) if isinstance(encoder, Combined) else members[0]
     exported = replace(model, encoder=encoder).noting({"export": "int8" if int8 else "fp32"})
     if escalation and "export" not in escalation.teacher.provenance:
         teacher, _ = _exported(escalation.teacher, source, int8, texts)
         exported = replace(exported, escalation=replace(escalation, teacher=teacher))
-    agreement = _compare(model, exported, texts or _made_up_texts(model))
+    agreement = _compare(model, exported, texts or made_up_texts(model))
     close = (
         agreement.mean_cosine >= _INT8_LOWEST_MEAN_COSINE
         if int8
@@ -63,16 +70,18 @@ def _exported(
     return exported, agreement
 
 
-def _as_onnx(encoder: Encoder, source: Path, int8: bool) -> Encoder:
+def without_torch(member: Encoder, int8: bool) -> Encoder:
+    """A student's encoder keeps its form, and one that is exported already stays as it is."""
+    if isinstance(member, StaticEncoder):
+        return member.in_bytes() if int8 else member
+    if isinstance(member, OnnxEncoder):
+        require(not int8, "The model is exported already. Give the one that it was made from.")
+        return member
     for module in ("onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
     from textkiln.encoders.export import export_encoder
-    from textkiln.encoders.transformer import TransformerEncoder
 
-    members = [m for m in encoder.members if isinstance(m, TransformerEncoder)]
-    require(members, f"{source} is exported already. Export the model that it was made from.")
-    graphs = [export_encoder(member, int8) for member in members]
-    return Combined(graphs, encoder.scales) if isinstance(encoder, Combined) else graphs[0]
+    return export_encoder(cast("TransformerEncoder", member), int8)
 
 
 def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:
@@ -87,7 +96,7 @@ def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:
     )
 
 
-def _made_up_texts(model: Model) -> list[str]:
+def made_up_texts(model: Model) -> list[str]:
     """Of every length, from the model's own words."""
     rng, words = Random(0), list(model.spelling.word_counts)[:500] or " ".join(SAMPLE_TEXTS).split()
     salads = (" ".join(rng.choices(words, k=k)) for k in (*range(30), model.recipe.max_length))

@@ -95,7 +95,7 @@ class Model:
         found = (self.head.link if cap else self.head.link.uncapped)(scores)
         if self.escalation:
             unsure = np.flatnonzero(self.margins(found) < self.escalation.margin)
-            asked = [texts[row] for row in unsure]
+            asked = [texts[row] for row in unsure.tolist()]
             found[unsure] = self.escalation.teacher.probabilities(asked, repair, cap=cap)
         return found
 

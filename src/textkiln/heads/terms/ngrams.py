@@ -22,7 +22,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _PER_CHUNK = (500_000, 1024)  # characters, texts
 
 
-class _Hashed(Features):
+class Hashed(Features):
     characters: int  # how much of a text is read
 
     @abstractmethod
@@ -33,6 +33,17 @@ class _Hashed(Features):
 
         return vstack(list(map(self._features, _cut(texts, self.characters))), format="csr")
 
+    def lengths(self, texts: Sequence[str]) -> np.ndarray:
+        """Of the texts' vectors, before they are scaled to 1."""
+        parts = []
+        for chunk in _cut(texts, self.characters):
+            rows, buckets, counts = _count(chunk)
+            parts.append(np.bincount(rows, ((1 + np.log(counts)) * self._rarity(buckets)) ** 2))
+        return np.sqrt(np.concatenate(parts))
+
+    def _rarity(self, buckets: np.ndarray) -> np.ndarray | float:
+        return 1.0
+
     def scores(
         self, texts: Sequence[str], embeddings: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
@@ -40,7 +51,7 @@ class _Hashed(Features):
 
 
 @dataclass(frozen=True)
-class Ngrams(_Hashed):
+class Ngrams(Hashed):
     kind = "ngrams"
     buckets: np.ndarray  # sorted
     idf: np.ndarray  # one for each bucket, and a last one for n-grams never seen
@@ -77,16 +88,24 @@ class Ngrams(_Hashed):
 
     def _features(self, texts: Sequence[str]) -> "csr_array":
         rows, buckets, counts = _count(texts)
-        columns = np.searchsorted(self.buckets, buckets.astype(np.int32))
-        known = self.buckets[np.minimum(columns, len(self.buckets) - 1)] == buckets
-        values = (1 + np.log(counts)) * self.idf[np.where(known, columns, -1)]
+        known = (columns := self._columns(buckets)) >= 0
+        values = (1 + np.log(counts)) * self.idf[columns]
         # Unseen n-grams count towards the norm, so an unfamiliar text gets a weak vote.
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
         return _matrix(values[known], rows[known], columns[known], (len(texts), len(self.buckets)))
 
+    def _rarity(self, buckets: np.ndarray) -> np.ndarray:
+        return self.idf[self._columns(buckets)]
+
+    def _columns(self, buckets: np.ndarray) -> np.ndarray:
+        """-1 for those never seen."""
+        columns = np.searchsorted(self.buckets, buckets.astype(np.int32))
+        known = self.buckets[np.minimum(columns, len(self.buckets) - 1)] == buckets
+        return np.where(known, columns, -1)
+
 
 @dataclass(frozen=True)
-class FoldedNgrams(_Hashed):
+class FoldedNgrams(Hashed):
     """The same n-grams in a few columns, without IDF. Sites agree on it without a word list."""
 
     kind = "folded ngrams"
