@@ -1,22 +1,16 @@
 """Predictions a second on Banking77's test texts: in torch, exported, and over HTTP."""
 
-import asyncio
-import json
-import re
-import subprocess
-import sys
 import time
 from functools import partial
 
 import numpy as np
+from clients import CLIENTS, asked_by_many, server
 from harness import main, percent, remembered
 from internals import output_of
 from models import folder, trained
 from sets import columns, read
 
 from textkiln import TextClassifier
-
-CLIENTS = 32
 
 
 def timed(function, texts):
@@ -46,35 +40,6 @@ def race(folders, texts):
     }
 
 
-async def load(port, texts):
-    """Clients on plain sockets, which leave the cores to the server. Returns (status, seconds)s."""
-    left, replies = list(texts), []
-
-    async def client():
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        while left:
-            body, started = json.dumps({"text": left.pop()}).encode(), time.perf_counter()
-            head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-            writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-            reply = await reader.readuntil(b"\r\n\r\n")
-            await reader.readexactly(int(re.search(rb"content-length: (\d+)", reply)[1]))
-            replies.append((int(reply.split()[1]), time.perf_counter() - started))
-        writer.close()
-
-    await asyncio.wait_for(asyncio.gather(*(client() for _ in range(CLIENTS))), 300)
-    return replies
-
-
-def served(model, texts):
-    command = [sys.executable, "-m", "textkiln", "serve", model, "--port", "0", "--device", "cpu"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            port = int(re.search(r":(\d+)/predict", server.stderr.readline())[1])
-            return timed(lambda batch: asyncio.run(load(port, batch)), texts)
-        finally:
-            server.terminate()
-
-
 @remembered
 def measured():
     texts, labels = columns(read("banking", "test"))
@@ -88,11 +53,12 @@ def measured():
         change = np.abs(probabilities - results["torch"][1]).max()
         found[name] = {"rate": rate, "accuracy": accuracy, "change": change}
     for name in ("torch", "ONNX int8"):
-        rate, replies = served(folders[name], texts)
+        with server(folders[name]) as port:
+            rate, replies = timed(partial(asked_by_many, port), texts)
         found[name]["served"] = {
             "rate": rate,
-            "waits": np.percentile([1000 * seconds for _, seconds in replies], [50, 99]).tolist(),
-            "errors": sum(status != 200 for status, _ in replies),
+            "waits": np.percentile([1000 * own.seconds for own in replies], [50, 99]).tolist(),
+            "errors": sum(own.status != 200 for own in replies),
         }
     return peer, found
 
