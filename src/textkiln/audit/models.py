@@ -10,7 +10,7 @@ from textkiln.audit.robustness import audit
 from textkiln.data.tables.labelled import Labelled
 from textkiln.errors import require
 from textkiln.model.model import Model
-from textkiln.model.tabular import warn_of_unknown_labels
+from textkiln.model.tabular import warn_if_trained_on, warn_of_unknown_labels
 
 
 def audit_models(
@@ -24,9 +24,9 @@ def audit_models(
         warn_of_unknown_labels(rows.labels, classes := [str(known) for known in model.labels])
         own: dict[str, Any] = options | {"classes": classes, "trained_on": model.trained_on}
         own["threshold"] = model.own_threshold
-        audits[str(name)] = audit(
-            partial(model.probabilities, repair=repair), rows.texts, rows.labels, **own
-        )
+        found = audit(partial(model.probabilities, repair=repair), rows.texts, rows.labels, **own)
+        seems = warn_if_trained_on(model, found["rows"], found["clean"])
+        audits[str(name)] = found | {"seems_trained_on": seems}
     if federation := stored_results(first):
         audits[str(first)]["federation"] = federation
     return audits

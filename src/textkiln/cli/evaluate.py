@@ -55,7 +55,7 @@ def evaluate(
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
-    weakest_first = sorted(scores["classes"].items(), key=lambda item: item[1]["f1"])
+    weakest_first = sorted(scores["classes"].items(), key=lambda c: (not c[1]["rows"], c[1]["f1"]))
     classes = ([label, *figures.values()] for label, figures in weakest_first)
     print_section(("Class", "Rows", "Precision", "Recall", "F1"), classes)
     print_confusions(scores["confusions"])

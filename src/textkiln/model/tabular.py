@@ -21,7 +21,9 @@ from textkiln.model.comparison import answers_to, compare
 from textkiln.model.explain import Neighbours, weigh_words
 from textkiln.model.model import TEXTS_PER_CHUNK, Model
 from textkiln.model.recipe import check_threshold
+from textkiln.tasks.scores import accuracy_interval
 
+_BY_HEART = 0.97  # an accuracy
 _CHUNK = (20_000_000, TEXTS_PER_CHUNK)  # characters, rows
 _WORDS, _EXAMPLES = 5, 3
 
@@ -57,6 +59,7 @@ def score_rows(
     _say_too_long(model, model.count_too_long(rows.texts))
     probabilities = model.probabilities(rows.texts, repair, "Predicting")
     scores = model.score(probabilities, rows.labels)
+    warn_if_trained_on(model, scores["rows"], scores["accuracy"])
     if earlier:
         old, own = earlier
         before = answers_to(old, old.probabilities(own.texts, repair, "Comparing"), own)
@@ -70,6 +73,21 @@ def warn_of_unknown_labels(labels: Iterable[Names], known: Iterable[str]) -> Non
         rows = count(sum(sizes[label] for label in unknown), "row")
         shown = some([repr(label) for label in unknown])
         log.warning("Counted as wrong: %s with labels the model does not know (%s).", rows, shown)
+
+
+def warn_if_trained_on(model: Model, rows: int, accuracy: float) -> bool:
+    """A model keeps no record of its rows, so this goes by their number and by how well it does."""
+    if not (estimate := model.provenance.get("estimate")):
+        return False
+    lowest = accuracy_interval(round(accuracy * rows), rows)[0]
+    as_many = rows == model.provenance.get("rows") and accuracy >= estimate["accuracy"]
+    if seems := as_many or (lowest > estimate.get("interval", (0, 1))[1] and accuracy > _BY_HEART):
+        log.warning(
+            "The model seems to have been trained on these rows, so these scores may be far too "
+            "high. On held-out rows it got %.1f%% right.",
+            100 * estimate["accuracy"],
+        )
+    return seems
 
 
 def predict_table(

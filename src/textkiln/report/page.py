@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,18 @@ from textkiln.errors import require
 from textkiln.report import charts
 
 _SHOWN_CHARACTERS = 300
+_MEANINGS = {
+    "clean": "the texts as they are",
+    "typos": "one slip in some words",
+    "multi_typos": "several slips in some words",
+    "spacing": "words split or run together",
+    "case_punctuation": "other capitals and punctuation",
+    "lookalikes": "letters that look the same",
+    "inflections": "other forms of words",
+    "function_words": "small words left out",
+    "synonyms": "words of the same meaning",
+    "worst case": "edits chosen to mislead",
+}
 
 
 def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str, Any]]) -> None:
@@ -40,6 +54,8 @@ def write_report(path: str | os.PathLike[str], audits: Mapping[str, Mapping[str,
         name=name,
         first=first,
         changes=_changes,
+        from_the_change=_from_the_change,
+        meanings=_MEANINGS,
         federation=federation,
         # The charts escape their own text.
         calibration=Markup(_calibration(audits)),
@@ -89,6 +105,16 @@ def _abstention(audits: Mapping[str, Mapping[str, Any]]) -> str:
 def _clip(value: Any) -> str:
     text = str(value)
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
+
+
+def _from_the_change(original: str, perturbed: str) -> tuple[str, str]:
+    """Both texts, begun late enough for their first difference to show."""
+    same = sum(takewhile(bool, map(eq, original, perturbed)))
+    if same < _SHOWN_CHARACTERS * 2 // 3:
+        return original, perturbed
+    start = same - _SHOWN_CHARACTERS // 3
+    start += original[start:same].find(" ") + 1
+    return "…" + original[start:], "…" + perturbed[start:]
 
 
 def _changes(original: str, perturbed: str) -> list[tuple[str, bool]]:
