@@ -48,19 +48,26 @@ def _minilm():
     return load_frozen([spec_for(ENGLISH)], "cpu").inner
 
 
+def minilm_vectors(texts):
+    return _minilm().embed(texts)
+
+
 class LabellingHead:
     """The head on frozen MiniLM with which `ActiveLearner` chooses. It knows the classes' names."""
 
-    def __init__(self, rows, classes):
+    def __init__(self, rows, classes, several):
         from textkiln.labelling.quick_model import QuickModel, Taught
-        from textkiln.tasks.one_label import OneLabel
+        from textkiln.tasks.kinds import task_for
 
-        self._classes = classes
-        self._model = QuickModel.fit(_minilm(), Taught(OneLabel(list(classes)), rows))
+        self._task = task_for(several, classes)
+        self._model = QuickModel.fit(_minilm(), Taught(self._task, rows))
 
-    def predict(self, texts):
-        return [self._classes[best] for best in self._model.probabilities(texts).argmax(axis=1)]
+    def score(self, texts, labels):
+        """Micro-F1, which with one label a row is the accuracy."""
+        right = self._task.matrix(labels).astype(bool)
+        given = self._task.likeliest(self._model.probabilities(texts), 0.5)
+        return 2 * (given & right).sum() / (given.sum() + right.sum())
 
     def margins(self, texts):
-        """How far each text's two best classes lie apart."""
-        return self._model.margins(_minilm().embed(texts))
+        """How far each text is from another answer."""
+        return self._model.gaps(_minilm().embed(texts)).min(axis=1)

@@ -14,13 +14,13 @@ from textkiln import ActiveLearner, TextClassifier
 
 SETS = {"banking-all": "Banking77", "hwu64": "HWU64", "trec": "TREC"}
 WAYS = ("textkiln", "Least margin", "Random")
-MARKS = (77, 154, 385, 770, 1155, 1540)
+MARKS = (50, 100, 200, 400, 600, 1000, 1500)
 
 
 def load(name, seed):
     """The pool less a twentieth, the rows to score on, and the classes."""
     pool, test = every_row(name), read(name, "test")
-    classes = sorted(set(columns(pool)[1]))
+    classes = sorted({own for _, label in pool + test for own in np.ravel(label).tolist()})
     if OPTIONS.validation:
         pool = shuffled(pool)
         test, pool = pool[: len(pool) // 5], pool[len(pool) // 5 :]
@@ -42,39 +42,39 @@ def names():
         yield SETS[name], *(percent(*scores) for scores in runs)
 
 
-def chosen_rows(way, pool, classes, seed, total):
-    texts, labels = columns(pool)
+def chosen_rows(way, pool, classes, several, seed, total):
+    (texts, labels), rows = columns(pool), []
     if way == "Random":
         return pool[:total]
-    rows = []
     if way == "textkiln":
-        learner = ActiveLearner(texts, classes, seed=seed)
-        while len(rows) < total:
-            rows += (new := learner.suggest(MARKS[0]))
+        learner = ActiveLearner(texts, classes, multi_label=several, seed=seed)
+    while len(rows) < min(total, len(pool)):
+        count = 50 if len(rows) < 600 else 100
+        if way == "textkiln":
+            rows += (new := learner.suggest(count))
             learner.teach(new, [labels[row] for row in new])
-        return [pool[row] for row in rows]
-    while len(rows) < total:
-        margins = LabellingHead([pool[row] for row in rows], classes).margins(texts)
-        margins[rows] = np.inf
-        rows += np.argsort(margins)[: MARKS[0]].tolist()
+        else:
+            margins = LabellingHead([pool[row] for row in rows], classes, several).margins(texts)
+            margins[rows] = np.inf
+            rows += np.argsort(margins)[:count].tolist()
     return [pool[row] for row in rows]
 
 
 @remembered
 @embedding_once()
 def learning_curve(name, way, seed):
-    (pool, test, classes), marks = load(name, seed), size(MARKS, MARKS[:2])
-    rows, (texts, right) = chosen_rows(way, pool, classes, seed, marks[-1]), columns(test)
-    guesses = (LabellingHead(rows[:mark], classes).predict(texts) for mark in marks)
-    return [np.mean(np.array(own) == right) for own in guesses]
+    (pool, test, classes), several = load(name, seed), name == "nlupp"
+    marks = size(MARKS if way == "Random" else MARKS[:-2], MARKS[:1])
+    rows = chosen_rows(way, pool, classes, several, seed, marks[-1])
+    return [LabellingHead(rows[:mark], classes, several).score(*columns(test)) for mark in marks]
 
 
 def choosing():
-    yield "Data", "Chosen by", *(f"{mark:,}" for mark in size(MARKS, MARKS[:2]))
-    for name in chosen(SETS):
+    yield "Data", "Chosen by", *(f"{mark:,}" for mark in MARKS)
+    for name in chosen(titles := SETS | {"nlupp": "NLU++"}):
         for way in WAYS:
-            curves = [learning_curve(name, way, seed) for seed in seeds()]
-            yield SETS[name], way, *map(percent, np.mean(curves, axis=0))
+            curve = np.mean([learning_curve(name, way, seed) for seed in seeds()], axis=0)
+            yield titles[name], way, *map(percent, curve), *[""] * (len(MARKS) - len(curve))
 
 
 if __name__ == "__main__":

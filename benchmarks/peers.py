@@ -15,6 +15,7 @@ from filelock import FileLock
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "peers"
 REQUIREMENTS = {
     "setfit": ["setfit==1.2.0"],
+    "bertopic": ["bertopic==0.17.4"],
     "fasttext": ["fasttext==0.9.3"],
     # Its older transformers cannot import the newer `kernels` that comes with ours.
     "model2vec": ["model2vec[train,distill]==0.13.0", "kernels<0.11"],

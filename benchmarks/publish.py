@@ -43,7 +43,7 @@ def filled(page):
 def choosing_chart(record):
     marks = [int(mark.replace(",", "")) for mark in record["header"][2:]]
     lines = {
-        way: [(mark, float(score) / 100) for mark, score in zip(marks, scores, strict=True)]
+        way: [(at, float(score) / 100) for at, score in zip(marks, scores, strict=True) if score]
         for name, way, *scores in record["rows"]
         if name == "Banking77"
     }

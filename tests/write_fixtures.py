@@ -30,7 +30,8 @@ from textkiln.data.tables.options import TableOptions
 from textkiln.federated.settings import Rounds
 from textkiln.federated.tasks.modules.folder import save_module
 from textkiln.fitting.distillation import lessons, student
-from textkiln.labelling.project import open_project
+from textkiln.labelling.opening import open_project
+from textkiln.labelling.store import Event
 
 ROUNDS = "--rounds 3 --lr 0.01 --batch-size 8 --adversary none"
 # Away from the defaults, which later releases may change.
@@ -169,11 +170,15 @@ def write_labelling():
         textkiln(f"label a.csv --classes classes.txt --model model --next 5 --out {out} {flags}")
         with open_project(Path("a.csv"), Path(out), TableOptions(), {}, False) as project:
             first, second, skipped, *_ = project.pending
-            project.label(first, ["billing"])
-            project.label(second, ["login", "parcels"] if flags else ["parcels"])
-            project.skip(skipped)
-            project.update(confirmed=[first])
-            state, text = asdict(project.state), project.text(skipped)
+            project.record(
+                Event("answer", first, ("billing",), "first labeller"),
+                Event("answer", second, ("login", "parcels") if flags else ("parcels",)),
+                Event("skip", skipped),
+                Event("review", first, ("billing",), "second labeller"),
+            )
+            project.synchronise()
+            state = asdict(project.state) | {"skipped": [skipped], "confirmed": [first]}
+            text = project.text(skipped)
             expected[out] = {"state": state, "sizes": project.sizes, "skipped": text}
 
 

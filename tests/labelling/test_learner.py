@@ -60,14 +60,19 @@ def test_numbers_and_lists_as_labels(encoder):
 def test_picks_are_of_different_clusters_that_are_unsure_and_not_yet_known():
     rng, cluster = np.random.default_rng(0), np.repeat(np.arange(6), 30)
     vectors = unit(np.eye(16)[cluster] + 0.03 * rng.normal(size=(180, 16)))
-    margins = np.array([0.0, 0.1, 0.2, 0.0, 3, 3])[cluster]
+    margins = np.array([0.0, 0.05, 0.1, 0.0, 3, 3])[cluster, None]
     assert cluster[choosing.choose(vectors, margins, vectors[90:92], 3)].tolist() == [0, 1, 2]
+
+
+def test_a_text_with_several_labels_in_doubt_comes_before_one_with_a_single():
+    gaps = np.array([[0.0, 0.5, 0.5], [0.05, 0.05, 0.05], [0.1, 0.5, 0.5], [0.5, 0.5, 0.5]])
+    assert choosing.choose(np.eye(4, dtype="f"), gaps, np.zeros((0, 4), "f"), 2) == [1, 0]
 
 
 @given(st.integers(0, 10_000), st.integers(2, 25))
 def test_a_batch_equals_picking_one_at_a_time(seed, size):
     rng = np.random.default_rng(seed)
-    vectors, margins = unit(rng.normal(size=(size + 1, 5))), rng.random(size) + 0.5
+    vectors, margins = unit(rng.normal(size=(size + 1, 5))), rng.random((size, 2)) + 0.5
     picks = choosing.choose(vectors[:-1], margins, vectors[-1:], min(size, 4))
     for done, pick in enumerate(picks):
         assert choosing.choose(vectors[:-1], margins, vectors[[-1, *picks[:done]]], 1) == [pick]

@@ -8,59 +8,13 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import Labelling, chromium
+from support.browser import Labelling, label, press, rename, shown
 from support.network import write_table
 from support.tiny import TICKETS, tickets
 
 from textkiln.labelling.page.server import forwarding_file
 
 ATTACK = '<img src=x onerror="document.title=1">'
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def open_tab(browser):
-    context, faults = browser.new_context(), []
-
-    def tab(server):
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("request", lambda r: r.url.startswith((server.root, "data:")) or faults.append(r))
-        page.goto(server.url)
-        expect(page.locator("#loading")).to_be_hidden(timeout=120_000)
-        return page
-
-    yield tab
-    context.close()
-    assert faults == []
-
-
-def shown(page):
-    return page.locator("#text").text_content()
-
-
-def press(page, key):
-    """And wait for the next text."""
-    before = shown(page)
-    page.keyboard.press(key)
-    expect(page.locator("#text")).not_to_have_text(before)
-    return before
-
-
-def label(page, typed):
-    page.keyboard.type(typed)
-    return press(page, "Enter")
-
-
-def rename(page, name):
-    page.keyboard.type(name)
-    page.keyboard.press("Enter")
 
 
 @pytest.mark.slow
@@ -118,22 +72,20 @@ def test_labelling_survives_a_kill_a_failed_save_and_a_second_tab(open_tab, enco
             expect(tab.locator("#correcting")).to_be_visible()
         text = shown(page)
         rename(page, "refund")
-        expect(page.locator("#found")).to_have_text("Nothing matches.")
+        expect(page.locator("#rows button")).to_contain_text("refund")
         rename(other, "billing")
         expect(other.locator("#error")).to_contain_text("is labelled refund")
         assert server.labels()[text] == "refund"
         other.keyboard.press("Enter")
         expect(other.locator("#review")).to_be_visible()
         assert server.labels() == given | {text: "billing"}
-        assert list(server.rows()[0]) == ["text", "input_label", "site", "label"]
+        assert list(server.rows()[0]) == ["text", "input_label", "site", "label", "textkiln_id"]
 
         page.keyboard.press("Escape")
         expect(page.locator("#find")).to_be_focused()
         shutil.move(server.out, tmp_path / "away")
-        page.keyboard.press("Enter")
-        expect(page.locator("#error")).to_contain_text("Not saved.")
-        shutil.move(tmp_path / "away", server.out)
         press(page, "Enter")
+        assert len(server.labels()) == 21
         assert "21 labelled texts" in server.interrupt()
 
 
@@ -190,10 +142,10 @@ def test_several_labels_from_no_classes_to_the_end_and_all_stays_text(
             threading.Thread(target=site.serve_forever, daemon=True).start()
             foreign = page.context.new_page()
             foreign.goto(f"http://127.0.0.1:{site.server_port}/")
-            body = {"tab": "x", "file": str(server.out), "old": "hurry", "new": "stolen"}
+            body = {"tab": "x", "old": "hurry", "new": "stolen"}
             options = {"method": "POST", "mode": "no-cors", "body": json.dumps(body)}
             send = "([url, options]) => fetch(url, options).catch(() => 0)"
-            foreign.evaluate(send, [server.url.replace("?", "api/class?"), options])
+            foreign.evaluate(send, [server.url.replace("?", "api/edit_class?"), options])
             site.shutdown()
         assert "stolen" not in server.out.read_text("utf-8")
     flags = ("--multi-label", "--preset", "fast", "--model", encoder)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
+from support.labelling import label, undo
 from support.network import write_table
 from support.tiny import TICKETS
 
@@ -18,8 +19,8 @@ from textkiln.cli.label import training
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import InputError
+from textkiln.labelling.opening import open_project
 from textkiln.labelling.pool import text_id
-from textkiln.labelling.project import open_project
 
 ODD, WHEN = "=<b> & _x0041_ \x01\r\n", datetime(2024, 3, 1, 9, 30)
 SHEET = "xl/worksheets/sheet2.xml"
@@ -74,32 +75,40 @@ def test_only_the_answers_change_in_a_workbook(other, opened, tmp_path):
         with_prefixes_and_no_places(out)
     before = parts(out)
     with opened(out) as project:
-        project.label(text_id("one"), ["b"])
-        project.label(text_id(ODD), ["+1"])
-        project.label(text_id("three"), ["a"])
+        label(project, "one", "b")
+        label(project, ODD, "+1")
+        label(project, "three", "a")
+        undo(project, "three")
     with opened(out) as project:
-        project.withdraw(text_id("three"))
         assert training(project)[2:] == ["--sheet=My labels", "--out", "model"]
     after = parts(out)
     assert after.keys() == before.keys()
     changed = {name for name in before if before[name] != after[name]}
     assert changed <= {SHEET, "xl/styles.xml", "xl/workbook.xml"}
     sheet = openpyxl.load_workbook(out)["My labels"]
-    assert [cell.value for cell in sheet[3]] == [None, "text", "label", "length", "when"]
+    assert [cell.value for cell in sheet[3]] == [
+        None,
+        "text",
+        "label",
+        "length",
+        "when",
+        "textkiln_id",
+    ]
     cells = [sheet[place].value for place in ("B1", "C4", "D4", "C6", "E7", "B8")]
     assert cells == ["A title", "b", "=LEN(B4)", "=C4", WHEN, None]
     assert sheet["C4"].font.bold
     assert sheet["B7"].alignment.wrap_text
     assert sheet.data_validations.count == 1
-    assert openpyxl.load_workbook(out, read_only=True)["My labels"].max_row == 8
+    assert openpyxl.load_workbook(out, read_only=True)["My labels"].max_row == 7
     rows = read_labelled(out, TableOptions(sheet="My labels"))
     assert (rows.texts, rows.labels) == (["one", "two", ODD], ["b", "a", "+1"])
 
 
 def test_what_cannot_be_kept_is_refused(opened, cli, model, tmp_path):
-    before = workbook(out := tmp_path / "labels.xlsx").read_bytes()
-    with opened(out) as project, pytest.raises(InputError, match=r"C6 .* holds a formula"):
-        project.label(text_id("two"), ["b"])
+    with opened(out := workbook(tmp_path / "labels.xlsx")) as project:
+        before = out.read_bytes()
+        with pytest.raises(InputError, match=r"C6 .* holds a formula"):
+            label(project, "two", "b")
     predict = ("predict", model, TICKETS / "new.txt", "--out")
     assert "would lose its sheets" in cli(*predict, out).err
     assert out.read_bytes() == before
@@ -116,22 +125,23 @@ def test_what_cannot_be_kept_is_refused(opened, cli, model, tmp_path):
 
 
 def test_only_the_answers_change_in_a_csv(opened, tmp_path):
-    start = '\ufeffA title\r\n\r\ntext;when;label;length\r\n"two";;a;=LEN(A4)\r\n\r\none;;'
+    start = "\ufeffA title\r\n\r\ntext;when;label;length\r\ntwo;;a;=LEN(A4)\r\n\r\none;;"
     (out := tmp_path / "labels.csv").write_bytes(f"{start}a;=LEN(A6)".encode())
     with opened(out) as project:
-        project.label(text_id("one"), ["-"])
-        project.label(text_id("three"), ["b"])
-    assert out.read_bytes().decode() == f"{start}'-;=LEN(A6)\r\nthree;{WHEN};b;\r\n"
+        label(project, "one", "-")
+        label(project, "three", "b")
+    without_ids = re.sub(r";(textkiln_id|r\w{16}-\d)", "", out.read_bytes().decode())
+    assert without_ids == f"{start}'-;=LEN(A6)\r\nthree;{WHEN};b;\r\n"
 
 
 def test_a_parquet_file_keeps_its_types(opened, tmp_path):
     with opened(out := tmp_path / "labels.parquet") as project:
-        project.label(text_id("three"), ["a"])
+        label(project, "three", "a")
     given = pq.read_table(out).append_column("score", pa.array([1], pa.int8()))
     assert given["when"].type == pa.timestamp("ms")
     pq.write_table(given, out)
     with opened(out) as project:
-        project.label(text_id("one"), ["b"])
+        label(project, "one", "b")
     assert pq.read_table(out).schema == given.schema
     assert pq.read_table(out)["score"].to_pylist() == [1, None]
 
@@ -144,10 +154,10 @@ def learnt(path):
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx", ".parquet"])
 def test_a_row_that_was_passed_over_is_no_example_even_in_a_copy(suffix, opened, tmp_path):
     with opened(out := tmp_path / f"labels{suffix}", several=True) as project:
-        project.add_blank(list(map(text_id, ["one", "two", "three"])))
-        project.label(text_id("two"), ["a"])
+        project.synchronise(list(map(text_id, ["one", "two", "three"])))
+        label(project, "two", "a")
         assert learnt(shutil.copy(out, tmp_path / f"copy{suffix}")) == {"two": ["a"]}
-        project.label(text_id("three"), [])
+        label(project, "three")
     assert learnt(out) == {"two": ["a"], "three": []}
 
 

@@ -7,7 +7,7 @@ import signal
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from support.processes import start
 
@@ -18,7 +18,7 @@ class Labelling:
 
     def __enter__(self):
         self.process = start("-m", "textkiln", *self._command, "--port", self.port)
-        found = re.search(r"http://127.0.0.1:(\d+)/\?token=\w+", self.process.stdout.readline())
+        found = re.search(r"http://127.0.0.1:(\d+)/\?token=\S+", self.process.stdout.readline())
         assert found, self.process.communicate()
         self.url, self.port = found[0], found[1]
         self.root = self.url.partition("?")[0]
@@ -35,7 +35,7 @@ class Labelling:
         return out
 
     def rows(self):
-        with self.out.open(encoding="utf-8", newline="") as file:
+        with self.out.open(encoding="utf-8-sig", newline="") as file:
             return list(csv.DictReader(file))
 
     def labels(self):
@@ -51,3 +51,25 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=path, args=[offline, "--disable-quic"])
         yield browser
         browser.close()
+
+
+def shown(page):
+    return page.locator("#text").text_content()
+
+
+def press(page, key):
+    """And wait for the next text."""
+    before = shown(page)
+    page.keyboard.press(key)
+    expect(page.locator("#text")).not_to_have_text(before)
+    return before
+
+
+def label(page, typed):
+    page.keyboard.type(typed)
+    return press(page, "Enter")
+
+
+def rename(page, name):
+    page.keyboard.type(name)
+    page.keyboard.press("Enter")

@@ -16,7 +16,12 @@ class Command(NamedTuple):
 
 
 COMMANDS = [
-    Command("label", "pool.csv --classes classes.txt --out labels.csv", "--out --classes --next"),
+    Command("themes", "pool.csv --out classes.txt", "--out --text --json"),
+    Command(
+        "label",
+        "pool.csv --classes classes.txt --out labels.csv",
+        "--out --classes --from --labeller --next",
+    ),
     Command("check", "tickets.csv", "--text --label --json"),
     Command("train", "tickets.csv --out model", "--out --text --label --preset --classes --other"),
     Command("evaluate", "model test.csv", "--text --label --against --json"),

@@ -7,7 +7,9 @@ from textkiln._support.atomic import require_file_destination
 from textkiln._support.phrases import count
 from textkiln._support.progress import log
 from textkiln.cli.common import AsJson, Device, ModelFolder, Reading, Repair
-from textkiln.cli.output import one_line, print_json, print_section
+from textkiln.cli.output import one_line, print_json, print_next, print_section
+from textkiln.cli.tables import as_flags
+from textkiln.cli.themes import print_themes
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import read_pool
 
@@ -53,6 +55,9 @@ def monitor(
         print_json(found)
     else:
         _print(found)
+        if found["advice"].startswith("Label more"):
+            flags = (*as_flags(reading), "--from", model, "--out", "labels.csv")
+            print_next("label what it does not know", "label", texts, *flags)
 
 
 def _print(found: dict[str, Any]) -> None:
@@ -61,6 +66,7 @@ def _print(found: dict[str, Any]) -> None:
     print_section(
         ("Least familiar texts",), ([one_line(t, 78)] for t in found["examples"][:_SHOWN])
     )
+    print_themes("Themes of the least familiar", found["themes"][:_SHOWN])
     trained, texts = found["training_estimate"], count(found["texts"], "text")
     then = f", against {trained:.0%} in training" if trained else ""
     print(f"The accuracy on these {texts} is about {found['estimated_accuracy']:.0%}{then}.")

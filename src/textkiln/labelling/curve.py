@@ -21,6 +21,7 @@ class Curve:
     sample: int
     interval: tuple[float, float]
     changed: float  # the share of the pool's predictions, since there were half as many labels
+    left: int  # texts that have had no answer, counted up to 1,000
 
     @property
     def gain(self) -> float:
@@ -31,23 +32,27 @@ class Curve:
     def levelled(self) -> bool:
         """A small sample can hide a gain, so the predictions must have settled too."""
         settled = self.gain <= _SMALL_GAIN and self.changed <= _FEW_CHANGES
-        return settled and self.sample >= _SAMPLE_TO_JUDGE
+        is_half_done = self.left <= self.points[-1][0]  # A small pool has no larger sample.
+        return settled and (self.sample >= _SAMPLE_TO_JUDGE or is_half_done)
 
     def summary(self) -> str:
-        advice = "have stopped helping" if self.levelled else "may still help"
         low, high = self.interval
-        return (
+        found = (
             f"A quick model gets {self.points[-1][1]:.0%} of the {self.sample:,} texts drawn at "
             f"random right, so likely {low:.0%} to {high:.0%} of the pool. The later half of the "
-            f"labels moved that by {100 * self.gain:+.0f} points, and changed "
-            f"{self.changed:.0%} of its answers to unlabelled texts. More labels {advice}."
+            f"labels moved that by {100 * self.gain:+.0f} points"
         )
+        if not self.left:
+            return f"{found}. Every text has had an answer."
+        advice = "have stopped helping" if self.levelled else "may still help"
+        changed = f"{self.changed:.0%} of its answers to unlabelled texts"
+        return f"{found}, and changed {changed}. More labels {advice}."
 
 
 def learning_curve(
     model: QuickModel | None, sample: Sequence[tuple[str, Any]], others: Sequence[str]
 ) -> Curve | None:
-    """`others` are unlabelled texts from the pool. None while the sample is too small."""
+    """`others` are up to 1,000 texts that have had no answer. None while the sample is small."""
     if model is None or len(sample) < SAMPLE_TO_ESTIMATE:
         return None
     labels, points, answers = model.taught.labels, [], []
@@ -61,4 +66,4 @@ def learning_curve(
             answers.append(early.task.likeliest(fitted.probabilities(others), 0.5))
     changed = float(np.any(answers[0] != answers[1], axis=1).mean()) if answers else 0.0
     low, high = accuracy_interval(right, len(sample))
-    return Curve(points, len(sample), (low, high), changed)
+    return Curve(points, len(sample), (low, high), changed, len(others))

@@ -1,141 +1,178 @@
-"""The table of labels: the pool's columns and one more. A change is on disk when its call ends."""
+"""The table of labels: the pool's columns, the label, and an id that says which version it is."""
 
 import json
 import os
+import re
 import shutil
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from textkiln._support.phrases import some
-from textkiln._support.progress import log
 from textkiln.data.tables.columns import joined, named_column
+from textkiln.data.tables.formats.delimited import Dialect
 from textkiln.data.tables.guard import unguarded
 from textkiln.data.tables.label_lists import only_label, split_labels
-from textkiln.data.tables.labelled import as_seen
 from textkiln.data.tables.names import plain
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
-from textkiln.data.tables.table import BLANK
+from textkiln.data.tables.table import BLANK, Table
 from textkiln.data.tables.unanswered import NOTE
 from textkiln.data.tables.writer import editor_for, writer_for
 from textkiln.errors import InputError, require
-from textkiln.labelling.pool import text_id
+from textkiln.labelling.garbling import is_garbled
+from textkiln.labelling.store import Labels
 from textkiln.tasks.base import Task
 
-LABEL = "label"
+LABEL, ID, LABELLER = "label", "textkiln_id", "textkiln_labeller"
 SEPARATOR = ";"
+_ID = re.compile(r"r([0-9a-f]{16})-([0-9]{1,15})")  # The letter keeps it text in a spreadsheet.
+_BACKUPS = 20
 
-Labels = tuple[str, ...]  # one, unless a row may have several
+
+class Entry(NamedTuple):
+    """A row as someone has saved it."""
+
+    text: str
+    labels: Labels | None
+    key: str | None  # its text's id, and
+    version: int | None  # that of its label, when textkiln wrote it
+
+
+class Shown(NamedTuple):
+    """A row as it should be."""
+
+    cells: list[Any]  # the pool's
+    labels: Labels | None
+    version: int
+    labellers: list[str]
 
 
 class LabelFile:
     def __init__(
-        self,
-        path: Path,
-        columns: list[str],
-        text_at: list[int],
-        task: Task,
-        backups: Path,
-        schema: Any,
+        self, path: Path, columns: list[str], text_at: list[int], task: Task, schema: Any
     ) -> None:
-        """`columns` are the pool's, and then the label's. `schema` is the pool's."""
-        self.path, self._task = path, task
-        self._given, self.text_columns = columns, [columns[at] for at in text_at]
-        self._backup = backups / f"previous{path.suffix}"
-        self._editor = writer_for(path, schema=schema)
+        """`columns` are the pool's, and then the label's and the id's. `schema` is the pool's."""
+        self.path, self._task, self._schema = path, task, schema
+        self._given, self.text_at = columns, text_at
+        self.text_columns = [columns[at] for at in text_at]
         self.sheet: str | None = None  # in a workbook with several
-        self._stamp: Any = "unread"
+        self.recoded = False  # whether it was last saved in a code page
+        self.places: dict[str, list[list[Any]]] = {}  # the rows, by their texts' ids
+        self._seen: Any = "never"
         self._ours = False  # whether the file is as this object wrote it
-        self.texts: dict[str, str] = {}
-        self.labels: dict[str, Labels] = {}  # in the file's order; a blank row has none
 
-    def refresh(self, classes: Iterable[str]) -> bool:
-        """Read the file if anyone else has changed it, as from a spreadsheet. Says if they had."""
-        if (stamp := self._look()) == self._stamp:
-            return False
-        require(stamp or not self.texts, f"{self.path} is gone. Put it back, or start again.")
-        columns, rows, labels = self._read() if stamp and stamp[0] else (self._given, [], [])
-        if self._task.several and NOTE not in columns:
-            columns, rows = [*columns, NOTE], [[*row, BLANK] for row in rows]
-        self._columns, self._rows, self._stamp, self._ours = columns, rows, stamp, False
-        self._from_pool = [_numbered(columns).index(name) for name in _numbered(self._given)]
-        spelling = _spellings(classes, (name for own in labels for name in own or ()))
-        self._places: dict[str, list[list[Any]]] = {}
-        self.texts, self.labels = {}, {}
-        text_at = [self._from_pool[self._given.index(name)] for name in self.text_columns]
-        for row, own in zip(rows, labels, strict=True):
-            if (text := joined(row, text_at)).strip():
-                self._places.setdefault(key := text_id(text), []).append(row)
-                self.texts.setdefault(key, text)
-                if own is not None:
-                    self.labels[key] = tuple(sorted({spelling[name] for name in own}))
-                    if any(spelling[name] != name for name in own):
-                        row[self._from_pool[-1]] = self._cell(self.labels[key])
-        return True
+    @property
+    def has_changed(self) -> bool:
+        """By anyone else, or in a write that failed."""
+        return self._look() != self._seen
 
-    def add(self, rows: Mapping[str, tuple[str, list[Any], Labels | None]]) -> None:
-        """By id: the text, the pool's cells, and the labels if there are any yet."""
-        new = {key: self._row(cells, labels) for key, (_, cells, labels) in rows.items()}
-        if self._ours and (lines := self._editor.lines(self._columns, new.values())):
-            self._append(lines)
-        else:
-            self._write([*self._rows, *new.values()])
-        self._rows += new.values()
-        for key, (text, _, labels) in rows.items():
-            self._places[key], self.texts[key] = [new[key]], text
-            if labels is not None:
-                self.labels[key] = labels
+    def read(self) -> list[Entry]:
+        """`adopt` must follow."""
+        self._seen, self._reading, self._ours = "never", self._look(), False
+        self._columns, self._rows, labels = list(self._given), list[list[Any]](), []
+        self._editor = writer_for(self.path, schema=self._schema)
+        if self._reading and self._reading[0]:
+            needed = (LABEL, *self.text_columns)
+            with open_table(self.path, TableOptions(), needed, needed=needed) as table:
+                labels = self._take(table, needed)
+        *self._from_pool, self._label_at, self._id_at = map(self._column, _numbered(self._given))
+        if self._task.several:
+            self._column((plain(NOTE), 0), NOTE)
+        text_at = [self._from_pool[at] for at in self.text_at]
+        ids = (_ID.fullmatch(row[self._id_at].strip()) for row in self._rows)
+        return [
+            Entry(joined(row, text_at), own, found and found[1], found and int(found[2]))
+            for row, own, found in zip(self._rows, labels, ids, strict=True)
+        ]
 
-    def change(self, changes: Mapping[str, Labels | None]) -> None:
-        """Of rows that are there. None leaves a row blank."""
-        cells = {id(row): self._cell(own) for k, own in changes.items() for row in self._places[k]}
-        at = self._from_pool[-1]
-        self._write([*r[:at], cells.get(id(r), r[at]), *r[at + 1 :]] for r in self._rows)
-        for key, own in changes.items():
-            for row in self._places[key]:
-                row[at] = cells[id(row)]
-            if own is None:
-                self.labels.pop(key, None)
+    def adopt(self, keys: Sequence[str | None]) -> None:
+        """Which text each row that was read stands for. The file's edits are stored by now."""
+        self.places, self._seen = {}, self._reading
+        for key, row in zip(keys, self._rows, strict=True):
+            if key:
+                self.places.setdefault(key, []).append(row)
+
+    def show(self, rows: Mapping[str, Shown], backups: Path) -> None:
+        """Change these rows, and add those that are missing."""
+        seen, self._seen, count = self._seen, "never", len(self._rows)
+        changed = not (seen and seen[0])
+        if any(own.labellers for own in rows.values()) and LABELLER not in self._columns:
+            self._column((plain(LABELLER), 0), LABELLER)
+            changed = True
+        for key, own in rows.items():
+            if key not in self.places:
+                self._rows.append(self._new_row(key, own))
+                self.places[key] = self._rows[-1:]
+            elif self._is_only_an_undone_answer(key, own, count):
+                del self._rows[-1], self.places[key]
+                changed = True
             else:
-                self.labels[key] = own
+                changed |= sum(self._mend(row, key, own) for row in self.places[key]) > 0
+        if changed or self._rows[count:]:
+            if seen and not self._ours:
+                self._back_up(backups)
+            self._write(None if changed or not self._ours else self._rows[count:])
+            seen, self._ours = self._look(), True
+        self._seen = seen
 
-    def withdraw(self, key: str, cells: list[Any]) -> None:
-        """Take a label back. Its row goes too, unless it holds more than the pool's `cells`."""
-        row, *others = self._places[key]
-        if others or row is not self._rows[-1] or row != self._row(cells, self.labels.get(key)):
-            self.change({key: None})
-            return
-        self._write(self._rows[:-1])
-        del self._rows[-1], self._places[key], self.texts[key]
-        self.labels.pop(key, None)
+    def _take(self, table: Table, needed: Iterable[str]) -> list[Labels | None]:
+        for name in needed:
+            require(
+                (plain(name), 0) in _numbered(table.columns),
+                f"{self.path} has no column {name!r}, so it holds no labels of this pool. "
+                "Choose another `out=`.",
+            )
+        at, read = named_column(table, LABEL, "out"), list(table.rows())
+        self._editor, self.sheet = editor_for(self.path, table, read), table.sheet
+        self._columns, self._rows = list(table.columns), [list(cells) for _, cells in read]
+        layout = table.layout
+        self.recoded = isinstance(layout, Dialect) and "utf" not in layout.file.encoding
+        return [self._parse(cells[at], table.place(number)) for number, cells in read]
 
-    def _read(self) -> tuple[list[str], list[list[Any]], list[Labels | None]]:
-        needed = (LABEL, *self.text_columns)
-        with open_table(self.path, TableOptions(), needed, needed=needed) as table:
-            found = _numbered(table.columns)
-            for name in needed:
-                require(
-                    (plain(name), 0) in found,
-                    f"{self.path} has no column {name!r}, so it holds no labels of this pool. "
-                    "Choose another `out=`.",
-                )
-            at, given = named_column(table, LABEL, "out"), _numbered(self._given)
-            lacking = [
-                name for name, key in zip(self._given, given, strict=True) if key not in found
-            ]
-            read = list(table.rows())
-            labels = [self._parse(cells[at], table.place(number)) for number, cells in read]
-            rows = [cells + [BLANK] * len(lacking) for _, cells in read]
-            self._editor, self.sheet = editor_for(self.path, table, read), table.sheet
-            return table.columns + lacking, rows, labels
+    def _column(self, wanted: tuple[str, int], name: str | None = None) -> int:
+        """Its place. One that is missing is added at the end."""
+        if wanted not in _numbered(self._columns):
+            self._columns.append(name or self._given[_numbered(self._given).index(wanted)])
+            for row in self._rows:
+                row.append(BLANK)
+        return _numbered(self._columns).index(wanted)
+
+    def _new_row(self, key: str, own: Shown) -> list[Any]:
+        row: list[Any] = [BLANK] * len(self._columns)
+        for at, cell in zip(self._from_pool, own.cells, strict=True):
+            row[at] = cell
+        self._mend(row, key, own)
+        return row
+
+    def _mend(self, row: list[Any], key: str, own: Shown) -> bool:
+        """Says whether anything changed."""
+        before = list(row)
+        for at, cell in zip(self._from_pool, own.cells, strict=True):
+            if is_garbled(cell, row[at], self.recoded):
+                row[at] = cell
+        if self._parse(row[self._label_at], "") != own.labels or row[self._label_at] is BLANK:
+            row[self._label_at] = self._cell(own.labels)
+        row[self._id_at] = f"r{key}-{own.version}"
+        if LABELLER in self._columns:
+            row[self._columns.index(LABELLER)] = ", ".join(own.labellers)
+        return row != before
+
+    def _is_only_an_undone_answer(self, key: str, own: Shown, count: int) -> bool:
+        """Its row goes too, if it is the last and holds nothing of anyone's."""
+        row, *others = self.places[key]
+        if own.labels is not None or others or row is not self._rows[-1] or not self._ours:
+            return False
+        blanked = list(row)
+        self._mend(blanked, key, own)
+        had_label = bool(row[self._label_at].strip())
+        return had_label and len(self._rows) == count and blanked == self._new_row(key, own)
 
     def _parse(self, cell: str, place: str) -> Labels | None:
         if not cell.strip():
             return None
         if self._task.several:
-            return tuple(split_labels([cell], SEPARATOR)[0])
+            return tuple(sorted(set(split_labels([cell], SEPARATOR)[0])))
         return (label,) if (label := only_label(cell, place).strip()) else None
 
     def _cell(self, labels: Labels | None) -> str:
@@ -149,20 +186,17 @@ class LabelFile:
             fits = False
         return simple if fits else json.dumps(labels, ensure_ascii=False)
 
-    def _row(self, cells: list[Any], labels: Labels | None) -> list[Any]:
-        row: list[Any] = [BLANK] * len(self._columns)
-        for at, cell in zip(self._from_pool, [*cells, self._cell(labels)], strict=True):
-            row[at] = cell
-        return row
+    def _back_up(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        shutil.copy(self.path, folder / f"{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}{self.path.suffix}")
+        for old in sorted(folder.iterdir())[:-_BACKUPS]:
+            old.unlink()
 
-    def _write(self, rows: Iterable[list[Any]]) -> None:
-        if not self._ours and self._stamp:
-            shutil.copy(self.path, self._backup)
-        self._editor.write(self._columns, rows)
-        self._stamp, self._ours = self._look(), True
-
-    def _append(self, lines: str) -> None:
+    def _write(self, added: list[list[Any]] | None) -> None:
         """Writing it all again would slow every answer as the file grows."""
+        if not (lines := added and self._editor.lines(self._columns, added)):
+            self._editor.write(self._columns, self._rows)
+            return
         with self.path.open("ab", buffering=0) as file:
             size, left = file.tell(), lines.encode()
             try:
@@ -172,8 +206,6 @@ class LabelFile:
             except OSError:
                 file.truncate(size)
                 raise
-            finally:
-                self._stamp = self._look()
 
     def _look(self) -> tuple[int, int, int] | None:
         found = self.path.stat() if self.path.exists() else None
@@ -184,15 +216,3 @@ def _numbered(columns: list[str]) -> list[tuple[str, int]]:
     """Tells columns of one name apart."""
     names = [plain(unguarded(column)) for column in columns]
     return [(name, names[:at].count(name)) for at, name in enumerate(names)]
-
-
-def _spellings(classes: Iterable[str], typed: Iterable[str]) -> dict[str, str]:
-    """Each label as its class is spelt, or else as it is most often typed."""
-    classes, counts = dict.fromkeys(classes), Counter(typed)
-    usual = {as_seen(name): name for name in [*classes, *dict(counts.most_common())][::-1]}
-    found = {name: name if name in classes else usual[as_seen(name)] for name in counts}
-    if changed := [f"{name!r} as {own!r}" for name, own in found.items() if name != own]:
-        log.warning("Reading the label %s.", some(changed))
-    if classes and (new := [repr(n) for n in dict.fromkeys(found.values()) if n not in classes]):
-        log.info("Labels that are not among the listed classes: %s.", some(new))
-    return found

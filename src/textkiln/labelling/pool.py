@@ -63,7 +63,7 @@ class Pool:
             drawn = [free[at] for at in rng.permutation(len(free))[:CANDIDATES]]
             vectors = encoder.embed([self.texts[key] for key in drawn])
             found = choose(
-                vectors, model.margins(vectors) if model else None, near, count - len(picks)
+                vectors, model.gaps(vectors) if model else None, near, count - len(picks)
             )
             picks += [drawn[at] for at in found]
             near, used = np.vstack([near, vectors[found]]), set(picks)

@@ -18,7 +18,7 @@ from textkiln.tasks.base import Task
 MAX_ROWS = 5000  # Time grows with the cube of the rows.
 _ROWS_TO_CALIBRATE = 20
 _CHARACTERS = 2000
-_SETTINGS = Settings(penalty=0.3)
+SETTINGS = Settings(penalty=0.3)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class QuickModel:
     held_out: np.ndarray  # each labelled text's probabilities, from a head that never saw it
 
     @classmethod
-    def fit(cls, encoder: Encoder, taught: Taught, settings: Settings = _SETTINGS) -> Self | None:
+    def fit(cls, encoder: Encoder, taught: Taught, settings: Settings = SETTINGS) -> Self | None:
         """On the latest rows and the classes' names. None if nothing tells classes apart yet."""
         taught, task = replace(taught, labels=taught.labels[-MAX_ROWS:]), taught.task
         if len(task.labels) < (2 if task.link.exclusive else 1):
@@ -57,18 +57,23 @@ class QuickModel:
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         return self.head.probabilities(texts, self.encoder.embed(texts))
 
-    def margins(self, vectors: np.ndarray) -> np.ndarray:
-        """How far each text is from another answer. The n-grams would cost more than they add."""
+    def gaps(self, vectors: np.ndarray) -> np.ndarray:
+        """How far each text is from another answer: for each label, if it may have several."""
+        # The n-grams would cost more than they add.
         terms = [term for term in self.head.terms if isinstance(term.features, Basis)]
         scores = replace(self.head, terms=terms).scores((), vectors)
         task, centre = self.taught.task, self.head.link.centre
-        return task.margins(scores, task.likeliest(scores, centre), centre)
+        if task.several:
+            return np.abs(scores - centre)
+        return task.margins(scores, task.likeliest(scores, centre), centre)[:, None]
+
+    def unseen(self, texts: Sequence[str]) -> np.ndarray:
+        """Each text's probabilities, from a head that has not learnt from it."""
+        known = dict(zip((text for text, _ in self.taught.labels), self.held_out, strict=True))
+        if new := [text for text in texts if text not in known]:
+            known.update(zip(new, self.probabilities(new), strict=True))
+        shape = len(texts), len(self.taught.task.labels)
+        return np.reshape([known[text] for text in texts], shape)
 
     def verdicts(self, rows: Sequence[tuple[str, Any]]) -> list[Verdict]:
-        """On labelled texts, each by a head that has not learnt from it."""
-        known = dict(zip((text for text, _ in self.taught.labels), self.held_out, strict=True))
-        if new := [text for text, _ in rows if text not in known]:
-            known.update(zip(new, self.probabilities(new), strict=True))
-        task = self.taught.task
-        table = np.reshape([known[text] for text, _ in rows], (len(rows), len(task.labels)))
-        return verdicts(task, rows, table)
+        return verdicts(self.taught.task, rows, self.unseen([text for text, _ in rows]))

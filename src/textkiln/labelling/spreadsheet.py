@@ -18,16 +18,16 @@ def add_next(
         encoder.remember(pool.texts.values(), "Embedding")
     finally:
         encoder.store()
-    project.refresh()  # It may have been saved again meanwhile.
+    project.take_edits()  # It may have been saved again meanwhile.
     fitted = QuickModel.fit(encoder, project.taught())
-    taken = {*project.file.texts, *project.answered}
+    taken = {*project.file.places, *project.answered}
     share = (len(taken) + count) // RANDOM_EVERY - len(taken) // RANDOM_EVERY
     free = [key for key in project.reserve if key not in taken]
     chosen = project.chooser(taken)(encoder, count - len(free[:share]))
-    drawn = free[: count - len(chosen)]
+    drawn = [key for key in free if key not in chosen][: count - len(chosen)]
     # Spread out, so that someone who stops halfway has labelled some of each.
     for number, key in enumerate(drawn, start=1):
         chosen.insert(number * RANDOM_EVERY - 1, key)
-    project.add_blank(chosen)
+    project.synchronise(blank=chosen)
     others = project.unlabelled(encoder.vectors)
     return len(chosen), learning_curve(fitted, project.sample(), others)

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from textkiln._support.chunks import chunks
 from textkiln._support.phrases import count
-from textkiln._support.progress import log, progress
 from textkiln.heads.doubt import unfamiliar
-from textkiln.model.model import CHUNK, Model
+from textkiln.model.model import Model
 from textkiln.model.traffic import outlook
+from textkiln.monitoring.unknown import scored, unknown_themes
 from textkiln.tasks.links import OpenSoftmax
 
-MAX_TEXTS = 20_000  # More would move no share by as much as a point.
 _FEWEST_TO_TRUST = 50
 _MUCH_OFF_TOPIC, _LARGE_FALL, _GOOD_ENOUGH = 0.15, 0.05, 0.8
 _EXAMPLES = 20
@@ -21,11 +19,7 @@ _EXAMPLES = 20
 
 def monitor(model: Model, texts: Sequence[str], repair: bool = True) -> dict[str, Any]:
     """Repeated texts count each time, as they do for the model's users."""
-    rows = [row for row, text in enumerate(texts) if text.strip()]
-    if len(rows) > MAX_TEXTS:
-        log.info("Using a random %s of %s texts.", f"{MAX_TEXTS:,}", f"{len(rows):,}")
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MAX_TEXTS]).tolist()
-    scores = _scores(model, [texts[row] for row in rows], repair)
+    rows, scores = scored(model, texts, repair)
     trained = model.provenance.get("estimate", {}).get("accuracy")
     found = {"texts": len(rows), "training_estimate": trained} | outlook(model, scores)
     link, familiar = model.head.link, np.ones(len(rows), bool)
@@ -41,16 +35,8 @@ def monitor(model: Model, texts: Sequence[str], repair: bool = True) -> dict[str
         "advice": _advice(found),
         "classes": _mix(model, link(scores)[familiar]),
         "examples": list(strangest)[:_EXAMPLES],
+        "themes": [own.to_json() for own in unknown_themes(model, texts, rows, scores)],
     }
-
-
-def _scores(model: Model, texts: list[str], repair: bool) -> np.ndarray:
-    parts = []
-    with progress("Predicting", len(texts)) as advance:
-        for chunk in chunks(texts, len, *CHUNK):
-            parts.append(model.scores(chunk, repair))
-            advance(len(chunk))
-    return np.vstack(parts)
 
 
 def _mix(model: Model, probabilities: np.ndarray) -> list[dict[str, Any]]:

@@ -1,8 +1,10 @@
-"""Read a list of classes: their names, each with a description or without."""
+"""Read and write a list of classes: their names, each with a description or without."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
+from textkiln._support.atomic import write_bytes
 from textkiln._support.phrases import some
 from textkiln._support.progress import log
 from textkiln.data.tables.columns import label_column
@@ -12,6 +14,7 @@ from textkiln.data.tables.names import LABEL_NAMES, plain
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
 from textkiln.data.tables.table import Table, is_blank
+from textkiln.data.tables.writer import writer_for
 from textkiln.errors import require
 
 _NAMES = {"name", "names", "class name", "label name", "classes", "categories", "intents"}
@@ -41,6 +44,14 @@ def read_classes(path: Path, encoding: str | None = None) -> dict[str, str]:
     for problem in labels_alike(classes):
         log.warning(problem)
     return classes
+
+
+def write_classes(path: Path, classes: Mapping[str, str]) -> None:
+    """One a line in a file of plain text, and else as a table."""
+    if path.suffix.lower() in ("", ".txt"):
+        write_bytes(path, "".join(f"{n}: {text}\n" for n, text in classes.items()).encode())
+    else:
+        writer_for(path).write(("name", "description"), classes.items())
 
 
 def read_label_names(path: Path, encoding: str | None) -> list[str]:

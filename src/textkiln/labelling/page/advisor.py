@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import mean
 
 from textkiln._support.chunks import chunks
 from textkiln._support.progress import log
@@ -10,11 +11,12 @@ from textkiln.audit.diagnostics import likely_mislabelled
 from textkiln.audit.verdicts import Verdict
 from textkiln.errors import first_line
 from textkiln.heads.terms.base import BLAS
-from textkiln.labelling.curve import Curve, learning_curve
+from textkiln.labelling.curve import SAMPLE_TO_ESTIMATE, Curve, learning_curve
 from textkiln.labelling.pool import text_id
 from textkiln.labelling.project import Project
 from textkiln.labelling.quick_model import QuickModel
 from textkiln.labelling.vectors import CachedEncoder
+from textkiln.themes.finding import FEWEST_TEXTS, Theme, find_themes
 
 # The page opens on this many characters of the pool. The rest is embedded between refits.
 _TO_START, _PER_TURN = 100_000, 10_000
@@ -28,6 +30,7 @@ class Advice:
     model: QuickModel | None = None
     queue: list[str] = field(default_factory=list)
     suspects: dict[str, Verdict] = field(default_factory=dict)  # by id, the worst first
+    accuracy: float | None = None  # on the texts that were drawn at random
     curve: Curve | None = None
     problem: str | None = None
 
@@ -42,6 +45,7 @@ class Advisor:
         self.embedded = 0
         self.failure: Exception | None = None
         self.encoder: CachedEncoder | None = None
+        self.themes: list[Theme] = []  # to offer, if the project began with no classes
         self._charted = (-1, 0)  # the version and the labels that the curve is of
         self._curve_wanted = self._stopping = False
 
@@ -82,6 +86,8 @@ class Advisor:
             self.embedded = len(encoder.vectors)
             while turns and sum(map(len, encoder.vectors)) < _TO_START and not self._stopping:
                 self._embed(encoder, turns)
+            if not self._project.sizes and len(texts := list(encoder.vectors)) >= FEWEST_TEXTS:
+                self.themes = find_themes(texts, encoder.embed)
             self._refit(encoder)
         except Exception as error:
             self.failure = error
@@ -116,7 +122,7 @@ class Advisor:
 
     @property
     def _curve_due(self) -> bool:
-        labels = len(self._project.file.labels)
+        labels = len(self._project.labels)
         grown = abs(labels - self._charted[1]) > labels / 20
         return not self.curve_is_current and (grown or self._curve_wanted)
 
@@ -129,7 +135,7 @@ class Advisor:
     def _refit(self, encoder: CachedEncoder) -> None:
         project = self._project
         with self.lock:
-            version, taught = self.version, project.taught()
+            version, taught, sample = self.version, project.taught(), project.sample()
             choose = project.chooser(project.answered)
             pending = list(map(project.text, project.pending))
         encoder.remember(pending)
@@ -137,12 +143,14 @@ class Advisor:
         queue = choose(encoder, _QUEUE)
         verdicts = model.verdicts(model.taught.labels) if model else []
         suspects = {text_id(verdicts[r].text): verdicts[r] for r in likely_mislabelled(verdicts)}
-        self.advice = Advice(version, model, queue, suspects, self.advice.curve)
+        scored = model.verdicts(sample) if model and len(sample) >= SAMPLE_TO_ESTIMATE else []
+        accuracy = mean(own.right for own in scored) if scored else None
+        self.advice = Advice(version, model, queue, suspects, accuracy, self.advice.curve)
 
     def _chart(self, encoder: CachedEncoder) -> None:
         with self.lock:
             sample, others = self._project.sample(), self._project.unlabelled(encoder.vectors)
-            self._curve_wanted, labels = False, len(self._project.file.labels)
+            self._curve_wanted, labels = False, len(self._project.labels)
         advice = self.advice
         curve = learning_curve(advice.model, sample, others)
         self.advice, self._charted = replace(advice, curve=curve), (advice.version, labels)

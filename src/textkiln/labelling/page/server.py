@@ -1,6 +1,7 @@
-"""The page's routes. It listens on loopback, and answers only its own page, given its token."""
+"""The page's routes. It answers only its own page, given its token."""
 
 import gc
+import ipaddress
 import os
 import re
 import secrets
@@ -14,7 +15,9 @@ from functools import wraps
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
+from textkiln._support.progress import log
 from textkiln.errors import TextkilnError, import_extra
 from textkiln.labelling.page.advisor import Advisor
 from textkiln.labelling.project import Project
@@ -25,11 +28,15 @@ from fastapi import FastAPI, Request  # noqa: E402
 from fastapi.exceptions import RequestValidationError  # noqa: E402
 from fastapi.responses import JSONResponse, Response  # noqa: E402
 
-from textkiln.labelling.page.desk import ConflictError, Desk, Json, Wording  # noqa: E402
+from textkiln.labelling.page.desk import ConflictError, Desk  # noqa: E402
+from textkiln.labelling.page.messages import Change  # noqa: E402
+from textkiln.labelling.page.views import Json, Setting, Views  # noqa: E402
 
-_FILES = {"": "text/html", "page.js": "text/javascript", "page.css": "text/css"}
-_PUBLIC = ("/page.js", "/page.css")  # the same for every project
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+_SCRIPTS = ("page", "session", "choices", "matching", "review", "progress", "naming", "parts")
+# The same for every project, and so given to anyone.
+_PUBLIC = {"page.css": "text/css"} | {f"{name}.js": "text/javascript" for name in _SCRIPTS}
+_FILES = {"": "text/html"} | _PUBLIC
+_LOOPBACK = re.compile(r"(127(\.\d+){3}|localhost|\[::1\])(:\d+)?")
 _MAX_BODY_BYTES = 1_000_000
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -42,32 +49,33 @@ _HEADERS = {
 }
 
 
-def make_app(project: Project, advisor: Advisor, token: str, wording: Wording) -> FastAPI:
-    app, desk = FastAPI(openapi_url=None), Desk(project, advisor, wording)
+def make_app(project: Project, advisor: Advisor, token: str, setting: Setting) -> FastAPI:
+    app, views = FastAPI(openapi_url=None), Views(project, advisor, setting)
+    desk = Desk(project, views)
 
     def at_desk(act: Callable[..., Json]) -> Callable[..., Any]:
         @wraps(act)  # FastAPI then reads the request into that method's arguments.
         async def route(**given: Any) -> Response:
-            change, path = given.get("change"), project.file.path
-            if change and change.file != str(path):
-                raise TextkilnError(f"The server now writes {path}. Load the page again.")
             with advisor.lock:
-                if project.refresh() or change:
+                if desk.take_edits() or "change" in given:
                     advisor.note_change()
                 return JSONResponse(act(**given))
 
         return route
 
-    for view in (desk.state, desk.labelled, desk.progress):
+    for view in (views.state, views.tally, views.labelled, views.progress, views.naming):
         app.get(f"/api/{view.__name__}")(at_desk(view))
-    app.post("/api/answer")(at_desk(desk.answer))
-    app.post("/api/class")(at_desk(desk.edit_class))
-    app.post("/api/unskip")(at_desk(desk.unskip))
+    for act in (desk.answer, desk.undo, desk.edit_class, desk.take_themes, desk.unskip):
+        app.post(f"/api/{act.__name__}")(at_desk(act))
+
+    @app.post("/api/leave")
+    async def leave(change: Change) -> None:
+        views.turns.release(change.tab)
 
     @app.middleware("http")
     async def guard(request: Request, handle: Any) -> Response:
         response: Response
-        if refusal := _refusal(request):
+        if refusal := _refusal(request, setting.shared):
             response = JSONResponse({"detail": refusal}, 403)
         else:
             response = _locked(request, token) or await handle(request)
@@ -80,7 +88,7 @@ def make_app(project: Project, advisor: Advisor, token: str, wording: Wording) -
         status = (
             409 if isinstance(error, ConflictError) else 507 if isinstance(error, OSError) else 400
         )
-        return JSONResponse({"detail": wording.respell(str(error))}, status)
+        return JSONResponse({"detail": setting.respell(str(error))}, status)
 
     @app.exception_handler(RequestValidationError)
     async def reject(_: Request, __: Exception) -> Response:
@@ -99,7 +107,7 @@ def make_app(project: Project, advisor: Advisor, token: str, wording: Wording) -
 def _locked(request: Request, token: str) -> Response | None:
     """The token is never a cookie, which a browser would send to every port of this machine."""
     path, given = request.scope["path"], request.query_params.get("token", "")
-    if path in _PUBLIC or secrets.compare_digest(given.encode(), token.encode()):
+    if path[1:] in _PUBLIC or secrets.compare_digest(given.encode(), token.encode()):
         return None
     if path == "/":
         content = files(__package__).joinpath("locked.html").read_bytes()
@@ -108,11 +116,11 @@ def _locked(request: Request, token: str) -> Response | None:
     return JSONResponse({"detail": detail}, 403)
 
 
-def _refusal(request: Request) -> str | None:
+def _refusal(request: Request, shared: bool) -> str | None:
     headers = request.headers
     host = headers.get("host", "")
     # Another site can point its own name at this address, so the name is checked too.
-    if not _LOOPBACK.fullmatch(host):
+    if not (shared or _LOOPBACK.fullmatch(host)):
         return "Open the page as 127.0.0.1 or localhost."
     foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
     following_a_link = headers.get("sec-fetch-mode") == "navigate" and request.url.path == "/"
@@ -143,20 +151,29 @@ def serve_page(
     listener: socket.socket,
     model: Sequence[str] | None,
     device: str,
-    wording: Wording,
+    setting: Setting,
 ) -> None:
     """Until Ctrl-C."""
     advisor, token = Advisor(project, model, device), secrets.token_hex(24)
+    bound, port = ipaddress.ip_address(listener.getsockname()[0]), listener.getsockname()[1]
+    setting = setting._replace(shared=not bound.is_loopback)
     # uvicorn's own logging set-up would close every handler in the process.
     config = uvicorn.Config(
-        make_app(project, advisor, token, wording), log_config=None, log_level="warning"
+        make_app(project, advisor, token, setting), log_config=None, log_level="warning"
     )
     server = uvicorn.Server(config)
-    address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
+    host = f"[{bound}]" if bound.version == 6 else str(bound)
+    here = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+    own = {"labeller": project.labeller} if project.labeller else {}
+    address = f"http://{here}:{port}/?{urlencode({'token': token} | own)}"
     sys.setswitchinterval(0.001)  # A request must not queue behind the advisor's Python.
     gc.freeze()
     advisor.start(lambda: setattr(server, "should_exit", True))
     print(f"Label at {address} and press Ctrl-C here to stop.", flush=True)
+    if setting.shared:
+        there = socket.gethostname() if bound.is_unspecified else host
+        print(f"Give colleagues http://{there}:{port}/?token={token}", flush=True)
+        log.warning("The page is not encrypted, so share it only on a network that you trust.")
     # Without a screen, a text browser would take over the terminal.
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
