@@ -83,3 +83,9 @@ def test_weights_that_balance_the_classes_leave_each_in_the_estimate():
 def test_bad_weights_are_refused(value, cause):
     with pytest.raises(TextkilnError, match=cause):
         read_weights([value, 0])
+
+
+def test_a_point_beside_decimal_commas_is_not_guessed_at():
+    assert read_weights(["2,5", "1"]).tolist() == [2.5, 1]
+    with pytest.raises(TextkilnError, match="decimal marks"):
+        read_weights(["2,5", "1.500"])

@@ -16,7 +16,13 @@ _TOO_LIGHT_TO_SCORE = 0.2  # beside the heavy rows of its class
 
 
 def read_weights(values: Sequence[Any]) -> np.ndarray:
+    typed = [[v for v in values if isinstance(v, str) and mark in v][:1] for mark in ",."]
     weights = np.array(list(map(_weight, values)))
+    require(
+        not all(typed),
+        f"The weights {typed[0] + typed[1]} have different decimal marks, or one marks thousands. "
+        "Write them all with a decimal point, and no other mark.",
+    )
     require(weights.any(), "Every weight is zero, so nothing can be learnt.")
     return weights
 
