@@ -65,6 +65,8 @@ nav:
       - distillation.md
       - export.md
       - serving.md
+      - production.md
+      - scikit-learn.md
       - sharing.md
   - Federate:
       - federated.md
@@ -98,6 +100,7 @@ nav:
       - benchmarks/accuracy.md
       - benchmarks/labelling.md
       - benchmarks/speed.md
+      - benchmarks/production.md
       - benchmarks/loops.md
       - benchmarks/federation.md
       - benchmarks/annotation.md

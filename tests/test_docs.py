@@ -25,6 +25,7 @@ from textkiln.encoders import defaults
 PAGES = [
     ["training", "predicting", "several-labels", "unlabelled", "labelling", "wrong-labels"],
     ["traffic", "pairs", "audit", "distillation", "export", "moving/setfit", "moving/fasttext"],
+    ["production", "scikit-learn"],
     ["federated", "strategies", "privacy", "federated-models", "moving/fedavg"],
 ]
 LOOPS, ANNOTATION = ["sampler", "adversaries", "moving/snippets"], ["annotation", "moving/stanza"]
