@@ -17,6 +17,7 @@ from textkiln.report.charts import line_chart
 from textkiln.themes.finding import Theme
 
 _LIST_ROWS, _LIST_CHARACTERS = 100, 400
+_OFFERS = 20
 
 Json = dict[str, Any]
 
@@ -106,8 +107,11 @@ class Views:
         return next((own for own in known if as_seen(own) == as_seen(name)), name)
 
     def offered(self) -> list[Theme]:
+        """The themes that are no classes yet, unless it is clear that none is wanted."""
         taken = {*self._project.sizes, *self._project.answers.renamed}
-        return [own for own in self._advisor.themes if own.name not in taken]
+        left = [own for own in self._advisor.themes if own.name not in taken]
+        unwanted = len(left) == len(self._advisor.themes) and len(self._project.labels) >= _OFFERS
+        return [] if unwanted else left
 
     def row(self, key: str) -> Json:
         standing = self._project.answers[key].standing
