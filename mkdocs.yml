@@ -53,6 +53,8 @@ nav:
   - tutorial.md
   - Classify texts:
       - labelling.md
+      - labelling-together.md
+      - answers.md
       - wrong-labels.md
       - training.md
       - predicting.md

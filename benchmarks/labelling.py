@@ -49,14 +49,13 @@ def chosen_rows(way, pool, classes, several, seed, total):
     if way == "textkiln":
         learner = ActiveLearner(texts, classes, multi_label=several, seed=seed)
     while len(rows) < min(total, len(pool)):
-        count = 50 if len(rows) < 600 else 100
         if way == "textkiln":
-            rows += (new := learner.suggest(count))
+            rows += (new := learner.suggest(MARKS[0]))
             learner.teach(new, [labels[row] for row in new])
         else:
             margins = LabellingHead([pool[row] for row in rows], classes, several).margins(texts)
             margins[rows] = np.inf
-            rows += np.argsort(margins)[:count].tolist()
+            rows += np.argsort(margins)[: MARKS[0]].tolist()
     return [pool[row] for row in rows]
 
 
