@@ -141,3 +141,15 @@ def test_parts_keep_every_token_within_the_cap(texts, most):
     found = parts(tokens, most)
     assert [token for part in found for token in part] == tokens
     assert all(0 < len(part) <= most for part in found)
+
+
+@pytest.mark.parametrize("name", ["a.cupt", "a.txt", "caf\udce9.conllup"])
+def test_conllu_plus_under_any_name(name, run, stanza_model, cli, tmp_path):
+    rows = "# global.columns = FORM UPOS PARSEME:MWE\n# text = Give up\nGive\tX\t1:VPC\nup\t_\t1\n"
+    output = run(rows, stanza_model, name, keep=["upos"])
+    found = [row for row in columns(output.read_text("utf-8"), 0, 1, 3, 9) if row[1:]]
+    assert found[0] == ["1", "Give", "X", "PARSEME:MWE=1:VPC"]
+    assert found[1][:2] == ["2", "up"]
+    for format in ("jsonl", "parquet"):
+        flags = ("--model", stanza_model, "--format", format, "--workers", 1)
+        assert cli("annotate", tmp_path / name, "--out", tmp_path / format, *flags).status == 0

@@ -38,7 +38,8 @@ def native(value: Any) -> Any:
 
 def write_json(path: Path, value: Any, indent: int | None = 2, mode: int = 0o666) -> None:
     text = json.dumps(value, ensure_ascii=False, indent=indent) + "\n"
-    write_bytes(path, text.encode(), mode, tidy=False)
+    # A file's name may not be UTF-8, and Python's escape for its bytes is JSON's too.
+    write_bytes(path, text.encode(errors="backslashreplace"), mode, tidy=False)
 
 
 def file_checksum(path: Path) -> str:

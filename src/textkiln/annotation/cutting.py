@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+import regex
+
 from textkiln.annotation.records import Token
+from textkiln.data.segments import PAUSE, SENTENCE_END
 from textkiln.errors import InputError, first_line
 
 MAX_PIECE_CHARACTERS = 10_000
-SENTENCE_END = r"""(?:[.!?…]["'”’)\]]*(?=\s)|[。！？][”’」』）]*)"""
 
-ENDS_SENTENCE = re.compile(SENTENCE_END + r"\s*$")
+ENDS_SENTENCE = regex.compile(SENTENCE_END + r"\s*$")
 BLANK_LINE = re.compile(r"\n\s*\n")
 
-_BOUNDARIES = (re.compile(SENTENCE_END), re.compile(r"\S(?=\s)"))
+_BOUNDARIES = (regex.compile(SENTENCE_END), regex.compile(r"\S(?=\s)"))
 _TOKEN = re.compile(r"\w+|[^\w\s]")
-_PAUSES = ".!?…;:,。！？；：，、"
+_PAUSE = regex.compile(PAUSE)
 _NEXT_CHARACTER = re.compile(r"\S")
 
 # Says how many of a text's first characters fit the budget.
@@ -84,7 +86,7 @@ def parts(tokens: list[Token], most: int) -> list[list[Token]]:
     while (left := len(tokens) - start) > most:
         size = -(-left // -(-left // most))
         ends = range(start + size, start + size * 2 // 3, -1)
-        end = next((end for end in ends if tokens[end - 1].text[-1] in _PAUSES), ends[0])
+        end = next((end for end in ends if _PAUSE.match(tokens[end - 1].text[-1])), ends[0])
         found.append(tokens[start:end])
         start = end
     return [*found, tokens[start:]]

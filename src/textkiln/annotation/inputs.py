@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -97,7 +98,13 @@ def name_inputs(files: Sequence[Path], reading: Reading) -> dict[Path, str]:
             folders = Path(os.path.relpath(path.parent, common)).parts
             name = path.name if with_suffix else uncompressed_name(path).stem
             stems[path] = "-".join([*folders, name])
+    # An output's text has its name, and a name need not be UTF-8.
+    stems = {path: re.sub("[\udc80-\udcff]", _escaped, stem) for path, stem in stems.items()}
     uses = Counter(stem.casefold() for stem in stems.values())
     stem, most = uses.most_common(1)[0]
     require(most == 1, f"Several files would be written as {stem!r}. Rename one.")
     return stems
+
+
+def _escaped(byte: re.Match[str]) -> str:
+    return f"%{ord(byte[0]) % 256:02X}"

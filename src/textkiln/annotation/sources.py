@@ -91,9 +91,10 @@ def _records(path: Path, reading: Reading) -> Iterator[Source]:
         return
     file = TextFile(path, str(path), reading.encoding or "utf-8")
     read = partial(file.lines, limit=MAX_RECORD_CHARACTERS, too_long=_too_long)
-    if uncompressed_name(path).suffix.lower() == ".conllu" or treebank.looks_like_conllu(read()):
+    is_named = uncompressed_name(path).suffix.lower() in treebank.SUFFIXES
+    if is_named or treebank.looks_like_conllu(treebank.without_plus(read(), path)):
         layers = treebank.kept_layers(reading.keep or ())
-        for number, block in treebank.sentence_blocks(read(), path):
+        for number, block in treebank.sentence_blocks(treebank.without_plus(read(), path), path):
             _check_length(len(block), path, number)
             yield Source(number, block, layers=layers)
         return

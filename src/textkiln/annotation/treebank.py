@@ -12,8 +12,10 @@ from textkiln.errors import InputError, require
 
 COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 LAYERS = COLUMNS[2:9]
+SUFFIXES = (".conllu", ".conllup", ".cupt")
 TEXT_COMMENT = re.compile(r"#\s*text\s*=\s?(.*)")
 
+_PLUS = re.compile(r"#\s*global\.columns\s*=(.*)")
 _SYNTAX = {"head", "deprel", "deps"}
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _FIRST_WORD = re.compile(r"1(-\d+)?(\t[^\t]+){9}\s*")
@@ -22,6 +24,26 @@ _FIRST_WORD = re.compile(r"1(-\d+)?(\t[^\t]+){9}\s*")
 def looks_like_conllu(lines: Iterable[str]) -> bool:
     rows = (line for line in islice(lines, 200) if line.strip() and not line.startswith("#"))
     return bool(_FIRST_WORD.fullmatch(next(rows, "")))
+
+
+def without_plus(lines: Iterable[str], path: Path) -> Iterator[str]:
+    """CoNLL-U Plus names its columns in its first line. Those that CoNLL-U lacks go into MISC."""
+    names, words = list[str](), 0
+    for number, line in enumerate(lines, start=1):
+        if found := _PLUS.match(line):
+            names, line = found[1].split(), ""
+            require("FORM" in names, f"{path}, line {number} names no column FORM.")
+        elif not line.strip():
+            words = 0
+        elif names and not line.startswith("#"):
+            cells, words = line.rstrip().split("\t"), words + 1
+            widths = f"{len(cells)} columns, and its first line names {len(names)}"
+            require(len(cells) == len(names), f"{path}, line {number} has {widths}.")
+            row = {"ID": str(words)} | dict(zip(names, cells, strict=True))
+            *known, misc = (row.pop(name.upper(), "_") for name in COLUMNS)
+            more = [f"{name}={cell.replace('|', ';')}" for name, cell in row.items() if cell != "_"]
+            line = "\t".join([*known, "|".join([misc] * (misc != "_") + more) or "_"])
+        yield line
 
 
 def kept_layers(names: Collection[str]) -> frozenset[str]:

@@ -1,10 +1,12 @@
 """Tell whether lines were broken to fit a width, as in a plain-text book."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from textkiln.annotation.cutting import ENDS_SENTENCE, SENTENCE_END
+import regex
+
+from textkiln.annotation.cutting import ENDS_SENTENCE
+from textkiln.data.segments import SENTENCE_END
 
 LINES_TO_JUDGE = 5000
 
@@ -20,5 +22,5 @@ def looks_wrapped(lines: Sequence[str]) -> bool:
         if line.strip() and following.strip()
     )
     # Some sentences must end within a line, or these are titles or turns of similar length.
-    inside = sum(bool(re.search(SENTENCE_END + r"\s*\w", line[:200])) for line in lines)
+    inside = sum(bool(regex.search(SENTENCE_END + r"\s*\w", line[:200])) for line in lines)
     return 25 <= width <= 160 and full >= max(3, 0.4 * len(lengths)) and inside >= 0.05 * full

@@ -23,8 +23,11 @@ ModelFolder = Annotated[
 OutFolder = Annotated[Path, Parameter(help="The model folder to write.")]
 Reading = Annotated[TableOptions, Parameter(name="*", group="Reading the table")]
 Label = Annotated[
-    str | None,
-    Parameter(help="The column of labels, if that is not obvious.", group="Reading the table"),
+    tuple[str, ...] | None,
+    Parameter(
+        help="The column of labels, if that is not obvious. Repeat it if there are several.",
+        group="Reading the table",
+    ),
 ]
 Protection = Annotated[
     Privacy, Parameter(name="*", group="Privacy", negative_bool="no-", negative=None)

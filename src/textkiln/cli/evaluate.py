@@ -41,7 +41,9 @@ def evaluate(
         require(old.task.several == loaded.task.several, differ)
         # Standard input cannot be read again.
         same = old.columns.text_column == loaded.columns.text_column or str(data) == "-"
-        again = replace(table, label=rows.label_column, label_separator=rows.separator)
+        again = replace(
+            table, label=tuple(listed(rows.label_column)), label_separator=rows.separator
+        )
         earlier = old, rows if same or table.reading.text else again.read(data, old)
     scores = score_rows(loaded, rows, repair, earlier)
     if as_json:

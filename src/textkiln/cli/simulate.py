@@ -92,8 +92,8 @@ def simulate(
         rows = read_training_rows(
             data, reading, label, {"site_column": split.site_column}, separator
         )
-        columns = (rows.text_column, rows.label_column)
-        test_rows = read_labelled(test, reading, label, columns, None, separator) if test else None
+        like_rows = ((rows.text_column, rows.label_column), None, separator, rows.sizes)
+        test_rows = read_labelled(test, reading, label, *like_rows) if test else None
         draft = TextPlan(
             privacy,
             model=model,

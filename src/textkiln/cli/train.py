@@ -15,6 +15,7 @@ from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.pools import Unlabelled, read_further_pool, read_pool
+from textkiln.data.tables.spellings import spelt_as
 from textkiln.errors import require
 from textkiln.model.recipe import Recipe
 from textkiln.perturb.resources import Resources
@@ -108,13 +109,17 @@ def train(
     rows = table.read(data, recipe.multi_label, before, **further) if data else None
     unused = held.validation or any(further.values())
     require(rows or not unused, "--weight, --group, --time and --validation need labelled rows.")
+    if rows:
+        named = {new: named[old] for old, new in spelt_as(rows.sizes, named).items()}
     tested = None
     if rows and held.validation:
         usual, options = (
             (rows.text_column, rows.label_column),
             TableOptions(encoding=reading.encoding),
         )
-        tested = read_labelled(held.validation, options, None, usual, None, rows.separator)
+        tested = read_labelled(
+            held.validation, options, None, usual, None, rows.separator, rows.sizes
+        )
     pool = Unlabelled()
     if unlabelled and rows:
         pool = read_further_pool(unlabelled, reading.encoding, rows.text_column)

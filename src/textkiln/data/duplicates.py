@@ -1,5 +1,6 @@
 """Texts that differ only in how they are typed count as one row."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
@@ -19,11 +20,31 @@ class _Kept(dict[int, int | None]):
 
 
 _KEPT = _Kept()
+# Punctuation that says something: an emoticon, a number's sign or decimal mark, and some signs.
+_SIGNS = re.compile(
+    r"[:;=]['-]?(?:[()\[\]]+|[/\\*](?![\w/\\]))|\)\)+|(?<!\w)[-–](?=\d)|(?<=\d)[.,](?=\d)|[#%&]"
+)
+_AS_SYMBOLS = 0x2800  # Braille has a symbol for each byte.
 
 
 def duplicate_key(text: str) -> str:
-    """The same for texts that differ only in case, spaces, punctuation or Unicode form."""
-    return normalize("NFKC", text).casefold().translate(_KEPT) or text.strip()
+    """The same for texts that differ only in case, spaces, plain punctuation or Unicode form.
+
+    Labelling projects store ids that follow from it.
+    """
+    return letters_key(_SIGNS.sub(_as_symbols, normalize("NFKC", text))) or text.strip()
+
+
+def letters_key(text: str) -> str:
+    return normalize("NFKC", text).casefold().translate(_KEPT)
+
+
+def signs_in(key: str) -> list[str]:
+    return [letter for letter in key if category(letter)[0] == "S"]
+
+
+def _as_symbols(signs: re.Match[str]) -> str:
+    return "".join(chr(_AS_SYMBOLS + ord(own) % 256) for own in signs[0])
 
 
 def distinct_texts(texts: Iterable[str]) -> list[str]:

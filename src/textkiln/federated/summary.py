@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from textkiln.data.tables.names import listed
+from textkiln.data.tables.spellings import spelt_as
 
 # Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
 PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
@@ -50,12 +51,14 @@ class Summary:
         return cls(names, rows, narrow, products.astype(np.float32))
 
     def over(self, labels: Sequence[str]) -> "Summary":
-        """With just these labels, in this order; those that it lacks get zeros."""
-        places = {label: place for place, label in enumerate(self.labels)}
-        rows = [places.get(label, -1) for label in labels]
-        counts = np.append(self.counts, 0)[rows]
-        sums = np.vstack([self.sums, np.zeros((1, self.sums.shape[1]), self.sums.dtype)])[rows]
-        return replace(self, labels=list(labels), counts=counts, sums=sums)
+        """With just these labels, in this order and spelling; those that it lacks get zeros."""
+        places = {label: place for place, label in enumerate(labels)}
+        rows = [places.get(own, -1) for own in spelt_as(labels, self.labels).values()]
+        counts = np.zeros(len(labels) + 1, self.counts.dtype)
+        sums = np.zeros((len(labels) + 1, self.sums.shape[1]), self.sums.dtype)
+        np.add.at(counts, rows, self.counts)
+        np.add.at(sums, rows, self.sums)
+        return replace(self, labels=list(labels), counts=counts[:-1], sums=sums[:-1])
 
     def narrowed(self, width: int) -> "Summary":
         """Of the first `width` features alone, and without the histogram."""

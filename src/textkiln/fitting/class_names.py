@@ -1,20 +1,21 @@
 """A class's name and description as a text, which a head learns from as one more row."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
+from textkiln.data.segments import has_word
 from textkiln.encoders.base import Encoder
 from textkiln.heads.examples import Examples
 
 
 def name_as_text(name: Any, description: str = "") -> str:
     """A label such as "card_arrival" says something of its class; one such as 7 does not."""
-    if not (isinstance(name, str) and re.search(r"[^\W\d_]{2}|[\u3400-\u9fff]", name)):
+    if not (isinstance(name, str) and has_word(name)):
         return description
-    words = re.sub(r"[_\-./]+|(?<=[a-z])(?=[A-Z])", " ", name)
+    words = regex.sub(r"[_\-./]+|(?<=\p{Ll})(?=\p{Lu})", " ", name)
     return f"{words}: {description}" if description else words
 
 

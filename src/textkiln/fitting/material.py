@@ -12,7 +12,8 @@ from textkiln._support.progress import log
 from textkiln.data.cells import cells_of
 from textkiln.data.duplicates import duplicate_key
 from textkiln.data.splits import Splitter
-from textkiln.data.tables.labelled import Labelled, as_seen
+from textkiln.data.tables.labelled import Labelled
+from textkiln.data.tables.spellings import as_seen
 from textkiln.data.times import read_times
 from textkiln.data.weights import read_weights, scaled
 from textkiln.errors import require

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from textkiln.data.tables.columns import joined, named_column
 from textkiln.data.tables.formats.delimited import Dialect
 from textkiln.data.tables.guard import unguarded
-from textkiln.data.tables.label_lists import only_label, split_labels
+from textkiln.data.tables.label_cells import LabelCells
 from textkiln.data.tables.names import plain
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
@@ -169,11 +169,12 @@ class LabelFile:
         return had_label and len(self._rows) == count and blanked == self._new_row(key, own)
 
     def _parse(self, cell: str, place: str) -> Labels | None:
-        if not cell.strip():
+        several = self._task.several
+        if not isinstance(said := LabelCells(SEPARATOR if several else None)(cell, place), list):
             return None
-        if self._task.several:
-            return tuple(sorted(set(split_labels([cell], SEPARATOR)[0])))
-        return (label,) if (label := only_label(cell, place).strip()) else None
+        advice = "Keep one, or add `multi_label=True`."
+        require(several or not said[1:], f"{place} has {len(said)} labels. {advice}")
+        return tuple(said) if said or several else None
 
     def _cell(self, labels: Labels | None) -> str:
         """Plain if that reads back the same, and a JSON list if not."""

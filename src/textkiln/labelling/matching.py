@@ -6,7 +6,7 @@ from functools import cache
 
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
-from textkiln.data.tables.labelled import as_seen
+from textkiln.data.tables.spellings import as_seen
 from textkiln.labelling.answers import Answers
 from textkiln.labelling.garbling import is_garbled, skeleton
 from textkiln.labelling.label_file import Entry

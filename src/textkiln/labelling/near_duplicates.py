@@ -8,7 +8,7 @@ from rapidfuzz import fuzz
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from textkiln.data.duplicates import duplicate_key
+from textkiln.data.duplicates import duplicate_key, signs_in
 
 _SAME_LETTERS = 90  # in a hundred
 _CHARACTERS = 5000
@@ -27,6 +27,7 @@ def conflicts(
         (a, b)
         for a, b in (() if vectors is None else _nearest_of_another_label(every, vectors, labels))
         if fuzz.ratio(keys[a][:_CHARACTERS], keys[b][:_CHARACTERS], score_cutoff=_SAME_LETTERS)
+        and signs_in(keys[a]) == signs_in(keys[b])
     ]
     graph = sparse.coo_array((np.ones(len(links)), np.transpose(links)), (len(texts),) * 2)
     groups = defaultdict(list)

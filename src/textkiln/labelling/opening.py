@@ -11,6 +11,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from textkiln._support.atomic import require_file_destination
 from textkiln._support.phrases import count
 from textkiln._support.progress import log
+from textkiln.data.duplicates import letters_key
 from textkiln.data.tables.columns import describe, joined, text_columns
 from textkiln.data.tables.names import Names, plain
 from textkiln.data.tables.options import TableOptions
@@ -21,7 +22,7 @@ from textkiln.data.tables.writer import with_added, writer_for
 from textkiln.errors import InputError, require
 from textkiln.labelling.answers import Answers
 from textkiln.labelling.label_file import ID, LABEL, LABELLER, LabelFile
-from textkiln.labelling.pool import Pool
+from textkiln.labelling.pool import Pool, id_of
 from textkiln.labelling.project import FORMAT, STATE_FILE, Project, State
 from textkiln.labelling.store import Event, Store
 from textkiln.tasks.base import MAX_CLASSES
@@ -74,7 +75,7 @@ def open_project(
             pool, cells, file_for(state.multi_label), folder, state, answers, labeller
         )
         project.synchronise()
-        _take_over_lists(stored, answers)
+        _take_over_lists(stored, project)
         project.update(table=out.name)
         yield project
 
@@ -98,11 +99,18 @@ def _started(stored: dict[str, Any], classes: Mapping[str, str], multi_label: bo
     )
 
 
-def _take_over_lists(stored: dict[str, Any], answers: Answers) -> None:
-    """Version 1 listed these texts in its state, and had the labels only in the table."""
-    confirmed = filter(answers.labels.__contains__, stored.get("confirmed", ()))
-    reviews = [Event("review", key, answers.labels[key]) for key in confirmed]
-    answers.add([*reviews, *(Event("skip", key) for key in stored.get("skipped", ()))])
+def _take_over_lists(stored: dict[str, Any], project: Project) -> None:
+    """Version 1 listed these texts in its state, by ids that took no note of signs."""
+    if stored.get("format_version") != 1:
+        return
+    # Of texts that then counted as one, the table had the first.
+    keys = sorted(project.texts, key=lambda key: -project.pool.rows.get(key, -1))
+    now = {id_of(letters_key(t := project.texts[key]) or t.strip()): key for key in keys}
+    confirmed, skipped = (
+        [now.get(k, k) for k in stored.get(n, ())] for n in ("confirmed", "skipped")
+    )
+    reviews = [Event("review", k, project.labels[k]) for k in confirmed if k in project.labels]
+    project.answers.add([*reviews, *(Event("skip", key) for key in skipped)])
 
 
 def _fetch_folder(file: LabelFile, pool: Path) -> None:

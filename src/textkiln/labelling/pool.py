@@ -21,7 +21,11 @@ _FEW_CLASSES, _CHARACTERS_FOR_TWO = 10, 2_000_000
 
 def text_id(text: str) -> str:
     """Shared by duplicates. It follows from the text alone, so it outlasts any edit of a file."""
-    return blake2b(duplicate_key(text).encode(), digest_size=8).hexdigest()
+    return id_of(duplicate_key(text))
+
+
+def id_of(key: str) -> str:
+    return blake2b(key.encode(), digest_size=8).hexdigest()
 
 
 class Pool:

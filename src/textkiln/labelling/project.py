@@ -11,7 +11,7 @@ from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
 from textkiln._support.storage import Format, write_json
 from textkiln.data.cells import cells_of
-from textkiln.data.tables.labelled import as_seen
+from textkiln.data.tables.spellings import as_seen
 from textkiln.data.tables.table import BLANK
 from textkiln.encoders.remembering import Remembering
 from textkiln.errors import require

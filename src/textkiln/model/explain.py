@@ -9,15 +9,11 @@ from typing import Self
 import numpy as np
 
 from textkiln._support.chunks import chunks
+from textkiln.data import segments
 from textkiln.data.tables.labelled import Labelled
 from textkiln.model.model import Model
+from textkiln.perturb.words import replace_spans
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0971-\u0eff"
-_LETTERS = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+"
-_WORD = re.compile(
-    rf"[{_UNSPACED}\u2600-\u27bf\U0001f300-\U0001faff]|{_LETTERS}(?:['’]{_LETTERS})*"
-)
 # A text with more distinct words loses them in groups first, and the weightiest groups go on.
 _SINGLY, _GROUPS, _GROUPS_KEPT = 48, 16, 4
 _CHARACTERS_PER_PASS = 20_000
@@ -37,12 +33,16 @@ def weigh_words(
 def _weigh(model: Model, texts: list[str], repair: bool) -> list[Weights]:
     whole = model.probabilities(texts, repair, cap=False)
     chosen = model.likeliest(whole)
-    spelt = [{word.casefold(): word for word in _WORD.findall(text)[::-1]} for text in texts]
+    spans = list(map(segments.words, texts))
+    spelt = [
+        {text[a:b].casefold(): text[a:b] for a, b in reversed(own)}
+        for text, own in zip(texts, spans, strict=True)
+    ]
     left = {row: list(words)[::-1] for row, words in enumerate(spelt) if chosen[row].any()}
     found: list[Weights] = [[] for _ in texts]
     while left:
         groups = {row: _grouped(words) for row, words in left.items()}
-        trials = [_without(texts[row], set(group)) for row in groups for group in groups[row]]
+        trials = [_without(texts[r], spans[r], set(group)) for r in groups for group in groups[r]]
         results, left = iter(model.probabilities(trials, repair, cap=False)), {}
         for row, own in groups.items():
             lost = [(group, float((whole[row] - next(results)) @ chosen[row])) for group in own]
@@ -59,8 +59,8 @@ def _grouped(words: list[str]) -> list[list[str]]:
     return [words[start : start + size] for start in range(0, len(words), size)]
 
 
-def _without(text: str, words: Collection[str]) -> str:
-    rest = _WORD.sub(lambda found: "" if found[0].casefold() in words else found[0], text)
+def _without(text: str, spans: list[tuple[int, int]], words: Collection[str]) -> str:
+    rest = replace_spans(text, ((a, b, "") for a, b in spans if text[a:b].casefold() in words))
     return re.sub(" +", " ", rest).strip(" ")
 
 

@@ -39,12 +39,12 @@ class Columns:
     """How the training rows were laid out, and so how further rows are expected to be."""
 
     text_column: Names = None
-    label_column: str | None = None
+    label_column: Names = None
     label_separator: str = ";"
     matrix_columns: list[Any] | None = None  # the labels' order, if they came as rows of 0 and 1
 
     @property
-    def names(self) -> tuple[Any, str | None]:
+    def names(self) -> tuple[Names, Names]:
         return self.text_column, self.label_column
 
 
@@ -192,8 +192,11 @@ class Model:
 
     def repaired(self, texts: Sequence[str]) -> Sequence[str]:
         reach, texts = self.encoder.reach, self.read(texts)
-        # Repair can lengthen a text, and what reads it next would then cut off its end.
-        return reach.excerpts(map(self._repair, map(reach, texts)) if self.spelling else texts)
+        if not self.spelling:
+            return reach.excerpts(texts)
+        pairs = ((text, self._repair(text)) for text in map(reach, texts))
+        # A text that repair has made too long would be cut again, and in other places.
+        return [old if reach.spread and len(new) > reach.characters else new for old, new in pairs]
 
     def _in_use(self, threshold: float | None) -> float:
         check_threshold(threshold or 0)

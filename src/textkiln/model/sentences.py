@@ -4,16 +4,15 @@ A head that knows short texts has never seen the greetings and stories around th
 drown the one sentence that matters.
 """
 
-import re
 import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from textkiln.data.segments import sentences
 from textkiln.encoders.reach import START, Reach
 
-_BOUNDARY = re.compile(r"(?<=[.!?…])\s+|(?<=[。！？])|\s*\n\s*")
 _SHORTEST, _LONGEST = 150, 500
 _BIN_ENDS = range(_SHORTEST, _LONGEST + 1, 50)  # Site summaries depend on these.
 LENGTH_BINS = len(_BIN_ENDS) + 1
@@ -42,7 +41,7 @@ def pieces(text: str, span: int | None, reach: Reach = START) -> list[str]:
     """The text itself, or its sentences and neighbouring pairs of them, each within `span`."""
     if span is None or len(text) <= 1.5 * span:
         return [text]
-    found = (part.strip() for part in _BOUNDARY.split(reach(text)))
+    found = sentences(reach(text))
     # A stretch without punctuation is cut in halves of the span, so that its pairs overlap.
     parts = [p for s in found for p in ([s] if 0 < len(s) <= span else textwrap.wrap(s, span // 2))]
     pairs = [f"{a} {b}" for a, b in pairwise(parts) if len(a) + len(b) < span]

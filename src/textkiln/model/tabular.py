@@ -29,10 +29,11 @@ _WORDS, _EXAMPLES = 5, 3
 
 
 def read_test_rows(
-    model: Model, path: Path, options: TableOptions, label: str | None, separator: str | None = None
+    model: Model, path: Path, options: TableOptions, label: Names, separator: str | None = None
 ) -> Labelled:
     separator = model.separator and (separator or model.separator)
-    rows = read_labelled(path, options, label, model.columns.names, separator=separator)
+    known = set(map(str, model.labels))
+    rows = read_labelled(path, options, label, model.columns.names, None, separator, known)
     require_columns(model, rows.text_column)
     return rows
 
@@ -62,6 +63,7 @@ def score_rows(
     warn_if_trained_on(model, scores["rows"], scores["accuracy"])
     if earlier:
         old, own = earlier
+        own = own.spelt_as(old.task.as_text().labels)
         before = answers_to(old, old.probabilities(own.texts, repair, "Comparing"), own)
         scores["against"] = compare(model, rows, answers_to(model, probabilities, rows), before)
     return scores

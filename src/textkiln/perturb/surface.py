@@ -1,10 +1,12 @@
 """Changes to how a text is typed. Each function offers one edit for every place that it could."""
 
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from random import Random
 
+import regex
+
+from textkiln.data.segments import PAUSE
 from textkiln.perturb.words import Edit, changeable_words
 
 _ROWS = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
@@ -15,7 +17,7 @@ _NEIGHBOURS = {
 }
 # Latin letters, and the Cyrillic or Greek ones that are drawn the same.
 LOOKALIKES = dict(zip("aceijopsxyv", "асеіјорѕхуν", strict=True))
-_PUNCTUATION = re.compile(r"(?<=[^\W\d])[.,!?;:]+(?=\s|$)|[，。！？；：、]+")
+_PUNCTUATION = regex.compile(rf"(?V1)(?<=[^\W\d])[.,!?;:]+(?=\s|$)|[{PAUSE}--[\p{{ASCII}}…]]+")
 
 
 def mistype(word: str, rng: Random) -> str:
@@ -59,7 +61,7 @@ def case_punctuation(text: str, rng: Random) -> Iterator[Edit]:
     for start, end in changeable_words(text):
         yield start, end, recase(text[start:end])
     for mark in _PUNCTUATION.finditer(text):
-        yield *mark.span(), rng.choice(["", mark[0] * 3])
+        yield mark.start(), mark.end(), rng.choice(["", mark[0] * 3])
 
 
 def lookalikes(text: str, rng: Random) -> Iterator[Edit]:

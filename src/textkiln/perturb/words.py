@@ -3,17 +3,23 @@
 import re
 from collections.abc import Iterable, Iterator
 
+import regex
+
+from textkiln.data import segments
+
 _CHUNK = re.compile(r"\S+")
 _OPENING, _CLOSING = "(\"'“‘«¿¡[", ")\"'”’»].,;:!?…"
 PUNCTUATION = _OPENING + _CLOSING
 # Letters alone between opening and closing punctuation, so "a.b", "x_y" and "4th" are no words.
 _WORD = re.compile(rf"[{re.escape(_OPENING)}]*([^\W\d_]+)[{re.escape(_CLOSING)}]*")
-_SENTENCE_ENDS = (".", "!", "?", "…")
+# One slip in these scripts makes another word, and not a misspelling.
+_UNCASED = regex.compile(r"(?V1)[[\p{Lo}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]]{2,}")
 PROTECTED = frozenset(
     "no not never none nor neither nobody nothing nowhere without cannot cant dont doesnt didnt "
     "wouldnt couldnt shouldnt hadnt werent mustnt neednt shant aint "
     "isnt wasnt arent wont hasnt havent nicht kein keine nie ohne ne pas jamais sans nunca sin "
     "não sem non mai senza niet geen не нет без "
+    "नहीं बिना ليست بدون نیست ليس אין ללא ไม่ இல்லை "
     "zero one two three four five six seven eight nine ten eleven twelve twenty thirty forty "
     "fifty sixty seventy eighty ninety hundred thousand million once twice half".split()
 )
@@ -37,15 +43,16 @@ def ordinary_words(text: str) -> Iterator[tuple[int, int]]:
             cased = word.islower() or (opens_sentence and word.istitle())
             if cased and (word.isascii() or all(c.islower() or c.isupper() for c in word)):
                 yield found.span(1)
-        opens_sentence = chunk[0].endswith(_SENTENCE_ENDS)
+        opens_sentence = not chunk[0][-1].isalnum() and segments.ends_sentence(chunk[0][-1])
 
 
 def changeable_words(text: str) -> Iterator[tuple[int, int]]:
-    """The ordinary words that can change without harm: no negation, number or possible name."""
-    for start, end in ordinary_words(text):
-        word = text[start:end].lower()
-        if word not in PROTECTED and (text[start].islower() or word in _OPENERS):
-            yield start, end
+    """The words that can change without harm: no negation, number or capitalised name."""
+    spans = ordinary_words(text)
+    found = [(a, b) for a, b in spans if text[a].islower() or text[a:b].lower() in _OPENERS]
+    if not text.isascii() and _UNCASED.search(text):
+        found += [span for span in segments.words(text) if _UNCASED.fullmatch(text, *span)]
+    return ((a, b) for a, b in sorted(found) if text[a:b].lower() not in PROTECTED)
 
 
 def replace_spans(text: str, replacements: Iterable[Edit]) -> str:

@@ -1,7 +1,6 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
 import os
-import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 from itertools import takewhile
@@ -13,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from textkiln._support.atomic import write_bytes
+from textkiln.data.segments import segments
 from textkiln.errors import require
 from textkiln.report import charts
 
@@ -119,6 +119,6 @@ def _from_the_change(original: str, perturbed: str) -> tuple[str, str]:
 
 def _changes(original: str, perturbed: str) -> list[tuple[str, bool]]:
     """The perturbed text in pieces, each with whether it is new."""
-    before, after = (re.findall(r"\w+|\W", _clip(text)) for text in (original, perturbed))
+    before, after = ([t[a:b] for a, b in segments(t)] for t in map(_clip, (original, perturbed)))
     steps = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     return [("".join(after[start:end]), kind != "equal") for kind, _, _, start, end in steps]

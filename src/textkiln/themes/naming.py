@@ -3,16 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count, pairwise
+from itertools import count
 
-import regex
-
+from textkiln.data import segments
 from textkiln.data.language import main_language
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(
-    rf"(?V1)([{_UNSPACED}]+)|[\p{{L}}--[{_UNSPACED}]][[\p{{L}}\p{{M}}\d'-]--[{_UNSPACED}]]+"
-)
 _CHARACTERS, _LONGEST_WORD = 2000, 40
 _IN_A_NAME, _IN_A_DESCRIPTION = 3, 8
 _AS_TELLING = 0.5  # as a name's best word, to be in the name too
@@ -47,12 +42,11 @@ def names_for(groups: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
 
 
 def _words(text: str) -> Iterator[str]:
-    """In a script without spaces, each two neighbouring letters."""
-    for found in _WORD.finditer(text[:_CHARACTERS].lower().replace("’", "'")):
-        if found[1]:
-            yield from map("".join, pairwise(regex.findall(r"\X", found[1])))
-        elif len(found[0]) <= _LONGEST_WORD:
-            yield found[0].rstrip("'-")
+    text = text[:_CHARACTERS].lower().replace("’", "'")
+    # Unicode's rules end a word at a hyphen, but not at an underscore.
+    for start, end in segments.words(text.replace("-", "_")):
+        if segments.has_word(word := text[start:end].strip("-_")) and len(word) <= _LONGEST_WORD:
+            yield word
 
 
 def _distinct(words: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ def test_what_is_written_is_read_back(suffix, name, rows, tmp_path):
         with path.open(newline="") as file:
             assert not any(row[0][0] in "=@\t\r" for row in csv.reader(file))
         data = read_labelled(path, TableOptions())
-        assert list(zip(data.texts, data.labels, strict=True)) == rows
+        assert list(zip(data.texts, data.labels, strict=True)) == [(t, x.strip()) for t, x in rows]
 
 
 def test_a_pair_of_quotes_is_as_typed(tmp_path):

@@ -78,7 +78,8 @@ cells = st.text(st.sampled_from('ab ,;|\t"\n\ré中\u2028'), min_size=1).filter(
 
 @given(st.lists(st.tuples(cells, cells), min_size=1, max_size=8), st.sampled_from(",;|"))
 def test_whatever_csv_writes_comes_back(read, rows, separator):
-    assert read(as_csv(rows, delimiter=separator, lineterminator="\r\n")) == rows
+    found = read(as_csv(rows, delimiter=separator, lineterminator="\r\n"))
+    assert found == [(text, label.strip()) for text, label in rows]
 
 
 @pytest.mark.parametrize("texts", [['"Quoted" start', "b"], ['"open', 'close"'], ['"open', "b"]])
@@ -169,15 +170,15 @@ def test_an_ambiguous_or_broken_file_names_the_cause(content, options, message, 
 
 def test_problems_are_reported_with_their_lines(tmp_path, caplog):
     rows = [("", "x"), ("a", " "), ("Same text", "x"), ("same  text", "y"), ("b", "X "), ("c", "y")]
-    (tmp_path / "data.csv").write_text(as_csv(rows))
+    (tmp_path / "data.csv").write_text(as_csv([*rows, ("d", "x"), ("e", "z")]))
     with caplog.at_level(logging.WARNING):
         data = read_labelled(tmp_path / "data.csv", TableOptions())
     assert [*caplog.messages, *label_problems(data)] == [
         "Left out 1 row with an empty text: line 2.",
         "Left out 1 row with no label: line 3.",
+        "Reading the label 'X' as 'x'.",
         "Duplicates with conflicting labels (1 text): lines 4, 5.",
-        "Labels that look alike stay separate: 'x' and 'X '.",
-        "Classes with only one row (2): 'x', 'X '.",
+        "Classes with only one row (1): 'z'.",
     ]
 
 

@@ -9,10 +9,10 @@ from textkiln._support.phrases import some
 from textkiln._support.progress import log
 from textkiln.data.tables.columns import label_column
 from textkiln.data.tables.guard import unguarded
-from textkiln.data.tables.labelled import labels_alike
 from textkiln.data.tables.names import LABEL_NAMES, plain
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
+from textkiln.data.tables.spellings import labels_alike
 from textkiln.data.tables.table import Table, is_blank
 from textkiln.data.tables.writer import writer_for
 from textkiln.errors import require
@@ -55,19 +55,17 @@ def write_classes(path: Path, classes: Mapping[str, str]) -> None:
 
 
 def read_label_names(path: Path, encoding: str | None) -> list[str]:
-    """Exactly as they are typed, since they must match the labels in tables that are not here."""
+    """As they are typed, since they must match the labels in tables that are not here."""
     with open_table(path, TableOptions(encoding=encoding), ("label",), lines_ok=True) as table:
         alone = len(table.columns) == 1
-        column = 0 if alone else label_column(table, None, None, taken=())
+        column = 0 if alone else label_column(table, taken=())
         require(
             not alone or plain(table.columns[0]) in {"text", *LABEL_NAMES},
             f"Is {table.columns[0]!r} in {table.name} a label? Put a row saying label above it.",
         )
-        labels = sorted({str(cells[column]) for _, cells in table.rows() if cells[column].strip()})
+        labels = sorted({cells[column].strip() for _, cells in table.rows()} - {""})
     require(len(labels) > 1, f"{table.name} must list two or more labels, one a line.")
     log.info("The labels are %s.", some([repr(label) for label in labels]))
-    if spaced := [repr(label) for label in labels if label != label.strip()]:
-        log.warning("These match only labels with the same spaces around them: %s.", some(spaced))
     return labels
 
 

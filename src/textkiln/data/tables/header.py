@@ -3,14 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from textkiln._support.progress import log
 from textkiln.data.tables.names import LABEL_NAMES, TEXT_NAMES, plain
-from textkiln.data.tables.table import Row, is_blank
+from textkiln.data.tables.table import Row, Table, is_blank
 
 SAMPLE_ROWS = 200
-_MAX_TITLE_ROWS, _MAX_FULL_TITLE_ROWS = 20, 3
+_MAX_TITLE_ROWS, _MAX_FULL_TITLE_ROWS, _FURTHER_ROWS = 20, 3, 2
+_DIGIT = re.compile(r"\d")
 _DATA = re.compile(r"^[\d.,:/-]+$|\w \w.*[.!。]$")  # a number, a date or a sentence
 
 
@@ -59,6 +61,30 @@ def find_header(sample: Sequence[Row], expected: Collection[str]) -> Header | No
     below = [len(row) == len(cells) for at, row in body if at > number]
     fit = sum(below) / len(below) if below else 1.0
     return Header(number, cells, rows[:index], counts[index], fit)
+
+
+def below_import_ids(table: Table) -> Table:
+    """Qualtrics adds a row of questions and a row of ids to its header."""
+    first = islice(table.source(), _FURTHER_ROWS)
+    last = next((n for n, cells in first if any(c.startswith('{"ImportId"') for c in cells)), None)
+    if last is None:
+        return table
+    log.info("The header goes on to %s %d.", table.unit, last)
+    return replace(table, source=lambda: (row for row in table.source() if row[0] > last))
+
+
+def further_header_rows(table: Table, texts: list[int], labels: list[int]) -> list[int]:
+    """The numbers of first rows with a label of their own, and no digit where all others have."""
+    rows = list(islice(table.rows(), SAMPLE_ROWS))
+    below, found = [cells for _, cells in rows[_FURTHER_ROWS:]], list[int]()
+    others = [at for at in range(len(table.columns)) if at not in texts and len(below) >= 5]
+    numeric = [at for at in others if all(_DIGIT.search(cells[at]) for cells in below)]
+    for number, cells in rows[:_FURTHER_ROWS] if set(numeric) - set(labels) else ():
+        is_alone = all(cells[at] not in (own[at] for own in below) for at in labels)
+        if not is_alone or any(_DIGIT.search(cells[at]) for at in numeric):
+            break
+        found.append(number)
+    return found
 
 
 def _reads_as_names(rows: list[Row], index: int, usual: int) -> bool:

@@ -1,28 +1,22 @@
 """Read a table's texts and labels, and report what is wrong with them."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from decimal import Decimal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-from unicodedata import category, is_normalized, normalize
+from typing import Any, Self
 
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
-from textkiln.data.tables.columns import (
-    describe,
-    joined,
-    label_column,
-    named_column,
-    names_of,
-    text_columns,
-)
-from textkiln.data.tables.label_lists import likely_separator, only_label, split_labels
+from textkiln.data.tables import annotation_tools
+from textkiln.data.tables.columns import describe, joined, named_column, names_of, text_columns
+from textkiln.data.tables.header import further_header_rows
+from textkiln.data.tables.label_cells import Said, Tie, likely_separator
+from textkiln.data.tables.label_columns import LabelColumns
 from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.reader import open_table
+from textkiln.data.tables.spellings import labels_alike, one_spelling, spelt_as
 from textkiln.data.tables.table import Table
 from textkiln.data.tables.unanswered import unanswered_rows
 from textkiln.errors import require
@@ -31,7 +25,7 @@ from textkiln.errors import require
 @dataclass(frozen=True)
 class Labelled:
     text_column: str | list[str]
-    label_column: str
+    label_column: str | list[str]
     unit: str
     texts: list[str] = field(default_factory=list)
     labels: list[Any] = field(default_factory=list)
@@ -48,98 +42,128 @@ class Labelled:
         names = {"text_column": self.text_column, "label_column": self.label_column}
         return names | ({"label_separator": self.separator} if self.separator else {})
 
+    @property
+    def sizes(self) -> Counter[str]:
+        return Counter(label for labels in self.labels for label in listed(labels))
+
     def take(self, rows: Collection[int]) -> tuple[list[str], list[str]]:
         return [self.texts[row] for row in rows], [self.labels[row] for row in rows]
+
+    def spelt_as(self, known: Collection[str]) -> Self:
+        return self.respelt(spelt_as(known, self.sizes))
+
+    def respelt(self, names: Mapping[str, str]) -> Self:
+        if self.separator:
+            return replace(self, labels=[sorted({names[n] for n in own}) for own in self.labels])
+        return replace(self, labels=[names[own] for own in self.labels])
 
 
 def read_labelled(
     path: Path,
     options: TableOptions,
-    label: str | None = None,
-    usual: tuple[Names, str | None] = (None, None),
+    label: Names = None,
+    usual: tuple[Names, Names] = (None, None),
     further: Mapping[str, str | None] | None = None,
     separator: str | None = None,
+    known: Collection[str] = (),
 ) -> Labelled:
     """Read the rows that have both a text and a label, and warn of the others.
 
     With a `separator` each row has a list of labels, which may be empty. `further` names other
-    columns that every row must fill, by their keywords.
+    columns that every row must fill, by their keywords. Labels are spelt as the `known` ones are.
     """
     named = {keyword: name for keyword, name in (further or {}).items() if name}
     with open_table(path, options, (label, *named.values(), *usual)) as table:
-        further_at = {
-            keyword: named_column(table, name, keyword) for keyword, name in named.items()
-        }
+        further_at = {key: named_column(table, name, key) for key, name in named.items()}
         text_at = text_columns(table, options.text, usual[0])
-        label_at = label_column(table, label, usual[1], taken=[*text_at, *further_at.values()])
-        log.info(
-            "Texts are in %s, labels in %r.", describe(table, text_at), table.columns[label_at]
-        )
-        texts, labels, numbers = [], [], []
-        others: dict[str, list[str]] = {keyword: [] for keyword in further_at}
-        for number, cells, text, value in _usable_rows(path, table, text_at, label_at, separator):
-            texts.append(text)
-            labels.append(str(value))
-            numbers.append(number)
-            for keyword, at in further_at.items():
-                what = keyword.removesuffix("_column")
-                require(cells[at].strip(), f"{table.place(number)} has no {what}. Fill it in.")
-                others[keyword].append(str(cells[at]))
-    require(texts, f"{table.name} has no rows with both a text and a label.")
-    columns = (names_of(table, text_at), table.columns[label_at])
-    labels = _parsed(labels, separator)
-    return Labelled(*columns, table.unit, texts, labels, numbers, others, separator)
-
-
-def _usable_rows(
-    path: Path, table: Table, text_at: list[int], label_at: int, separator: str | None
-) -> Iterator[tuple[int, list[str], str, str]]:
-    """Each row's number, cells, text and label. Ends with a warning of those left out."""
-    left_out = defaultdict(list)
-    unanswered = () if separator is None else unanswered_rows(path, table, label_at)
-    # Prodigy keeps the label of an example that its annotator rejected.
-    is_prodigy = {"answer", "_task_hash"} <= set(table.columns)
-    for number, cells in table.rows():
-        text, value = joined(cells, text_at), cells[label_at]
-        if separator is None and ("[" in value or "{" in value):
-            value = only_label(value, table.place(number))
-        if not text.strip():
-            left_out["with an empty text"].append(number)
-        elif not value.strip() and separator is None:
-            left_out["with no label"].append(number)
-        elif number in unanswered:
-            left_out["with no answer (for no label, type [])"].append(number)
-        elif cells == table.columns:
-            left_out["repeating the header"].append(number)
-        elif is_prodigy and cells[table.columns.index("answer")] != "accept":
-            left_out["whose answer is not 'accept'"].append(number)
-        else:
-            yield number, cells, text, value
-    for reason, numbers in left_out.items():
-        rows = count(len(numbers), "row")
-        log.warning("Left out %s %s: %s.", rows, reason, _at(table.unit, numbers))
-
-
-def _parsed(cells: list[str], separator: str | None) -> list[Any]:
-    if separator is not None:
-        lists = split_labels(cells, separator)
-        log.info("Rows with no label, which count as examples of none: %d.", lists.count([]))
-        return lists
-    if found := likely_separator(set(cells)):
+        where = LabelColumns.find(table, label, usual[1], [*text_at, *further_at.values()])
+        shown = some(list(map(repr, dict.fromkeys(where.names))))
+        log.info("Texts are in %s, labels in %s.", describe(table, text_at), shown)
+        rows = _Rows(table, text_at, where, further_at | annotation_tools.further_columns(table))
+        said = rows.answers(path, separator)
+    require(said, f"{table.name} has no rows with both a text and a label.")
+    others = {keyword: [rows.others[keyword][row] for row in said] for keyword in further_at}
+    for keyword, cells in others.items():
+        for row, cell in zip(said, cells, strict=True):
+            what = keyword.removesuffix("_column")
+            require(cell.strip(), f"{table.place(rows.numbers[row])} has no {what}. Fill it in.")
+    texts, numbers = ([own[row] for row in said] for own in (rows.texts, rows.numbers))
+    labels = [own if separator else own[0] for own in said.values()]
+    columns = (names_of(table, text_at), where.remembered)
+    data = Labelled(*columns, table.unit, texts, labels, numbers, others, separator)
+    if separator:
+        log.info("Rows with no label, which count as examples of none: %d.", labels.count([]))
+    elif found := likely_separator(data.sizes):
         log.warning(
             "The labels look like lists, but each counts as one class. For lists, train with %s.",
             "`multi_label=True`" + f" `label_separator={found!r}`" * (found != ";"),
         )
-    return cells
+    return data.respelt(one_spelling(data.sizes, known, options.label_case))
+
+
+class _Rows:
+    """The cells that matter, of the rows that have a text."""
+
+    def __init__(
+        self, table: Table, text_at: list[int], where: LabelColumns, others: dict[str, int]
+    ) -> None:
+        self._table, self._where, self._left_out = table, where, defaultdict(list)
+        self.texts, self.numbers, self._cells = list[Any](), list[Any](), list[list[str]]()
+        self.others: dict[str, list[str]] = {keyword: [] for keyword in others}
+        headers = further_header_rows(table, text_at, where.places)
+        for number, cells in table.rows():
+            if not (text := joined(cells, text_at)).strip():
+                self._left_out["with an empty text"].append(number)
+            elif cells == table.columns:
+                self._left_out["repeating the header"].append(number)
+            elif number in headers:
+                self._left_out["that is a further header"].append(number)
+            else:
+                self.texts.append(text)
+                self.numbers.append(number)
+                self._cells.append([str(cells[at]) for at in where.places])
+                for keyword, at in others.items():
+                    self.others[keyword].append(str(cells[at]))
+
+    def answers(self, path: Path, separator: str | None) -> dict[int, list[str]]:
+        """The labels of the rows that can be used. Ends with a warning of those left out."""
+        table, places = self._table, list(map(self._table.place, self.numbers))
+        said = list(self._where.read(self._cells, places, separator))
+        if separator and isinstance(self._where.remembered, str) and None in said:
+            unanswered = unanswered_rows(path, table, self._where.places)
+            is_empty = (not "".join(cells).strip() for cells in self._cells)
+            rows = zip(said, is_empty, self.numbers, strict=True)
+            said = [[] if empty and n not in unanswered else own for own, empty, n in rows]
+        lacking = "with no answer (for no label, type [])" if separator else "with no label"
+        answers = self.others.get("answer", ())
+        if judged := annotation_tools.with_verdicts(said, answers, bool(separator)):
+            said, lacking = judged, "with no accepted label"
+        by_row: dict[int, Said] = dict(enumerate(said))
+        if tasks := self.others.get("task"):
+            by_row = annotation_tools.by_task(said, list(zip(tasks, self.texts, strict=True)))
+        found = {}
+        for row, own in by_row.items():
+            if isinstance(own, Tie):
+                self._left_out["on which the labellers are tied"].append(self.numbers[row])
+            elif own is None or not (own or separator):
+                self._left_out[lacking].append(self.numbers[row])
+            else:
+                advice = "Keep one, or train with `multi_label=True`."
+                require(separator or not own[1:], f"{places[row]} has {len(own)} labels. {advice}")
+                found[row] = own
+        for reason, numbers in self._left_out.items():
+            left = count(len(numbers), "row")
+            log.warning("Left out %s %s: %s.", left, reason, _at(table.unit, numbers))
+        return found
 
 
 def read_training_rows(
     path: Path,
     options: TableOptions,
-    label: str | None,
+    label: Names,
     further: Mapping[str, str | None] | None = None,
     separator: str | None = None,
-    usual: tuple[Names, str | None] = (None, None),
+    usual: tuple[Names, Names] = (None, None),
 ) -> Labelled:
     data = read_labelled(path, options, label, usual, further, separator)
     for problem in label_problems(data):
@@ -151,7 +175,7 @@ def label_problems(data: Labelled) -> Iterator[str]:
     """Things that training survives, but that are probably mistakes."""
     rows_by_text = defaultdict(list)
     for row, text in enumerate(data.texts):
-        rows_by_text[_folded(text)].append(row)
+        rows_by_text[" ".join(text.casefold().split())].append(row)
     conflicts = [
         _at(data.unit, [data.numbers[row] for row in rows])
         for rows in rows_by_text.values()
@@ -160,41 +184,10 @@ def label_problems(data: Labelled) -> Iterator[str]:
     if conflicts:
         texts = count(len(conflicts), "text")
         yield f"Duplicates with conflicting labels ({texts}): {some(conflicts, '; ')}."
-
-    sizes = Counter(label for labels in data.labels for label in listed(labels))
-    yield from labels_alike(sizes)
+    yield from labels_alike(sizes := data.sizes)
     if single := [repr(label) for label, size in sizes.items() if size == 1]:
         yield f"Classes with only one row ({len(single)}): {some(single)}."
 
 
-def labels_alike(labels: Iterable[str]) -> Iterator[str]:
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[as_seen(label)].append(label)
-    alike = [
-        # Labels that print the same are spelt out.
-        " and ".join(map(repr if all(is_normalized("NFKC", x) for x in group) else ascii, group))
-        for group in spellings.values()
-        if len(group) > 1
-    ]
-    if alike:
-        yield f"Labels that look alike stay separate: {some(alike, '; ')}."
-
-
-def as_seen(label: str) -> str | Decimal:
-    """Without the differences of case, spacing, Unicode form and number format."""
-    letters = (
-        c for c in normalize("NFKC", label).casefold() if category(c) not in ("Cf", "Cc", "Zs")
-    )
-    text = "".join(c for c in letters if not "\ufe00" <= c <= "\ufe0f")
-    return (
-        Decimal(text.replace(",", ".")) if re.fullmatch(r"[+-]?[0-9]+([.,][0-9]*)?", text) else text
-    )
-
-
 def _at(unit: str, numbers: Sequence[int]) -> str:
     return f"{unit}{'s' if len(numbers) > 1 else ''} {some(numbers)}"
-
-
-def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())

@@ -17,6 +17,7 @@ from textkiln.data.tables.formats import (
 )
 from textkiln.data.tables.formats.base import Source
 from textkiln.data.tables.formats.workbook import reader as workbook
+from textkiln.data.tables.header import below_import_ids
 from textkiln.data.tables.names import Names, listed
 from textkiln.data.tables.options import TableOptions
 from textkiln.data.tables.table import Table
@@ -60,4 +61,4 @@ def open_table(
                 shutil.copyfileobj(stream, copy)
         names = [column for group in (options.text, *expected) for column in listed(group)]
         source = Source(path, name, options, names, lines_ok, needed)
-        yield next(table for read in READERS if (table := read(source)))
+        yield below_import_ids(next(table for read in READERS if (table := read(source))))

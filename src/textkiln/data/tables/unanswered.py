@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from textkiln._support.atomic import beside
-from textkiln.data.tables.label_lists import is_empty_list
 from textkiln.data.tables.names import plain
 from textkiln.data.tables.table import Table
 from textkiln.data.tables.values import value_of
@@ -18,16 +17,16 @@ def labelling_folder(path: Path) -> Path:
     return beside(path, "textkiln-labelling")
 
 
-def unanswered_rows(path: Path, table: Table, column: int) -> set[int]:
+def unanswered_rows(path: Path, table: Table, columns: list[int]) -> set[int]:
     """The numbers of the rows whose empty cell is no answer. In most tables it means "none"."""
     empty, rows, run = [], 0, 0
     by_label = NOTE in table.columns or labelling_folder(path).is_dir()
-    spells_none = by_label and plain(table.columns[column]) == "label"
+    spells_none = by_label and plain(table.columns[columns[0]]) == "label"
     for number, cells in table.rows():
-        rows, cell = rows + 1, cells[column]
+        rows, cell = rows + 1, max((cells[at] for at in columns), key=len)
         if cell.strip():
             run = 0
-            spells_none = spells_none or isinstance(value_of(cell), list) or is_empty_list(cell)
+            spells_none |= isinstance(value_of(cell), list) or "".join(cell.split()) == "[]"
         else:
             run += 1
             empty.append(number)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import NonNegativeInt
 
 from textkiln.data.cells import cells_of
-from textkiln.data.tables.labelled import as_seen
+from textkiln.data.tables.spellings import as_seen
 from textkiln.labelling.agreement import agreement
 from textkiln.labelling.curve import SAMPLE_TO_ESTIMATE
 from textkiln.labelling.page.advisor import Advisor

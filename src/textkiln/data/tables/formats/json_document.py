@@ -1,9 +1,10 @@
 """The JSON documents that pandas and annotation tools write, which are read whole."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from textkiln.data.tables.formats import label_studio
 from textkiln.data.tables.formats.base import Source
 from textkiln.data.tables.formats.json_lines import ADVICE, Record, decode, is_json, table_of
 from textkiln.data.tables.names import TEXT_NAMES, plain
@@ -11,7 +12,9 @@ from textkiln.data.tables.table import Table
 from textkiln.errors import InputError, require
 
 MAX_DOCUMENT_CHARACTERS = 100_000_000
-_WRAPPERS = ("data", "rows", "records", "items", "examples", "results")
+# Under these, Jira, Elasticsearch, the Hub and others keep a row's own fields.
+_WRAPPERS = ("fields", "_source", "row", "attributes", "node")
+_DEEPEST = 3
 
 
 def read(source: Source) -> Table | None:
@@ -22,7 +25,7 @@ def read(source: Source) -> Table | None:
     limit = f"the limit of {MAX_DOCUMENT_CHARACTERS:,} characters for one JSON document"
     require(len(content) <= MAX_DOCUMENT_CHARACTERS, f"{file.name} is over {limit}. {ADVICE}")
     try:
-        records = _records(document := decode(content), file.name)
+        records = _records(document := decode(content))
     except json.JSONDecodeError as error:
         raise InputError(
             f"{file.name}, line {error.lineno} is not JSON ({error.msg}). {ADVICE}"
@@ -34,34 +37,27 @@ def read(source: Source) -> Table | None:
     return table_of(file.name, lambda: enumerate(records, start=1), "record", kind)
 
 
-def _records(document: Any, name: str) -> list[Record]:
+def _records(document: Any) -> list[Record]:
     """A layout that is not known raises KeyError, TypeError or AttributeError."""
     if isinstance(document, list):
         if all(isinstance(item, str) for item in document):
             return [{"text": text} for text in document]
-        controls = dict.fromkeys(
-            r["from_name"]
-            for task in filter(_is_task, document)
-            for results in _results(task)
-            for r in results
-        )
-        return [
-            _from_label_studio(item, name, controls) if _is_task(item) else dict(item.items())
-            for item in document
-        ]
+        return label_studio.records(document) or [_unwrapped(item) for item in document]
     values = list(document.values())
     if "columns" in document and document.keys() <= {"columns", "index", "data"}:
         return _zipped(document["columns"], document["data"])
-    if any(isinstance(document.get(key), str) for key in ("text", "message", "body")):
-        return [document]
-    for key, value in document.items():
-        if (key in _WRAPPERS or len(values) == 1) and _all(list, [value]) and _all(dict, value):
-            return _records(value, name)
-    if _all(list, values):
-        # Texts listed under each label have this shape too, so a column must name the texts.
-        if not _likeness_to_columns(document)[1]:
-            raise TypeError
+    # Texts listed under each label have this shape too, so a column must name the texts.
+    if _all(list, values) and _likeness_to_columns(document)[1] and not _all(dict, values[0]):
         return _zipped(list(document), _columns_as_rows(values))
+    lists = list(_lists_of_records(document))
+    lists = lists if len(lists) < 2 else [own for own in lists if _has_texts(own[0])]
+    is_record = any(isinstance(document.get(key), str) for key in ("text", "body", "message"))
+    if len(lists) == 1 and (not is_record or (lists[0][1:] and _has_texts(lists[0][0]))):
+        return _records(lists[0])
+    if is_record:
+        return [document]
+    if _all(list, values) or (lists and not _all(dict, values)):
+        raise TypeError
     if not _all(dict, values):
         return [document]
     # pandas writes columns of rows, or rows of columns. Only the names can say which.
@@ -71,6 +67,26 @@ def _records(document: Any, name: str) -> list[Record]:
         raise TypeError
     by_column = [{column: cells.get(row) for column, cells in document.items()} for row in inner]
     return by_column if outside > inside else values
+
+
+def _lists_of_records(document: Record, depth: int = 1) -> Iterator[list[Record]]:
+    for value in document.values():
+        if isinstance(value, list) and _all(dict, value):
+            yield value
+        elif isinstance(value, dict) and depth < _DEEPEST:
+            yield from _lists_of_records(value, depth + 1)
+
+
+def _has_texts(record: Record) -> bool:
+    return _likeness_to_columns(_unwrapped(record))[1]
+
+
+def _unwrapped(record: Record) -> Record:
+    key = next((key for key in _WRAPPERS if isinstance(record.get(key), dict)), None)
+    is_bare = key and not _likeness_to_columns(record)[1]
+    return (
+        {k: v for k, v in record.items() if k != key} | record[key] if key and is_bare else record
+    )
 
 
 def _all(kind: type, values: list[Any]) -> bool:
@@ -92,27 +108,3 @@ def _zipped(columns: list[Any], rows: Iterable[Any]) -> list[Record]:
     if len(set(names)) < len(names) or any(len(row) != len(names) for row in rows):
         raise TypeError
     return [dict(zip(names, row, strict=True)) for row in rows]
-
-
-def _is_task(item: Any) -> bool:
-    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations"), list)
-
-
-def _results(task: Record) -> list[list[Record]]:
-    """The choices of each annotation that was submitted."""
-    submitted = (done for done in task["annotations"] if not done.get("was_cancelled"))
-    return [[r for r in done["result"] if r["type"] == "choices"] for done in submitted]
-
-
-def _from_label_studio(task: Record, name: str, controls: Iterable[str]) -> Record:
-    """The task's data, and a column for each set of choices. To tick nothing is an answer too."""
-    nothing: Record = {control: [] for control in controls if control not in task["data"]}
-    answers = [
-        nothing | {r["from_name"]: sorted(r["value"]["choices"]) for r in results}
-        for results in _results(task)
-    ]
-    require(
-        all(answer == answers[0] for answer in answers),
-        f"The annotations of task {task.get('id')} in {name} disagree. Keep one, and export again.",
-    )
-    return task["data"] | (answers[0] if answers else {})

@@ -12,7 +12,8 @@ import numpy as np
 
 from textkiln._support.progress import log
 from textkiln.data.language import main_language
-from textkiln.data.tables.labelled import Labelled, labels_alike
+from textkiln.data.tables.labelled import Labelled
+from textkiln.data.tables.spellings import agreed, labels_alike
 from textkiln.encoders import defaults
 from textkiln.errors import require
 from textkiln.federated.learner import Learner
@@ -60,8 +61,9 @@ class TextLearner(Learner[TextPlan]):
         return plan
 
     def settle(self, draft: TextPlan, about: list[Record]) -> TextPlan:
-        test, told = self.test, _agreed(about)
-        labels = draft.labels or sorted({name for site in about for name in site.get("labels", [])})
+        labels = draft.labels or agreed(site.get("labels", []) for site in about)
+        self.test = test = self.test and self.test.spelt_as(labels)
+        told = _agreed(about)
         models = {str(site.get("model")) for site in about} & {defaults.MULTILINGUAL_ENCODER}
         name = draft.model or next(iter(models), defaults.ENGLISH_ENCODER)
         if self.checks_labels:

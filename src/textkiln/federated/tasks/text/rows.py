@@ -39,7 +39,7 @@ class Table:
 
     def split(self, plan: TextPlan, smallest: int) -> tuple[Rows, Rows]:
         """Those to learn from and those to score on, with no class of under `smallest` rows."""
-        data, everything = self.data, {"": np.arange(len(self.data.texts))}
+        data, everything = self.data.spelt_as(plan.labels), {"": np.arange(len(self.data.texts))}
         training, held = everything, dict[str, np.ndarray]()
         if plan.validation:
             training, held = hold_out(everything, plan.validation, plan.seed, data.texts)
