@@ -11,6 +11,8 @@ SCORES := suite labelling federated_text privacy adversaries retrieval settings 
 	relations robustness students traffic production themes
 # These compare times, so each runs alone.
 TIMINGS := distillation prediction_speed operation federated_speed annotation_speed scale gpu
+# This one alone takes hours, so a full run leaves it out.
+LONG := thorough
 JOBS ?= 2
 # Without these, a script that keeps to one core starts again with them, and imports all twice.
 ONE_CORE := OMP_NUM_THREADS=1 RAYON_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1
@@ -42,7 +44,7 @@ docs: $(VENV)/.docs
 # QUICK=--quick runs a small version of each, and publishes nothing.
 bench: $(VENV)/.dev
 ifdef QUICK
-	$(ONE_CORE) $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) bench-thorough $(TIMINGS:%=bench-%)
+	$(ONE_CORE) $(SEVERAL) $(JOBS) $(SCORES:%=bench-%) $(LONG:%=bench-%) $(TIMINGS:%=bench-%)
 else
 	$(SEVERAL) $(JOBS) $(SCORES:%=bench-%)
 	$(SEVERAL) 1 $(TIMINGS:%=bench-%)

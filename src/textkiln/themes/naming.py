@@ -54,7 +54,8 @@ def _distinct(words: list[str]) -> list[str]:
     kept: list[str] = []
     for word in words[: 3 * _IN_A_DESCRIPTION]:
         stems = ((own[:4], word[:4]) for own in kept if min(len(own), len(word)) > 3)
-        if not any(one == other for one, other in stems):
+        parts = {part for own in kept for part in own.split("-")}
+        if parts.isdisjoint(word.split("-")) and not any(one == other for one, other in stems):
             kept.append(word)
     return kept[:_IN_A_DESCRIPTION]
 

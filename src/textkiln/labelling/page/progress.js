@@ -28,7 +28,7 @@ function renderTeam({ labellers, texts, agreed, alpha, confusions }) {
   $("labellers").replaceChildren(...Object.entries(labellers).flatMap(([name, answers], place) =>
     [place ? " · " : "", isolated(name || "With no name"), `: ${counted(answers, "answer")}`]));
   const scale = " It is 1 for full agreement and 0 for chance, and 0.8 or more is usually taken as reliable.";
-  $("agreement").textContent = !texts ? "No text has two answers yet. Start with --overlap to have some labelled twice."
+  $("agreement").textContent = !texts ? "No text has two answers yet. Start the command with an overlap to have some labelled twice."
     : `They agree on ${number(agreed)} of the ${counted(texts, "text")} that several have answered.`
       + (alpha === null ? "" : ` Krippendorff's alpha is ${alpha.toFixed(2)}.${scale}`);
   $("confused").hidden = !confusions.length;
