@@ -129,5 +129,7 @@ def test_the_scripts_import_only_documented_names():
 
 def test_make_bench_runs_every_script():
     scripts = (path for path in ROOT.glob("benchmarks/*.py") if "  main(" in path.read_text())
-    listed = re.findall(r"(?:SCORES|TIMINGS|LONG) := ((?:.*\\\n)*.*)", (ROOT / "Makefile").read_text())
+    listed = re.findall(
+        r"(?:SCORES|TIMINGS|LONG) := ((?:.*\\\n)*.*)", (ROOT / "Makefile").read_text()
+    )
     assert {path.stem for path in scripts} == set(re.findall(r"\w+", " ".join(listed)))
