@@ -50,8 +50,7 @@ def follow(page, cli):
             assert result.status == 0, (line, result.err)
         elif line.startswith("printf"):
             subprocess.run(line, shell=True, check=True)
-    for program in blocks(page, "python"):
-        exec(program, {})
+    exec("\n".join(blocks(page, "python")), {})
 
 
 def test_every_page_with_commands_or_programs_is_followed():

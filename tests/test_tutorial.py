@@ -51,7 +51,7 @@ def label_as_the_page_does(address):
             time.sleep(0.5)
         for _ in range(LABELS):
             item = state["item"]
-            answer = {"tab": "a", "file": state["file"], "id": item["id"], "action": "label"}
+            answer = {"tab": "a", "id": item["id"], "action": "label"}
             reply = client.post("/api/answer", json=answer | {"labels": [truth[item["text"]]]})
             state = reply.raise_for_status().json()
             time.sleep(0.1)

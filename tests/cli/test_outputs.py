@@ -46,8 +46,8 @@ def command(name, out, blank_spacy, new):
 def test_a_full_disk_or_a_kill_leaves_a_whole_output(name, tmp_path, blank_spacy):
     keep_workers_here(pytest.MonkeyPatch())  # The test has a process of its own.
     if name == "export":  # Tracing takes seconds, so the three tries share one graph.
-        graph = export._as_onnx(load_model(MODEL, "cpu").encoder, MODEL, int8=False)
-        export._as_onnx = lambda *_: graph
+        graph = export.without_torch(load_model(MODEL, "cpu").encoder, int8=False)
+        export.without_torch = lambda *_: graph
     Path("disk").mkdir()
     mount("-t", "tmpfs", "-o", "size=4m", "tmpfs", "disk")
     arguments, written = command(name, "disk/out", blank_spacy, new=False)
