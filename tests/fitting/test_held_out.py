@@ -112,8 +112,9 @@ def test_an_encoder_that_was_fine_tuned_here_is_not_scored_on_its_rows(encoder, 
     again.save(tmp_path / "again")
     shutil.rmtree(source)
     third = TextClassifier("fast", model=str(tmp_path / "again"))
-    assert third.fit(TEXTS[:16], labels).estimate_ is None
-    assert "There is no estimate" in caplog.text
+    floor = third.fit(TEXTS[:16], labels).estimate_
+    assert (floor["accuracy"] < 0.75, floor["interval"][1]) == (True, 1)
+    assert "The estimate is a floor" in caplog.text
     assert third.fit(TEXTS[:16], labels, validation=(TEXTS[16:32], labels)).estimate_["rows"] == 16
 
 

@@ -60,14 +60,14 @@ def test_the_estimate_is_of_the_pretrained_encoder_however_often_it_is_updated(
     )
 
 
-def test_without_the_pretrained_encoder_there_is_no_estimate(update, earlier):
+def test_without_the_pretrained_encoder_the_estimate_is_a_floor(update, earlier):
     (source := earlier.parent / "encoder").rename(away := earlier.parent / "away")
     try:
         result = update("--json")
     finally:
         away.rename(source)
-    assert json.loads(result.out)["estimate"] is None
-    assert "There is no estimate" in result.err
+    assert json.loads(result.out)["estimate"]["interval"][1] == 1
+    assert "The estimate is a floor" in result.err
 
 
 def test_a_flag_counts_even_if_it_repeats_its_default(update, earlier, tmp_path):

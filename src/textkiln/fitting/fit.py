@@ -12,6 +12,7 @@ from textkiln.encoders.pairs import is_pair
 from textkiln.errors import require
 from textkiln.fitting.blending import FineTuning
 from textkiln.fitting.estimate import assess
+from textkiln.fitting.floor import with_a_floor
 from textkiln.fitting.from_names import fit_from_names
 from textkiln.fitting.held_out import HeldOut
 from textkiln.fitting.learner import Learner
@@ -86,7 +87,8 @@ def fit_model(
     model = model.noting({"usual": held_out.usual(rows)})
     if traffic:
         model = model.noting({"traffic": outlook(model, learner.scores(head, traffic.texts))})
-    return assess(model, held_out[~np.isin(held_out.rows, rows.stand_ins)], rows)
+    model = assess(model, held_out[~np.isin(held_out.rows, rows.stand_ins)], rows)
+    return with_a_floor(model, replace(rows, pool=[])) if "encoder_unscored" in facts else model
 
 
 def _final_head(

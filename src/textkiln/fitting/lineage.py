@@ -93,7 +93,8 @@ def _explain(own: str, origin: object) -> None:
     if origin:
         log.info("%s. So %s is scored in its place, unless you give `validation=`.", seen, origin)
     else:
-        log.warning("There is no estimate: %s. For one, give new rows as `validation=`.", seen)
+        advice = "For a true one, give new rows as `validation=`."
+        log.warning("The estimate is a floor, from the texts' letters alone: %s. %s", seen, advice)
 
 
 def _like(encoder: object, members: list[Any]) -> Any:

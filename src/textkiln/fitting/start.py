@@ -36,7 +36,7 @@ def start_afresh(rows: Rows, language: str, device: str) -> Start:
         )
     else:
         encoder, embedded, candidates = choose_encoder(using(own), language, device)
-        learner, held_out, facts = _scored(using(encoder.names), encoder, embedded)
+        learner, held_out, facts = scored(using(encoder.names), encoder, embedded)
         facts["candidates"] = candidates
         if (names := tuple(own.get(name, name) for name in encoder.names)) != encoder.names:
             specs = zip(using(names).recipe.encoders(list), encoder.members, strict=True)
@@ -51,12 +51,12 @@ def start_from(inherited: Inherited, rows: Rows, device: str) -> Start:
     """With an earlier model's encoder."""
     own = inherited.encoder
     scorer = own if len(rows.validation) else inherited.stand_in(device)
-    learner, held_out, facts = _scored(rows, scorer) if scorer else _unscored(rows, own)
+    learner, held_out, facts = scored(rows, scorer) if scorer else _unscored(rows, own)
     learner = learner if scorer is own else _in_its_place(own, learner)
     return learner, held_out, facts | inherited.facts
 
 
-def _scored(rows: Rows, encoder: Remembering, embedded: np.ndarray = _NO_ROWS) -> Start:
+def scored(rows: Rows, encoder: Remembering, embedded: np.ndarray = _NO_ROWS) -> Start:
     learner = Learner.tuned(rows, split := Split.of(rows, embedded), encoder)
     held_out = HeldOut.of(rows, split.asked, learner.held_out_scores(split.asked))
     return learner, held_out, {"head": asdict(learner.settings)}
@@ -65,9 +65,10 @@ def _scored(rows: Rows, encoder: Remembering, embedded: np.ndarray = _NO_ROWS) -
 def _unscored(rows: Rows, encoder: Remembering) -> Start:
     require(not rows.recipe.precision, "`precision=` needs `validation=` with this encoder.")
     learner = Learner(rows, Split.of(rows, _NO_ROWS).without_trials(), encoder, Settings())
-    return learner, HeldOut.of(rows, _NO_ROWS, np.zeros((0, len(rows.task.labels)))), {}
+    none = HeldOut.of(rows, _NO_ROWS, np.zeros((0, len(rows.task.labels))))
+    return learner, none, {"encoder_unscored": True}
 
 
-def _in_its_place(encoder: Remembering, scored: Learner) -> Learner:
+def _in_its_place(encoder: Remembering, judged: Learner) -> Learner:
     """The encoder may have seen any row, so none can judge its fine-tuning."""
-    return replace(scored, split=scored.split.without_trials(), encoder=encoder)
+    return replace(judged, split=judged.split.without_trials(), encoder=encoder)
