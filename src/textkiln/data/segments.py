@@ -14,7 +14,7 @@ SENTENCE_END = rf"(?V1)(?:{_ENDS}{_CLOSERS}(?=\s)|{_CLEAR_ENDS}{_CLOSERS})"
 PAUSE = r"[\p{Terminal_Punctuation}…]"
 
 _BETWEEN_SENTENCES = regex.compile(rf"(?V1)(?<={_ENDS})\s+|(?<={_CLEAR_ENDS})|\s*\n\s*")
-_AT_THE_END = regex.compile(rf"(?V1)(?r){_ENDS}{_CLOSERS}\s*\Z")
+_END = regex.compile(_ENDS)
 _WORD = regex.compile(r"[\p{L}\p{N}\p{So}]")
 _MEANINGFUL = regex.compile(r"\p{L}[\p{L}\p{M}]|[\p{Han}\p{Hangul}]")
 
@@ -24,8 +24,8 @@ def sentences(text: str) -> list[str]:
     return [part.strip() for part in _BETWEEN_SENTENCES.split(text)]
 
 
-def ends_sentence(text: str) -> bool:
-    return bool(_AT_THE_END.match(text))
+def ends_sentences(mark: str) -> bool:
+    return bool(_END.fullmatch(mark))
 
 
 def segments(text: str) -> Iterator[tuple[int, int]]:

@@ -43,7 +43,7 @@ def ordinary_words(text: str) -> Iterator[tuple[int, int]]:
             cased = word.islower() or (opens_sentence and word.istitle())
             if cased and (word.isascii() or all(c.islower() or c.isupper() for c in word)):
                 yield found.span(1)
-        opens_sentence = not chunk[0][-1].isalnum() and segments.ends_sentence(chunk[0][-1])
+        opens_sentence = not chunk[0][-1].isalnum() and segments.ends_sentences(chunk[0][-1])
 
 
 def changeable_words(text: str) -> Iterator[tuple[int, int]]:

@@ -34,11 +34,11 @@ class LabelCells:
     def of(cls, cells: Iterable[str], separator: str | None) -> Self:
         """Some things show only in the whole column."""
         require(separator != "", "`label_separator=` is empty. Give one, such as ';'.")
-        lists, plain = [], []
+        lists, plain = [], set()
         for cell in filter(str.strip, set(cells)):
             with suppress(InputError):  # Its row will be named.
                 if (found := unprinted(cell)) is None:
-                    plain.append(cell)
+                    plain.add(cell)
                 elif isinstance(found, list) and found:
                     lists.append(found)
         if separator and not any(separator in cell for cell in plain):
@@ -92,7 +92,8 @@ class LabelCells:
         if self.separator or {*scores.values()} <= {0, 1}:
             require(all(0 <= own <= 1 for own in scores.values()), "Its scores are not 0 to 1.")
             return _tidy(name for name, own in scores.items() if own >= 0.5)
-        best = [name for name, own in scores.items() if own == max(scores.values())]
+        highest = max(scores.values())
+        best = [name for name, own in scores.items() if own == highest]
         return Tie() if best[1:] else _tidy(best)
 
 

@@ -91,14 +91,15 @@ def read_labelled(
     labels = [own if separator else own[0] for own in said.values()]
     columns = (names_of(table, text_at), where.remembered)
     data = Labelled(*columns, table.unit, texts, labels, numbers, others, separator)
+    sizes = data.sizes
     if separator:
         log.info("Rows with no label, which count as examples of none: %d.", labels.count([]))
-    elif found := likely_separator(data.sizes):
+    elif found := likely_separator(sizes):
         log.warning(
             "The labels look like lists, but each counts as one class. For lists, train with %s.",
             "`multi_label=True`" + f" `label_separator={found!r}`" * (found != ";"),
         )
-    return data.respelt(one_spelling(data.sizes, known, options.label_case))
+    return data.respelt(one_spelling(sizes, known, options.label_case))
 
 
 class _Rows:

@@ -1,4 +1,4 @@
-"""What the page's keys do. Each public method of `Desk` is a route."""
+"""What the page's keys do. Each method that takes a `change` is a route."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class Desk:
         self._project, self._views = project, views
 
     def take_edits(self) -> bool:
-        """Says whether the table had been saved. Labelling goes on even if it cannot be used."""
+        """Says whether the table had any. Labelling goes on even if it cannot be used."""
         project, self._views.table_problem = self._project, None
         events = project.answers.count
         try:
