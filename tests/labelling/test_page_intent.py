@@ -170,8 +170,14 @@ def test_review_keeps_its_place_and_progress_comes_to_an_end(project, open_tab):
         page = open_tab(server)
         page.keyboard.press("Alt+p")
         expect(page.locator("#summary")).to_contain_text("Every text has had an answer")
-        curve, tally = page.locator("#chart").get_attribute("src"), page.locator("#tally")
+        curve = page.locator("#chart").get_attribute("src")
         save(server.out, sorted(sheet(server.out), key=lambda row: row["label"]))
+        page.close()  # A new tab has no earlier chart to show while it waits.
+        page = open_tab(server)
+        page.keyboard.press("Alt+p")
+        expect(page.locator("#summary")).to_contain_text("Every text has had an answer")
+        assert page.locator("#chart").get_attribute("src") == curve
+        tally = page.locator("#tally")
         page.keyboard.press("Alt+r")
         page.locator("#further").click()
         expect(rows := page.locator("#rows button")).to_have_count(200)
@@ -186,8 +192,6 @@ def test_review_keeps_its_place_and_progress_comes_to_an_end(project, open_tab):
         expect(rows.nth(150)).to_be_focused()
         assert server.labels() == TRUTH
         page.keyboard.press("Alt+p")
-        expect(page.locator("#summary")).to_contain_text("Every text")
-        assert page.locator("#chart").get_attribute("src") == curve
 
         before, edited = tally.text_content(), sheet(server.out)
         for number, row in enumerate(edited):
