@@ -13,12 +13,13 @@ from processes import in_own_process
 from sets import data
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
 
 from textkiln.federated import image_model, partition, read_idx, simulate
 
 LR = 0.1
 WARM_UP = 3
-ROUNDS = {"2nn": 30, "cnn": 9}
+ROUNDS = {"2nn": 30, "cnn": 7}
 
 
 @functools.cache
@@ -110,11 +111,25 @@ def plain_loop_at_its_best(name, rounds):
     return min(in_own_process(plain_loop, name, rounds, count) for count in threads)
 
 
+def ceiling(name):
+    """Seconds for a round's forward and backward products, at the rate of large ones."""
+    with FlopCounterMode(display=False) as counter:
+        images, labels = sites()[0]
+        cross_entropy(image_model(name)(images), labels).backward()
+    square, times = torch.randn(2048, 2048), []
+    for _ in range(10):
+        started = time.perf_counter()
+        square @ square
+        times.append(time.perf_counter() - started)
+    return 10 * counter.get_total_flops() / (2 * 2048**3 / min(times))
+
+
 def one_turn(name):
     rounds = size(ROUNDS[name], WARM_UP + 3)
-    times = {"textkiln": in_own_process(ours, name, rounds, False)}
+    times = {"textkiln": in_own_process(ours, name, rounds, True)}
+    times["Matrix-product ceiling"] = in_own_process(ceiling, name)
     if name == "2nn":
-        times["textkiln, MLP path"] = in_own_process(ours, name, rounds, True)
+        times["textkiln, `batched=False`"] = in_own_process(ours, name, rounds, False)
         times["Plain DataLoader loop"] = plain_loop_at_its_best(name, rounds)
     if not OPTIONS.ours:
         times["Flower's simulator"] = in_own_process(flower, name, rounds)
@@ -129,13 +144,11 @@ def best_times(name, ours_only):
 
 
 def rounds():
-    yield "Model", "Simulator", "Seconds a round", "Times textkiln's", "Times the MLP path's"
+    yield "Model", "Simulator", "Seconds a round", "Times textkiln's"
     for name in size(ROUNDS, ["2nn"]):
         times = best_times(name, OPTIONS.ours)
-        own = [times.get(title) for title in ("textkiln", "textkiln, MLP path")]
         for title, seconds in times.items():
-            ratios = (f"{seconds / base:.1f}" if base else "" for base in own)
-            yield name.upper(), title, f"{seconds:.3f}", *ratios
+            yield name.upper(), title, f"{seconds:.3f}", f"{seconds / times['textkiln']:.2f}"
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ def read_weights(tensors: dict[str, Tensor]) -> Weights:
     copies = {}
     for name, tensor in tensors.items():
         wide = tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
-        copies[name] = wide.detach().to("cpu", copy=True).numpy()
+        copies[name] = wide.detach().to("cpu", copy=True).contiguous().numpy()
     return copies
 
 

@@ -1,16 +1,14 @@
 """LoRA (Hu et al. 2022) through peft: small adapters are trained and sent, not the weights."""
 
-import copy
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
 
 from textkiln.errors import import_extra, require
+from textkiln.federated.rounds.copying import Module, copied
 from textkiln.federated.rounds.seeding import seeded
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def add_adapters(model: nn.Module, rank: int, seed: int, whole: Collection[nn.Module] = ()) -> None:
@@ -51,7 +49,7 @@ def head_of(model: Any) -> list[nn.Module]:
 def merged(model: Module, shared: Collection[Any] = ()) -> Module:
     """A copy in the model's first form, with the adapters added into its weights."""
     layer = import_extra("peft.tuners.lora", "lora").LoraLayer
-    plain = copy.deepcopy(model, {id(part): part for part in shared})
+    plain = copied(model, shared)
     for name, module in list(plain.named_modules()):
         if isinstance(module, layer):
             module.merge()

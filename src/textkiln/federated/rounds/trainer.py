@@ -62,6 +62,10 @@ class SiteTask(ABC):
         """For one site's turn. A copy, if training can leave more behind in it than its weights."""
         return model
 
+    def quicken(self, model: nn.Module, settings: Rounds, strategy: Strategy) -> None:
+        """Change a `fresh` model so that it takes the same steps in less time."""
+        return
+
     def generators(self, examples: Any) -> list[Any]:
         """Any that a site's data keeps, besides the global ones."""
         return []
@@ -120,6 +124,7 @@ class SiteTrainer:
         strategy.received = order.correction
         strategy.parameters = [name for name in self.parameters if name in order.weights]
         strategy.round, strategy._turn = order.round, Turn(task, model, task.adversary(model))
+        task.quicken(model, self._settings, strategy)
         optimizer = task.optimizer(model.train(), self._settings)
 
         # As a hook, this also reaches a step that a user wrote.
@@ -142,7 +147,8 @@ class SiteTrainer:
                 losses = [_value(strategy.local_step(model, b, optimizer)) for b in batches]
         finally:
             torch.set_num_threads(before)
-        weights, loss = read_weights(travelling(model)), torch.stack(losses).mean().item()
+        # A batch whose targets are all ignored has no loss.
+        weights, loss = read_weights(travelling(model)), torch.stack(losses).nanmean().item()
         local = {name: weights.pop(name) for name in order.local}
         return Update(order.site, weights, len(examples), len(losses), loss, local)
 

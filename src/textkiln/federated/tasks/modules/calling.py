@@ -16,8 +16,9 @@ _TARGETS = ("labels", "label", "targets", "target", "y")
 class Result:
     outputs: Any  # as the model gave them
     targets: Any
-    logits: Tensor | None
-    loss: Tensor | None  # the model's own
+    # Each of these has all that could be meant, by its place in the outputs.
+    logits: dict[str, Tensor]
+    losses: dict[str, Tensor]  # the model's own
 
 
 class Caller:
@@ -45,21 +46,14 @@ class Caller:
                 None,
                 True,
             )
-        if isinstance(outputs, Tensor):
-            return Result(
-                outputs,
-                targets,
-                *((None, outputs) if told and not outputs.ndim else (outputs, None)),
-            )
-        if isinstance(outputs, list | tuple):
-            tensors = [own for own in outputs if isinstance(own, Tensor)]
-            logits = next((own for own in tensors if own.ndim), None)
-            loss = next((own for own in tensors if not own.ndim), None)
-        else:
-            found = outputs if isinstance(outputs, Mapping) else getattr(outputs, "__dict__", {})
-            logits, loss = found.get("logits"), found.get("loss")
+        parts = _parts(outputs)
         # A model that never saw the targets can give only a part of the loss.
-        return Result(outputs, targets, logits, loss if told else None)
+        losses = {place: own for place, own in parts.items() if told and not own.ndim}
+        if losses or len(parts) > 1:
+            parts = {place: own for place, own in parts.items() if own.ndim}
+        fitting = {place: own for place, own in parts.items() if _could_score(own, targets)}
+        logits = _named(outputs, "logits") or fitting or parts
+        return Result(outputs, targets, logits, _named(outputs, "loss") or losses if told else {})
 
     def _on_tuple(self, model: nn.Module, batch: Any) -> tuple[Any, Any, bool]:
         *inputs, targets = batch
@@ -101,3 +95,25 @@ class Caller:
         ]
         require(not lacking, f"The model needs {lacking}, and the rows have only {list(inputs)}.")
         return passed
+
+
+def _parts(outputs: Any) -> dict[str, Tensor]:
+    """Those that have no names."""
+    if isinstance(outputs, Tensor):
+        return {"outputs": outputs}
+    parts = enumerate(outputs) if isinstance(outputs, list | tuple) else ()
+    return {f"outputs[{place}]": own for place, own in parts if isinstance(own, Tensor)}
+
+
+def _named(outputs: Any, name: str) -> dict[str, Tensor]:
+    part = outputs.get(name) if isinstance(outputs, Mapping) else getattr(outputs, name, None)
+    return {name: part} if isinstance(part, Tensor) else {}
+
+
+def _could_score(outputs: Tensor, targets: Any) -> bool:
+    """With a value for each target, or one for each class of each."""
+    if not isinstance(targets, Tensor) or outputs.numel() == targets.numel():
+        return True
+    shape = outputs.shape
+    without_classes = (shape[:-1], shape[:1] + shape[2:], (*shape[:-1], 1))
+    return bool(shape) and targets.shape in without_classes

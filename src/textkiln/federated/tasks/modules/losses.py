@@ -35,28 +35,29 @@ class Criterion:
         kind = type(loss) if isinstance(loss, nn.Module) else getattr(loss, "func", loss)
         self._of_classes, self.of_amounts = kind in _OF_CLASSES, kind in _OF_AMOUNTS
         self.of_chances, self._takes_soft = kind in _OF_CHANCES, kind in _OF_CLASSES[::2]
+        self._name, self._axis = getattr(loss, "__name__", "criterion"), 0
         last = model
         while isinstance(last, nn.Sequential) and len(last):
             last = last[-1]
         self._ends_in_sigmoid = isinstance(last, nn.Sigmoid)
 
     def __call__(self, result: Result) -> Tensor:
-        if self.is_default and result.loss is not None:
-            return result.loss
-        logits, targets = result.logits, result.targets
+        if self.is_default and result.losses:
+            return _only(result.losses, "its loss", "{}")
+        targets = result.targets
         require(
-            targets is not None,
+            targets is not None or result.losses,
             "The rows have no targets, and the model returns no loss. Make each row a pair, or "
             "a dict with the key 'labels'.",
         )
         if not (self._of_classes or self.of_chances or self.of_amounts):
             return self.function(result.outputs, targets)
         require(
-            isinstance(logits, Tensor) and isinstance(targets, Tensor),
+            result.logits and isinstance(targets, Tensor),
             "The model must return logits, and the targets must be numbers. For anything else, "
             "pass a loss= that takes the model's outputs and the targets.",
         )
-        assert logits is not None
+        logits = _only(result.logits, "the one to score", self._name + "({}, targets)")
         if isinstance(self.function, nn.Module):
             self.function.to(logits.device)
         if self._of_classes:
@@ -74,8 +75,11 @@ class Criterion:
     def _for_classes(self, logits: Tensor, targets: Tensor) -> Tensor:
         if logits.ndim < 2:  # squeezed by the model
             logits = logits.reshape(len(targets), -1)
-        if logits.shape[1:] == (1,):
-            return self._for_one_logit(logits[:, 0], targets.reshape(-1).to(logits.dtype))
+        if logits.ndim > 2:
+            soft, axis = logits.shape == targets.shape, self._class_axis(logits, targets)
+            logits, targets = logits.movedim(axis, 1), targets.movedim(axis, 1) if soft else targets
+        if logits.shape[1] == 1:
+            return self._for_one_logit(logits.reshape(-1), targets.reshape(-1).to(logits.dtype))
         if logits.shape == targets.shape:  # one-hot, or soft
             require(targets.min() >= 0, f"The targets are no classes. {_REGRESSION}")
             return self.function(
@@ -83,8 +87,6 @@ class Criterion:
             )
         if logits.ndim == 2 and targets.ndim == 2 and targets.shape[1] == 1:
             targets = targets[:, 0]
-        if logits.shape[:-1] == targets.shape != (len(logits), *logits.shape[2:]):
-            logits = logits.movedim(-1, 1)  # a class for each step of a sequence
         if targets.dtype != torch.long:
             require(
                 torch.equal(targets.long().to(targets.dtype), targets),
@@ -99,6 +101,28 @@ class Criterion:
                 f"to {targets.max()}. Number the classes from 0."
             ) from error
 
+    def _class_axis(self, logits: Tensor, targets: Tensor) -> int:
+        """Of a sequence's or an image's logits. A batch that cannot tell goes by an earlier one."""
+        if logits.shape == targets.shape:
+            axes = [
+                axis
+                for axis in (1, -1)
+                if logits.shape[axis] == 1 or (targets.sum(axis) - 1).abs().max() < 1e-3
+            ]
+        else:
+            shapes = {1: logits.shape[:1] + logits.shape[2:], -1: logits.shape[:-1]}
+            axes = [axis for axis, shape in shapes.items() if shape == targets.shape]
+        if len(axes) == 1:
+            self._axis = axes[0]
+        require(
+            self._axis and (axes or logits.shape == targets.shape),
+            f"The logits have shape {tuple(logits.shape)} and the targets {tuple(targets.shape)}, "
+            "which does not show where the classes lie. If they are on the last axis, pass "
+            f"loss=lambda outputs, targets: {self._name}(outputs.movedim(-1, 1), targets). "
+            "If they are on the second, pass the same without movedim.",
+        )
+        return self._axis
+
     def _for_one_logit(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy over a single class is always 0, and nothing would be learnt."""
         require(
@@ -109,17 +133,28 @@ class Criterion:
             return functional.binary_cross_entropy(logits, targets)
         return functional.binary_cross_entropy_with_logits(logits, targets)
 
-    def boundary(self, result: Result) -> float:
+    def boundary(self, result: Result) -> float | None:
         """Where an output turns to "yes": 0 for a logit, and a half for a probability."""
-        logits, targets = result.logits, result.targets
-        assert logits is not None
-        if (self.is_default and result.loss is not None) or not isinstance(result.outputs, Tensor):
-            return 0.5 * bool(((logits >= 0) & (logits <= 1)).all())
+        [logits], targets = result.logits.values(), result.targets
+        if self.of_amounts:
+            return 0.5
+        if (self.is_default and result.losses) or not isinstance(result.outputs, Tensor):
+            return None
         # Only a loss on logits rewards an output below 0 for a target of "no".
         no = torch.full_like(targets, min(targets.min().item(), 0))
         with suppress(RuntimeError, ValueError):
             outputs = [torch.full_like(logits, value) for value in (-1, 0)]
             if logits.is_cpu or logits.min() < 0 or logits.max() > 1:  # A GPU would abort on it.
-                below, at = (self(Result(own, no, own, None)) for own in outputs)
+                below, at = (self(Result(own, no, {"": own}, {})) for own in outputs)
                 return 0.0 if below < at else 0.5
         return 0.5
+
+
+def _only(found: dict[str, Tensor], meant: str, use: str) -> Tensor:
+    if len(found) > 1:
+        shapes = ", ".join(f"{place} of shape {tuple(own.shape)}" for place, own in found.items())
+        raise InputError(
+            f"The model returns {shapes}, and any of these could be {meant}. Say which, as in "
+            f"loss=lambda outputs, targets: {use.format([*found][-1])}."
+        )
+    return next(iter(found.values()))

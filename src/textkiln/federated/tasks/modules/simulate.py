@@ -110,7 +110,7 @@ def simulate(
         workers: Processes; by default one for each GPU or core.
         ray: The address of a Ray cluster to run the workers on.
         device: auto, cpu, cuda or mps.
-        batched: Allow the fast path for plain MLPs.
+        batched: Allow the fast paths for plain fully connected and convolutional networks.
         checkpoint: A folder for each round's checkpoint and for ``history.jsonl``.
         resume: Go on from that checkpoint.
         verbose: Show progress on standard error.
@@ -146,7 +146,9 @@ def simulate(
     given = {field.name: arguments[field.name] for field in fields(Rounds)}
     given.update(lr=float(lr), strategy=Rounds.strategy if custom else strategy)
     settings = Rounds(**given)
-    task = ModuleTask(model, loss, collate_fn, optimizer, adversary, local_step, lora, seed)
+    task = ModuleTask(
+        model, loss, collate_fn, optimizer, adversary, local_step, lora, seed, batched
+    )
     rows = {name: task.read(data) for name, data in _named(sites, "sites").items()}
     require(rows, "There are no sites.")
     rate, example = settled_lr(optimizer, task.template, None if lr is _SGD_RATE else lr, momentum)

@@ -1,6 +1,5 @@
 """What `simulate` returns."""
 
-import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ from torch import nn
 
 from textkiln.errors import require
 from textkiln.federated.plan import Setup
+from textkiln.federated.rounds.copying import copied
 from textkiln.federated.strategies.base import Strategy
 from textkiln.federated.tasks.modules.judge import Judge
 from textkiln.federated.weights import Weights, travelling, write_weights
@@ -46,5 +46,5 @@ def simulation(judge: Judge, setup: Setup, strategy: Strategy) -> Simulation:
 
 def _site_model(model: nn.Module, kept: dict[str, Weights], plain: Any, site: str) -> nn.Module:
     require(site in kept, f"There is no site {site!r}.")
-    write_weights(travelling(own := copy.deepcopy(model)), kept[site])
+    write_weights(travelling(own := copied(model)), kept[site])
     return (plain(own) if plain else own).eval()

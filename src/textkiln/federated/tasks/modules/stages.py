@@ -30,7 +30,7 @@ class ScoreStage(Stage):
             found = score(site.task(None), site.model(request), site.held)
             if found.guesses:
                 counts[:2] = found.rows, sum(map(eq, *found.guesses))
-            elif np.isfinite(total := found.rows * (found.loss or 0) / _LOSS_UNIT):
+            elif np.isfinite(total := found.rows * found.loss / _LOSS_UNIT):
                 counts[2:] = found.rows, np.clip(round(total), -(2**62), 2**62)
         return {"scores": counts}
 

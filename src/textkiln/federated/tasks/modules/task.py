@@ -1,6 +1,5 @@
 """A user's model, with the way that sites train it."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from textkiln.errors import require
 from textkiln.federated.messages import Transport
 from textkiln.federated.rounds import lora
+from textkiln.federated.rounds.copying import allow_pickling, copied
 from textkiln.federated.rounds.seeding import generators_in
 from textkiln.federated.rounds.trainer import LocalStep, SiteTask
 from textkiln.federated.settings import Rounds
@@ -22,6 +22,7 @@ from textkiln.federated.tasks.modules.batched_mlp import BatchedTransport, can_b
 from textkiln.federated.tasks.modules.calling import Caller
 from textkiln.federated.tasks.modules.losses import Criterion, Loss
 from textkiln.federated.tasks.modules.optimizers import Factory, make_optimizer
+from textkiln.federated.tasks.modules.quick_layers import quicken
 from textkiln.federated.tasks.modules.rows import Collate, Rows
 from textkiln.training.adversaries import Adversary
 from textkiln.training.batches import Batches
@@ -39,6 +40,7 @@ class ModuleTask(SiteTask):
     local_step: LocalStep | None = None
     rank: int | None = None  # of LoRA's adapters
     seed: int = 0  # of those
+    quick: bool = True  # whether plain networks may have faster layers
 
     def __post_init__(self) -> None:
         model = self.given
@@ -57,7 +59,7 @@ class ModuleTask(SiteTask):
         self.call, self.criterion = Caller(model), Criterion(self.loss_function, model)
         self._template = model
         if self.rank is not None:
-            self._template = model = copy.deepcopy(model)
+            self._template = model = copied(model)
             lora.add_adapters(model, self.rank, self.seed, lora.head_of(model))
         trained = [p for p in model.parameters() if p.requires_grad]
         require(trained, "The model has no trainable parameters.")
@@ -65,6 +67,10 @@ class ModuleTask(SiteTask):
             (p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32
         )
         self._normalises = any(isinstance(part, _BatchNorm) for part in model.modules())
+
+    def __getstate__(self) -> dict[str, Any]:
+        allow_pickling(self.given)
+        return vars(self)
 
     @property
     def template(self) -> nn.Module:
@@ -83,13 +89,13 @@ class ModuleTask(SiteTask):
         return model
 
     def model(self, device: torch.device) -> nn.Module:
-        return copy.deepcopy(self.template).to(device)
+        return copied(self.template).to(device)
 
     def fresh(self, model: nn.Module) -> nn.Module:
         """Counters, caches and hidden states must not pass from one site to the next."""
         frozen = [p for p in model.parameters() if not p.requires_grad]
         large = sum(p.numel() for p in frozen) > _FROZEN_VALUES_TO_SHARE
-        model = copy.deepcopy(model, {id(p): p for p in frozen if large})
+        model = copied(model, frozen if large else ())
         for part in model.modules():
             if isinstance(part, _BatchNorm) and part.track_running_stats:
                 part.register_forward_pre_hook(_stand_still_for_one_value)
@@ -102,11 +108,18 @@ class ModuleTask(SiteTask):
     def together(
         self, sites: Mapping[str, Rows], settings: Rounds, strategy: Strategy, device: torch.device
     ) -> Transport | None:
-        own_parts = self.make_adversary or self.make_optimizer or self.local_step or self.collate
-        plain = not (own_parts or settings.momentum or acts_at_sites(strategy))
+        plain = self._takes_plain_steps(settings, strategy) and not self.collate
         if not (plain and self.criterion.is_default and can_batch(self.template, sites.values())):
             return None
         return BatchedTransport(self.template, sites, self.batch_rows, settings, device)
+
+    def quicken(self, model: nn.Module, settings: Rounds, strategy: Strategy) -> None:
+        if self.quick and self._takes_plain_steps(settings, strategy):
+            quicken(model, settings.lr)
+
+    def _takes_plain_steps(self, settings: Rounds, strategy: Strategy) -> bool:
+        own_parts = self.make_adversary or self.make_optimizer or self.local_step
+        return not (own_parts or settings.momentum or acts_at_sites(strategy))
 
     def optimizer(self, model: nn.Module, settings: Rounds) -> torch.optim.Optimizer:
         return make_optimizer(self.make_optimizer, model, settings.lr, settings.momentum)
