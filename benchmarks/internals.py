@@ -3,7 +3,7 @@
 import contextlib
 import io
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
@@ -28,15 +28,21 @@ def embedding_once():
     """While no encoder is fine-tuned, a text's vector can be kept from one run to the next."""
     from textkiln.encoders.transformer import TransformerEncoder
 
-    embed = TransformerEncoder.embed
+    embed, embed_layers = TransformerEncoder.embed, TransformerEncoder.embed_layers
 
-    def recall(self, texts, title=None):
-        own = _vectors[self.model.name_or_path]
+    def recalled(key, texts, work):
+        own = _vectors[key]
         if new := [text for text in dict.fromkeys(texts) if text not in own]:
-            own.update(zip(new, embed(self, new), strict=True))
-        return np.array([own[text] for text in texts], np.float32).reshape(-1, self.width)
+            own.update(zip(new, work(new), strict=True))
+        return np.array([own[text] for text in texts], np.float32)
 
-    with patch.object(TransformerEncoder, "embed", recall):
+    def last(self, texts, title=None):
+        return recalled(self.spec, texts, partial(embed, self)).reshape(-1, self.width)
+
+    def several(self, texts, count, title):
+        return recalled((self.spec, count), texts, lambda new: embed_layers(self, new, count, None))
+
+    with patch.multiple(TransformerEncoder, embed=last, embed_layers=several):
         yield
 
 

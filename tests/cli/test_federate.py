@@ -52,9 +52,11 @@ def summaries(cli, encoder, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_round_gives_one_model_however_the_rows_are_split(simulate, cli, tmp_path, monkeypatch):
-    # What is withheld depends on the split, and nothing else does.
-    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)
+def test_one_round_gives_the_same_answers_however_the_rows_are_split(
+    simulate, cli, tmp_path, monkeypatch
+):
+    # What is withheld depends on the split. So does how sure the model is, and nothing else.
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, *__: texts)
     splits = {
         "pooled": ("--sites", 1),
         "shards": ("--partition", "shards"),
@@ -71,9 +73,8 @@ def test_one_round_gives_one_model_however_the_rows_are_split(simulate, cli, tmp
         == json.loads(cli("evaluate", tmp_path / "column", TEST, "--json").out)["accuracy"]
     )
     for name in splits:
-        np.testing.assert_allclose(
-            probabilities(tmp_path / name), probabilities(tmp_path / "pooled"), atol=1e-3
-        )
+        own, pooled = (probabilities(tmp_path / folder) for folder in (name, "pooled"))
+        np.testing.assert_array_equal(own.argmax(axis=1), pooled.argmax(axis=1))
 
 
 def test_merged_and_simulated_models_repair_spelling(simulate, summaries, cli, tmp_path):
@@ -100,10 +101,10 @@ def test_a_query_is_found_after_small_talk(simulate, tmp_path):
 def test_summaries_with_several_labels(simulate, summaries, cli, encoder, tmp_path):
     files = summaries("--multi-label", "--min-class-rows", 1)
     assert cli("federate", "merge", *files, "--out", tmp_path / "merged").status == 0
-    result = simulate("simulated", "--multi-label", "--test", TEST, "--compare", "--sites", 2)
+    result = simulate("simulated", "--multi-label", "--test", TEST, "--site-column", "site")
     scores = json.loads(cli("evaluate", tmp_path / "merged", TEST, "--json").out)
     for name in ("accuracy", "macro_f1", "micro_f1"):
-        assert scores[name] == result[name] == result["comparison"]["pooled"][name] > 0
+        assert scores[name] == result[name] > 0
     cli("federate", "summarize", TEST, "--out", tmp_path / "single", "--model", encoder)
     result = cli("federate", "merge", *files, tmp_path / "single", "--out", tmp_path / "mixed")
     assert (result.status, "multi_label is False" in result.err) == (2, True)
@@ -142,7 +143,7 @@ def test_merge_refuses_bad_files_by_name(summaries, cli, encoder, tmp_path):
         "flipped": "checksum",
         "copy": "twice",
         "short": "max_length",
-        "alien": "its encoder",
+        "alien": "another encoder",
     }
     for name, cause in causes.items():
         result = cli("federate", "merge", good, tmp_path / name, "--out", tmp_path / "model")
@@ -188,7 +189,8 @@ def test_text_rounds_do_not_depend_on_the_workers(cli, encoder, tmp_path):
     assert_close(*(load_file(tmp_path / n / "model.safetensors") for n in "12"), atol=0, rtol=0)
 
 
-def test_compare(simulate, tmp_path):
+def test_compare(simulate, tmp_path, monkeypatch):
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, *__: texts)
     result = simulate("model", "--partition", "shards", "--compare", "--validation", 0.3)
     alone, pooled = result["comparison"]["alone"], result["comparison"]["pooled"]
     assert alone["accuracy"] < result["accuracy"] == pooled["accuracy"]
@@ -232,14 +234,14 @@ def test_a_killed_run_resumes_to_the_same_model(cli, tmp_path):
         (("--site-column", "town"), "no column 'town'"),
         (("--site-column", "site", "--sites", 3), "Leave out --sites"),
         (("--fraction", 2), "fraction"),
-        (("--validation", 0), "--test"),
+        (("--validation", 0, "--compare"), "--test"),
         (("--random-head",), "multi-round"),
         (
             ("--multi-label", "--strategy", "fedavg"),
             "--multi-label cannot be federated with fedavg",
         ),
-        (("--multi-label", "--strategy", "head-rounds"), "federated with head-rounds"),
-        (("--multi-label", "--epsilon", 4), "federated with --epsilon"),
+        (("--multi-label", "--epsilon", 4, "--strategy", "one-round"), "needs --strategy head-r"),
+        (("--other", "none", "--epsilon", 4), "--other needs --strategy one-round"),
         (("--windows", 4, "--strategy", "fedavg"), "--windows cannot be federated"),
         (("--windows", 0), "windows is 0"),
     ],

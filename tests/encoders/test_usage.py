@@ -52,10 +52,14 @@ def test_a_prompt_and_dense_layers_survive_saving_and_export(
     np.testing.assert_allclose(theirs, expected, atol=1e-5)
 
 
-def test_federation_says_that_it_mean_pools(cli, encoder, tmp_path):
-    published(encoder, tmp_path / "source", modules.Pooling(32, "cls"))
-    flags = ("--model", tmp_path / "source", "--out", tmp_path / "summary")
-    assert "mean-pools" in cli("federate", "summarize", tiny.TICKETS / "train.csv", *flags).err
+def test_a_federation_uses_an_encoder_as_its_makers_meant(cli, encoder, tmp_path):
+    published(encoder, source := tmp_path / "source", modules.Pooling(32, "cls"))
+    flags = ("--model", source, "--out", tmp_path / "summary")
+    assert cli("federate", "summarize", tiny.TICKETS / "train.csv", *flags).status == 0
+    assert cli("federate", "merge", tmp_path / "summary", "--out", tmp_path / "model").status == 0
+    found = TextClassifier.load(tmp_path / "model").set_params(repair=False).embed(ASKED)
+    theirs = SentenceTransformer(str(source)).encode(ASKED, normalize_embeddings=True)
+    np.testing.assert_allclose(found, theirs, atol=1e-5)
 
 
 def test_an_activation_from_elsewhere_is_not_imported(encoder, tmp_path):

@@ -12,7 +12,6 @@ from support.network import Command, isolated, write_table
 from textkiln.federated import partition, simulate
 from textkiln.federated.backends.summary_file import SummaryFile
 from textkiln.federated.plan import Plan
-from textkiln.federated.summary import Summary
 from textkiln.tasks.base import MAX_CLASSES
 
 MANY_LABELS = [f"class {n}" for n in range(5001)]
@@ -75,6 +74,8 @@ def test_a_summary_and_a_merge_refuse_too_many_classes(cli, encoder, tmp_path):
     settings = SummaryFile.load(tmp_path / "a").settings
     for name in "ab":
         labels = [f"{name}{n}" for n in range(3000)]
-        SummaryFile(Summary.of([(np.ones((3000, 1)), labels)]), settings).save(tmp_path / name)
+        SummaryFile(labels, {"0/summarize": {"counts": np.ones(3000)}}, settings).save(
+            tmp_path / name
+        )
     refused = cli("federate", "merge", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "model")
     assert (refused.status, "6,000 classes, and the limit is 5,000" in refused.err) == (2, True)

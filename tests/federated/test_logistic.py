@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from sklearn.metrics import f1_score
 
 from textkiln.federated.logistic import HeadRounds
 from textkiln.federated.privacy.directions import unit
@@ -23,7 +24,7 @@ def accuracies(multiplier, rows, anchors=None, steps=10):
     vectors[:, 0] += rng.normal(0, 2, len(classes))
     vectors, rounds, state, found = unit(vectors), HeadRounds(steps, 6, 30, multiplier), {}, []
     for number in range(rounds.rounds):
-        answer = rounds.answer(number, state, vectors[:rows], classes[:rows])
+        answer = rounds.answer(number, state, vectors[:rows], np.eye(6)[classes[:rows]])
         assert {n: a.shape for n, a in answer.items()} == {
             n: a.shape for n, a in rounds.answer_like(number).items()
         }
@@ -41,6 +42,19 @@ def test_the_steps_improve_on_the_class_means(multiplier):
     assert last > max(means + 0.01, 0.93)
 
 
+@pytest.mark.parametrize("multiplier", [0, noise_multiplier(4, 1e-5)])
+def test_several_labels_a_row_of_which_one_is_rare(multiplier):
+    rng, rounds, state = np.random.default_rng(0), HeadRounds(10, 4, 30, multiplier, True), {}
+    right = rng.random((5000, 4)) < [0.5, 0.3, 0.2, 0.05]
+    vectors = unit(right @ np.eye(4, 30) + rng.normal(0, 0.15, (5000, 30)) + 0.3)
+    for number in range(rounds.rounds):
+        answer = rounds.answer(number, state, vectors[:4000], right[:4000])
+        state = rounds.advance(number, state, answer, 1, np.zeros((4, 30)))
+    rows = unit(vectors[4000:] @ state["basis"][:-1] + state["basis"][-1])
+    given = rows @ state["weights"] + state["bias"] > 0
+    assert f1_score(right[4000:], given, average=None).min() > 0.9
+
+
 def test_the_classes_names_help_where_noise_rules():
     def mean(anchors):
         return np.mean([accuracies(4, 300, anchors, steps=1)[1] for _ in range(20)])
@@ -54,14 +68,15 @@ def test_the_classes_names_help_where_noise_rules():
     basis=arrays(np.float32, (5, 4), elements=ANYTHING),
     weights=arrays(np.float32, (4, 3), elements=ANYTHING),
     steps=st.integers(1, 4),
+    right=arrays(bool, (1, 3)),
 )
 def test_one_row_costs_no_more_than_the_budget_whatever_the_coordinator_sends(
-    row, centre, basis, weights, steps
+    row, centre, basis, weights, steps, right
 ):
-    rounds, cost, most = HeadRounds(steps, 3, 4, multiplier=2.0), 0, 0
-    state = {"centre": centre, "basis": basis, "weights": weights}
+    rounds, cost, most = HeadRounds(steps, 3, 4, 2.0, several=right.sum().item() != 1), 0, 0
+    state = {"centre": centre, "basis": basis, "weights": weights, "bias": weights[0]}
     for number in range(rounds.rounds):
-        for name, values in rounds.measure(number, state, row, np.array([1])).items():
+        for name, values in rounds.measure(number, state, row, right).items():
             moved = np.linalg.norm(values / (triangle_spread(4) if name == "products" else 1))
             assert moved <= 1 + 1e-6
             cost += (moved / rounds.deviation(number, name)) ** 2
@@ -74,4 +89,4 @@ def test_one_row_costs_no_more_than_the_budget_whatever_the_coordinator_sends(
 def test_a_state_that_would_fit_only_one_number_of_rows_is_refused_for_all(rows):
     state = {"centre": np.zeros((5, 3), np.float32)}
     with pytest.raises(ValueError, match="does not fit the run"):
-        HeadRounds(1, 2, 3).answer(1, state, np.ones((rows, 3)), np.zeros(rows, int))
+        HeadRounds(1, 2, 3).answer(1, state, np.ones((rows, 3)), np.ones((rows, 2)))

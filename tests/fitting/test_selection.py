@@ -5,32 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from support import tiny
+from support.tiny import knowing, save
 
 from textkiln import TextClassifier, TextkilnError
 from textkiln.model.folder import load_model
 
 TEXTS, LABELS = tiny.tickets()
 DATA = tiny.TICKETS / "train.csv"
-
-
-def save(model, folder):
-    model.save_pretrained(folder)
-    tiny.tokenizer().save_pretrained(folder)
-    return folder
-
-
-def knowing(folder, classes, layers=1):
-    """An encoder whose words carry what the tickets say of some classes."""
-    model, tokenizer = tiny.model(auto="AutoModel", layers=layers), tiny.tokenizer()
-    table, names = model.get_input_embeddings().weight.detach(), sorted(set(LABELS))
-    counts = torch.zeros(len(table), len(names))
-    for text, label in zip(TEXTS, LABELS, strict=True):
-        counts[tokenizer(text).input_ids, names.index(label)] += 1
-    shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
-    table[:, classes] += (shares * (shares > 0.9))[:, classes]
-    return save(model, folder)
 
 
 def test_the_better_encoder_wins(cli, encoder, tmp_path):

@@ -76,3 +76,18 @@ def test_a_language_without_a_word_list_keeps_its_words():
 def test_nothing_depends_on_which_rare_number_it_was(before, after, one, other):
     results = [without_rare_names([f"{before}{n}{after}", "ab"], "en") for n in (one, other)]
     assert results[0] == results[1]
+
+
+def test_a_long_text_gets_gaps_and_the_same_ones_whatever_the_name():
+    one, other = (
+        without_rare_names([f"ask Mr {name} about it" + " and so on" * 20], "en")[0]
+        for name in ("Li", "Zorvanekquillibeth")
+    )
+    assert one == other == "ask Mr  about it" + " and so on" * 20
+
+
+def test_a_german_compound_of_everyday_words_stays_and_a_long_surname_goes():
+    text = "die Prüfungsaufgabensammlung von Zorvanekquillibeth und Schwarzenbach"
+    everyday = "wir haben heute noch keine neue Nachricht aus dem Haus in der Stadt erhalten"
+    kept = without_rare_names([*GERMAN, everyday, text], "de")[-1]
+    assert kept == "die Prüfungsaufgabensammlung von Alex und Alex"

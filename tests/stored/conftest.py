@@ -1,7 +1,8 @@
 """What a release stored must open in every later one. Add fixtures; never regenerate them.
 
 write_fixtures.py makes a release's folder. `v1` is older than the first, `v2` and `v3` are from
-between the first two, and `v4` from after the second. The keys guard nothing.
+between the first two, and `v4` from after the second, as are those named for one format.
+The keys guard nothing.
 """
 
 import shutil

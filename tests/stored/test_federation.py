@@ -12,7 +12,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from safetensors.torch import load_file
 from support.network import Command, isolated, sent
-from support.stored import TEXTS, assert_gives, assert_predicts, recorded_by, work_in_a_copy
+from support.stored import (
+    TEXTS,
+    assert_gives,
+    assert_predicts,
+    recorded_by,
+    text_results,
+    work_in_a_copy,
+)
 from support.tiny import FIXTURES
 
 from textkiln import TextClassifier
@@ -34,7 +41,7 @@ def _doubting_nothing(monkeypatch):
 @pytest.fixture
 def withholding_nothing(monkeypatch):
     """As the releases did, so that their recorded results can be compared."""
-    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, *__: texts)
 
 
 def image_logits(folder):
@@ -97,15 +104,30 @@ def test_an_image_model(release):
     np.testing.assert_allclose(image_logits("images"), release["images"], atol=1e-5)
 
 
-def test_site_summaries_merge_with_each_other_and_with_a_new_one(cli, release, monkeypatch):
-    with monkeypatch.context() as as_the_release_did:
-        as_the_release_did.setattr(TextPlan, "shared", lambda _, texts, __: texts)
-        as_the_release_did.setattr("textkiln.model.recipe.Recipe.reach", START)
-        assert cli("federate", "summarize", "b.csv", "--model", "model", "--out", "new").status == 0
-    for other in ("b.summary", "new"):
-        result = cli("federate", "merge", "a.summary", other, "--out", "merged")
-        assert result.status == 0
-        assert_gives("merged", release["federated"])
+def test_site_summaries_merge_with_each_other(cli, release):
+    assert cli("federate", "merge", "a.summary", "b.summary", "--out", "merged").status == 0
+    assert_gives("merged", release["federated"])
+
+
+def test_a_site_summary_merges_with_a_new_one_on_what_both_hold(
+    cli, release, monkeypatch, withholding_nothing
+):
+    monkeypatch.setattr("textkiln.model.recipe.Recipe.reach", START)
+    for site in "ab":
+        command = ("federate", "summarize", f"{site}.csv", "--model", "model", "--out", site)
+        assert cli(*command).status == 0
+    for old, new in ("ab", "ba"):
+        result = cli("federate", "merge", f"{old}.summary", new, "--out", f"old-{old}")
+        assert (result.status, "summarize again" in result.err) == (0, True)
+    assert_gives("old-a", text_results("old-b"), atol=2e-3)
+    if "long" not in release["model"]:  # Later summaries have n-grams, which such a merge lacks.
+        assert_gives("old-a", release["federated"], atol=2e-3)
+
+
+def test_site_summaries_of_version_3(cli, v4):
+    shutil.copytree(FIXTURES / "summary-3", ".", dirs_exist_ok=True)
+    assert cli("federate", "merge", "a3.summary", "b3.summary", "--out", "merged").status == 0
+    assert_gives("merged", json.loads(Path("expected.json").read_text()))
 
 
 def test_merging_says_what_version_1_summaries_lack(cli, first):
@@ -147,6 +169,17 @@ def test_a_federated_checkpoint_of_text(cli, release, withholding_nothing):
     model = TextClassifier.load("simulated").set_params(repair="long" in release["model"])
     recorded = release["simulated"]["probabilities"]
     np.testing.assert_allclose(model.predict_proba(TEXTS), recorded, atol=5e-4)
+
+
+def test_such_a_run_keeps_its_head_if_it_is_stopped_again(cli, release, withholding_nothing):
+    command = release["simulated"]["command"].split()
+    with pytest.MonkeyPatch.context() as stopping:
+        end = RunState.end
+        stopping.setattr(RunState, "end", lambda *given: (end(*given), sys.exit(130)))
+        with pytest.raises(SystemExit):
+            cli(*command, "--resume")
+    assert "Resuming after round 2" in cli(*command, "--resume").err
+    assert_gives("simulated", release["simulated"], parts=["embeddings"])
 
 
 def test_a_run_that_held_out_duplicates_apart_goes_on_with_them_together(

@@ -70,10 +70,30 @@ def model(kind="bert", auto="AutoModelForSequenceClassification", **extra):
     return getattr(transformers, auto).from_config(config(kind, **extra))
 
 
-def save_encoder(folder, kind="bert", **extra):
-    model(kind, "AutoModel", **extra).save_pretrained(folder)
+def save(encoder, folder):
+    encoder.save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return folder
+
+
+def save_encoder(folder, kind="bert", **extra):
+    return save(model(kind, "AutoModel", **extra), folder)
+
+
+def knowing(folder, classes, layers=1):
+    """An encoder whose words carry what the tickets say of some classes."""
+    encoder, tokenize, (texts, labels) = (
+        model(auto="AutoModel", layers=layers),
+        tokenizer(),
+        tickets(),
+    )
+    table, names = encoder.get_input_embeddings().weight.detach(), sorted(set(labels))
+    counts = torch.zeros(len(table), len(names))
+    for text, label in zip(texts, labels, strict=True):
+        counts[tokenize(text).input_ids, names.index(label)] += 1
+    shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
+    table[:, classes] += (shares * (shares > 0.9))[:, classes]
+    return save(encoder, folder)
 
 
 def load(source, max_length, device="cpu"):

@@ -46,6 +46,14 @@ Windows = Annotated[
     int | None,
     Parameter(help="The most stretches of --max-length tokens to read of one text; 16 by default."),
 ]
+Classes = Annotated[
+    Path | None,
+    Parameter(help="Class names, one a line, with any description after a colon."),
+]
+Other = Annotated[
+    str | None,
+    Parameter(help="A name for one more class, of the texts that fit no class. It needs no rows."),
+]
 WordResources = Annotated[Resources, Parameter(name="*", group="Changing words")]
 Encoders = Annotated[
     tuple[str, ...] | None,

@@ -3,9 +3,11 @@ from typing import Any
 
 from textkiln.cli.common import (
     AsJson,
+    Classes,
     Device,
     Label,
     MultiLabel,
+    Other,
     Protection,
     Reading,
     Separator,
@@ -15,7 +17,7 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.federation_output import print_outcome
 from textkiln.cli.output import print_evaluate
-from textkiln.data.tables.classes import read_label_names
+from textkiln.data.tables.classes import read_classes, read_label_names
 from textkiln.data.tables.labelled import read_labelled
 from textkiln.data.tables.options import TableOptions
 from textkiln.federated.options import Training
@@ -34,6 +36,8 @@ def coordinate(
     labels: Path | None = None,
     model: str | None = None,
     task: str | None = None,
+    classes: Classes = None,
+    other: Other = None,
     as_json: AsJson = False,
     resume: bool = False,
     random_head: bool = False,
@@ -62,11 +66,12 @@ def coordinate(
     test
         A table to score each round on, here; or an IDX folder, or the task's data.
     validation
-        The share of rows that sites hold out to score on; 0.1 without --test and --epsilon.
+        The share of rows that sites hold out to score on. Without --test and --epsilon it is 0.1,
+        unless the run is one-round and can score itself.
     labels
         One label a line, or a table of them. Sites then do not name theirs. --epsilon needs it.
     model
-        An encoder's name or folder. By default one that suits the sites' languages. For
+        An encoder's name or folder. By default the sites' sums choose among a few. For
         images, 2nn or cnn.
     task
         Your own model and data, as package.module:name. Each site must name it too.
@@ -91,11 +96,14 @@ def coordinate(
     from textkiln.federated.learner import Learner
 
     members, place = Federation(federation), choose_device(device)
-    share = (0 if test or privacy.epsilon else 0.1) if validation is None else validation
+    for_texts = labels or windows or multi_label or random_head or classes or other
+    name = task_name(task, model, for_texts)
+    scored = test or privacy.epsilon or (not name and training.is_exact(privacy))
+    share = (0 if scored else 0.1) if validation is None else validation
     common: dict[str, Any] = {"validation": share, "max_site_rows": max_site_rows}
     learner: Learner[Any]
     draft: Plan
-    if name := task_name(task, model, labels or windows or multi_label or random_head):
+    if name:
         from textkiln.federated.tasks.modules.learner import ModuleLearner
         from textkiln.federated.tasks.modules.plan import ModulePlan, own_task, read_rows
 
@@ -107,7 +115,8 @@ def coordinate(
 
         separator = label_separator if multi_label else None
         rows = read_labelled(test, reading, label, separator=separator) if test else None
-        learner = TextLearner(Encoders(device), rows)
+        named = read_classes(classes, reading.encoding) if classes else {}
+        learner = TextLearner(Encoders(device), rows, classes=named)
         columns = {"text_column": list(reading.text or ()), "label_separator": separator}
         draft = TextPlan(
             privacy,
@@ -117,6 +126,7 @@ def coordinate(
             random_head=random_head,
             windows=windows,
             multi_label=multi_label,
+            other=other,
             columns={} if rows else {key: value for key, value in columns.items() if value},
             **common,
         )

@@ -4,6 +4,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from textkiln.cli.evaluate import overall
 from textkiln.cli.output import megabytes, print_json, print_table
 
 _SITES_SHOWN = 20
@@ -47,6 +48,10 @@ def print_outcome(result: dict[str, Any], folder: Path, as_json: bool) -> None:
             row("Pooled", comparison["pooled"], "every row"),
         ]
     print_table(("", *shown.values(), "Sent"), rows)
+    if estimate := result["estimate"]:
+        low, high = estimate["interval"]
+        print(f"\nEstimated from {estimate['rows']:,} of the sites' rows: {overall(estimate)}.")
+        print(f"The accuracy on new texts like those is likely from {low:.1%} to {high:.1%}.")
     if (loss := result["history"][-1].get("test_loss")) is not None:
         print(f"\nThe loss on held-out rows is {loss:.4g}.")
     if "epsilon" in (promise := result["privacy"]):

@@ -6,9 +6,11 @@ from cyclopts import Parameter
 
 from textkiln.cli.common import (
     AsJson,
+    Classes,
     Device,
     Label,
     MultiLabel,
+    Other,
     Protection,
     Ray,
     Reading,
@@ -19,6 +21,7 @@ from textkiln.cli.common import (
 )
 from textkiln.cli.federation_output import print_label_mix, print_outcome
 from textkiln.cli.output import print_next
+from textkiln.data.tables.classes import read_classes
 from textkiln.data.tables.labelled import read_labelled, read_training_rows
 from textkiln.data.tables.options import TableOptions
 from textkiln.errors import require
@@ -35,6 +38,8 @@ def simulate(
     out: Path,
     test: Path | None = None,
     model: str | None = None,
+    classes: Classes = None,
+    other: Other = None,
     compare: bool = False,
     as_json: AsJson = False,
     resume: bool = False,
@@ -64,7 +69,8 @@ def simulate(
     test
         A table to score each round on. An IDX folder's own test files are used by default.
     model
-        An encoder's name or folder; for images, 2nn (the default) or cnn.
+        An encoder's name or folder. By default the sites' sums choose among a few. For images,
+        2nn (the default) or cnn.
     compare
         Also train each site alone and all rows pooled, and plot accuracy by round.
     resume
@@ -82,7 +88,10 @@ def simulate(
     from textkiln.federated.tasks.modules.experiment import ModulePlan, image_experiment
 
     if data.is_dir():
-        require(not (multi_label or windows), "--multi-label and --windows are for texts only.")
+        for_texts = multi_label or windows or classes or other
+        require(
+            not for_texts, "--multi-label, --windows, --classes and --other are for texts only."
+        )
         images = ModulePlan(privacy, task=model or "2nn")
         experiment = image_experiment(data, test, images, choose_device(device))
     else:
@@ -101,9 +110,11 @@ def simulate(
             random_head=random_head,
             windows=windows,
             multi_label=multi_label,
+            other=other,
         )
         policy = Policy(min_class_rows=min_class_rows)
-        experiment = text_experiment(rows, test_rows, draft, device, policy)
+        named = read_classes(classes, reading.encoding) if classes else {}
+        experiment = text_experiment(rows, test_rows, draft, device, policy, named)
     machines = partial(Local, workers=workers, ray=ray, device=device)
     rest = (machines, resume, compare, None if as_json else print_label_mix)
     result = run_experiment(experiment, out, split, training, *rest)

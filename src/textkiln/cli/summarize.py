@@ -32,7 +32,8 @@ def summarize(
         The file to write. It holds no text, and nothing of names and numbers that only a row or
         two have. It shows each class's size, mean embedding and hashed character n-grams.
     model
-        The encoder, which must be the same at every site. By default one for the language.
+        The encoder, which must be the same at every site. By default the file has sums for a
+        few that suit the language, and merge chooses among them.
     min_class_rows
         Leave out classes with fewer rows, since their mean says much about each row.
     max_length
@@ -44,9 +45,9 @@ def summarize(
     separator = label_separator if multi_label else None
     rows = read_training_rows(data, reading, label, separator=separator)
     draft = TextPlan(model=model, max_length=max_length, windows=windows, multi_label=multi_label)
-    summary = write_summary(rows, out, draft, Policy(min_class_rows=min_class_rows), device)
+    made = write_summary(rows, out, draft, Policy(min_class_rows=min_class_rows), device)
     print(
-        f"Summarised {summary.rows:,.0f} rows in {len(summary.labels):,} classes to {out} "
+        f"Summarised {made['total']:,} rows in {len(made['sizes']):,} classes to {out} "
         f"({megabytes(out.stat().st_size)})."
     )
     words = ("federate", "merge", out, "OTHER.summary", "--out", "model")

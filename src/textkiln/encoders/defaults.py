@@ -15,6 +15,7 @@ MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12
 OTHER_ENGLISH_ENCODERS = ("intfloat/e5-small-v2",)
 # It learnt whether one text follows from another, and knows more of grammar than of topics.
 ENTAILMENT_ENCODER = "cross-encoder/nli-deberta-v3-xsmall"
+OPINION = "The {} is good."  # Most labels of a span say what the text thinks of it.
 # Four to eight times as slow as those, for fits that can afford it.
 BASE_ENGLISH_ENCODERS = ("intfloat/e5-base-v2", "sentence-transformers/all-mpnet-base-v2")
 BASE_MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-mpnet-base-v2"

@@ -78,10 +78,6 @@ class Backend(ABC):
 
     # Shortcuts, for a back end that has the sites' rows in its own memory.
 
-    def at_hand(self, plan: Plan) -> list[Any]:
-        """The `Site`s."""
-        return []
-
     def play(
         self, plan: Plan, task: Any, strategy: Any, local: bool
     ) -> AbstractContextManager[Transport | None]:

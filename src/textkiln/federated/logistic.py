@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 
 from textkiln.errors import require
 from textkiln.federated.plan import Plan
@@ -36,6 +36,8 @@ _WHITENING = 0.25  # half way
 _START = 14.0  # the length of each class's first weights
 _LARGEST_ERROR = 0.3
 _STEP, _NOISE_ALLOWED = 45.0, 12.0
+# With several labels a row: the largest error, and the constant feature that carries the biases.
+_LABEL_ERROR, _BIAS = 0.5, 0.12
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,14 @@ class HeadRounds:
     classes: int
     width: int
     multiplier: float = 0.0  # the noise that a single round would need; 0 for none
+    several: bool = False  # whether a row has any number of labels, each with a bias of its own
 
     @classmethod
     def of(cls, plan: Plan, width: int) -> Self:
         privacy = plan.privacy
         multiplier = noise_multiplier(privacy.epsilon, privacy.delta) if privacy.epsilon else 0
-        return cls(plan.head_steps, len(plan.labels), width, multiplier)
+        multiplier /= math.sqrt(1 - plan.choice_share)
+        return cls(plan.head_steps, len(plan.labels), width, multiplier, plan.multi_label)
 
     @property
     def rounds(self) -> int:
@@ -58,6 +62,8 @@ class HeadRounds:
     @property
     def temperature(self) -> float:
         """This follows held-out rows of several data sets. Measuring it would cost budget."""
+        if self.several:
+            return 1.0
         return (0.85 + 1.8 / self.classes) * (1 if self.multiplier else 1.3)
 
     def answer_like(self, number: int) -> Weights:
@@ -79,7 +85,8 @@ class HeadRounds:
             "class_means": (self.classes, kept),
             "lead": (1,),
             "weights": (kept, self.classes),
-            "gradient": (kept, self.classes),
+            "bias": (self.classes,),
+            "gradient": (kept + self.several, self.classes),
         }
 
     def answer(
@@ -87,12 +94,12 @@ class HeadRounds:
         number: int,
         state: Weights,
         vectors: np.ndarray,
-        classes: np.ndarray,
+        right: np.ndarray,
         sharers: int = 1,
     ) -> Weights:
         """One site's sums, with its part of the noise."""
         answer = {}
-        for name, values in self.measure(number, state, vectors, classes).items():
+        for name, values in self.measure(number, state, vectors, right).items():
             if deviation := self.deviation(number, name, 1 / sharers):
                 spread = triangle_spread(self.width) if name == "products" else 1
                 values = with_noise(values, deviation * spread)
@@ -100,7 +107,7 @@ class HeadRounds:
         return answer
 
     def measure(
-        self, number: int, state: Weights, vectors: np.ndarray, classes: np.ndarray
+        self, number: int, state: Weights, vectors: np.ndarray, right: np.ndarray
     ) -> Weights:
         """The exact sums. `state` is the coordinator's, so each row is clipped after its use."""
         # An array of another shape might broadcast against some numbers of rows, and so tell them.
@@ -116,10 +123,14 @@ class HeadRounds:
                 rows = clipped(unit(vectors - state["centre"]))
                 return {"products": (rows.T @ rows)[upper(self.width)]}
             rows = clipped(unit(vectors @ state["basis"][:-1] + state["basis"][-1]))
-            right = classes[:, None] == np.arange(self.classes)
             if "sums" in wanted:
-                return {"counts": right.sum(axis=0, dtype=float), "sums": right.T @ rows}
-            errors = (softmax(rows @ state["weights"], axis=1) - right) / _LARGEST_ERROR
+                shares = clipped(right.astype(float))
+                return {"counts": shares.sum(axis=0), "sums": shares.T @ rows}
+            if not self.several:
+                errors = (softmax(rows @ state["weights"], axis=1) - right) / _LARGEST_ERROR
+                return {"gradient": rows.T @ clipped(errors)}
+            errors = (expit(rows @ state["weights"] + state["bias"]) - right) / _LABEL_ERROR
+            rows = clipped(np.pad(rows, ((0, 0), (0, 1)), constant_values=_BIAS))
             return {"gradient": rows.T @ clipped(errors)}
 
     def advance(
@@ -141,6 +152,14 @@ class HeadRounds:
                 total["sums"] / counts[:, None], counts, noise["sums"], near, evenly
             )
             new = {"weights": _START * unit(means).T, "class_means": means, "counts": counts}
+            if self.several:
+                odds = logit((counts / state["rows"]).clip(max=0.9))
+                new["bias"] = odds - _START * np.linalg.norm(means, axis=1) / 2
+        elif self.several:
+            piled_up = noise["gradient"] * math.sqrt(len(total["gradient"]) * self.steps)
+            sizes = state["counts"] / _STEP + piled_up / _NOISE_ALLOWED
+            *slopes, last = total["gradient"] / sizes
+            new = {"weights": state["weights"] - slopes, "bias": state["bias"] - _BIAS * last}
         else:
             # Every row's errors add up to 0 over the classes, so what does not is noise.
             gradient = total["gradient"] - total["gradient"].mean(axis=1, keepdims=True)

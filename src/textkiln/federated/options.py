@@ -8,7 +8,7 @@ from textkiln._support.progress import log
 from textkiln._support.storage import chosen, require_same_run
 from textkiln.errors import require
 from textkiln.federated.plan import HEAD_ROUNDS, MAX_HEAD_STEPS, ONE_ROUND, AnyPlan, Plan
-from textkiln.federated.settings import STRATEGIES, Rounds, require_site_limit
+from textkiln.federated.settings import STRATEGIES, Privacy, Rounds, require_site_limit
 from textkiln.training.names import AdversaryName, SamplerName
 
 _HEAD_STEPS = 20
@@ -32,7 +32,8 @@ class Split:
     shards_per_site
         For `partition="shards"`.
     validation
-        The share of rows that sites hold out to score the model on; 0.1 if there is no test set.
+        The share of rows that sites hold out to score the model on. Without a test set it is
+        0.1, unless the run is one-round and can score itself.
     liars
         How many of the sites send false updates: -10 times the honest change.
     """
@@ -122,6 +123,10 @@ class Training:
         """The multi-round settings that the user named."""
         others = ("strategy", "lora", "seed", "sampler", "adversary")
         return {k: v for k, v in asdict(self).items() if v is not None and k not in others}
+
+    def is_exact(self, privacy: Privacy) -> bool:
+        """Whether a run on text would be one round with no noise."""
+        return self.strategy in (None, ONE_ROUND) and not privacy.epsilon
 
     def plan(self, draft: AnyPlan, sites: int, defaults: dict[str, Any]) -> AnyPlan:
         """Fill in the draft's rounds. `defaults` are the task's, and include a strategy."""

@@ -8,6 +8,7 @@ from textkiln.federated.settings import Privacy, Rounds
 
 ONE_ROUND, HEAD_ROUNDS = "one-round", "head-rounds"
 MAX_HEAD_STEPS = 1000
+_CHOICE_SHARE = 0.04
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Plan:
     lora: int = 0  # the rank of the adapters that are trained in place of the weights
     task: str = ""  # a user's task or an image model, by name; empty for text
     digest: str = ""  # of the model that training starts from; empty until it is settled
+    candidates: tuple[dict[str, Any], ...] = ()  # for that model, in the task's own terms
+    choice: int | None = None  # among those, once it is made
 
     def __post_init__(self) -> None:
         if self.labels:  # Help imports this file, and must not wait for numpy.
@@ -38,6 +41,7 @@ class Plan:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         rounds = stored["rounds"] and Rounds(**stored["rounds"])
         parts: dict[str, Any] = {"privacy": Privacy(**stored["privacy"]), "rounds": rounds}
+        parts["candidates"] = tuple(stored.get("candidates", ()))
         return cls(**stored | parts)
 
     @property
@@ -50,6 +54,11 @@ class Plan:
     def protects_rows(self) -> bool:
         """In rounds that fine-tune, differential privacy is for each site instead."""
         return bool(self.privacy.epsilon and not self.rounds)
+
+    @property
+    def choice_share(self) -> float:
+        """Of a private run's budget."""
+        return _CHOICE_SHARE if self.candidates[1:] else 0
 
     @property
     def shares_noise(self) -> bool:
@@ -84,9 +93,11 @@ class Setup(Generic[AnyPlan]):
     rounds: list[dict[str, Any]] = field(default_factory=list)
 
     @property
-    def facts(self) -> dict[str, int]:
+    def facts(self) -> dict[str, Any]:
         """For a model to note."""
-        return {"sites": len(self.site_rows), "rows": self.total_rows}
+        last = [{}, *self.history, *self.rounds][-1]
+        found = {"sites": len(self.site_rows), "rows": self.total_rows}
+        return found | {name: last[name] for name in last.keys() & {"estimate"}}
 
     @property
     def parts(self) -> dict[str, dict[str, Any]]:

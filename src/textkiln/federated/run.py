@@ -61,6 +61,7 @@ def results(setup: Setup, sites: list[Record]) -> Record:
         "rounds": history[-1]["round"],
         **{score: history[-1].get(score) for score in ("accuracy", "macro_f1")},
         **{score: value for score, value in history[-1].items() if score == "micro_f1"},
+        "estimate": history[-1].get("estimate"),
         "bytes_sent": sum(sent) if sent else None,
         "strategy": plan.strategy,
         "sites": sites,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from textkiln.errors import InputError
+from textkiln.errors import InputError, require
 from textkiln.federated.backend import WHOLE_NUMBERS, Backend, Form
 from textkiln.federated.messages import Answer, Causes, Failure, Message, Record
 from textkiln.federated.plan import Plan, Setup
@@ -29,6 +29,7 @@ class Stage(ABC):
     name: ClassVar[str]  # in requests, and in a site's log
     did: ClassVar[str] = "answered"  # for "only 2 sites answered"
     wide: ClassVar[bool] = False  # as in `Form`
+    by_file: ClassVar[bool] = True  # whether a site can answer before it is asked
 
     @abstractmethod
     def wanted(self, plan: Plan) -> bool:
@@ -36,7 +37,11 @@ class Stage(ABC):
 
     @abstractmethod
     def answer(self, site: Any, request: Message) -> Weights:
-        """At a `Site`: arrays that can be added up over the sites."""
+        """At a `Site`: arrays that can be added up over the sites, once they are `opened`."""
+
+    def opened(self, arrays: Weights, like: Weights | None = None) -> Weights:
+        """For a stage whose answers travel packed. Another's answer must turn out `like` that."""
+        return arrays
 
     def run(self, run: "Run") -> None:
         """At the coordinator, in the stages' order. After a restart it skips what it has done."""
@@ -105,7 +110,7 @@ class Run(Generic[AnyLearner]):
 
         A site that is away is left out.
         """
-        request = Message(stage.name, {}, self.setup.parts)
+        request = Message(stage.name, self.setup.facts, self.setup.parts)
         replies = self._checked(stage, dict.fromkeys(self.backend.names, request), like)
         answers = (reply for reply in replies if isinstance(reply, Answer))
         return {"" if answer.sites[1:] else answer.sites[0]: answer.arrays for answer in answers}
@@ -135,10 +140,10 @@ class Run(Generic[AnyLearner]):
             elif reply.sites[1:]:  # a secure sum, whose parts cannot be checked
                 sums = {n: a.round() for n, a in reply.arrays.items()} if whole else reply.arrays
                 yield Answer(reply.sites, sums)
-            elif cause := fault(reply.arrays, like):
-                yield Failure(reply.sites[0], cause)
             else:
                 try:
-                    yield Answer(reply.sites, stage.accept(plan, reply.arrays))
+                    arrays = stage.opened(reply.arrays, like)
+                    require(not (cause := fault(arrays, like)), str(cause))
+                    yield Answer(reply.sites, stage.accept(plan, arrays))
                 except InputError as error:
                     yield Failure(reply.sites[0], str(error))

@@ -6,17 +6,17 @@ This is Fed3R (Fani et al. 2024).
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from textkiln.data.tables.names import listed
 from textkiln.data.tables.spellings import spelt_as
 
-# Cross-validation is unreliable where the fit is almost exact, so the penalties start high.
-PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0)
 LARGEST_PRODUCT = 1.6  # of two rows' features, which a task must keep to
+CONSTANT = 0.2  # a last feature that every row has, whose products are the features' sums
 SUMMARIZE = "summarize"  # the request to which a summary is the answer
 
 
@@ -28,6 +28,10 @@ class Summary:
     products: np.ndarray  # the upper triangle of X'X, row by row
     # All rows, in bins of the task's choosing. Without it each row has exactly one label.
     histogram: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    # How well each of some links does on rows that the site holds out. None is above the rows.
+    losses: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    # The rows that repeat an earlier one, and so would flatter cross-validation.
+    repeats: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, blocks: Iterable[tuple[np.ndarray, Sequence[Any]]]) -> Self:
@@ -50,6 +54,16 @@ class Summary:
         narrow = np.array([sums[label] for label in names], np.float32).reshape(-1, width)
         return cls(names, rows, narrow, products.astype(np.float32))
 
+    @staticmethod
+    def like(labels: int, width: int, **further: int) -> dict[str, np.ndarray]:
+        """Arrays of a summary's names, shapes and types. `further` are the others' lengths."""
+        like: dict[str, np.ndarray] = {
+            "counts": np.empty(labels),
+            "sums": np.empty((labels, width), np.float32),
+            "products": np.empty(width * (width + 1) // 2, np.float32),
+        }
+        return like | {name: np.empty(length) for name, length in further.items() if length}
+
     def over(self, labels: Sequence[str]) -> "Summary":
         """With just these labels, in this order and spelling; those that it lacks get zeros."""
         places = {label: place for place, label in enumerate(labels)}
@@ -60,53 +74,29 @@ class Summary:
         np.add.at(sums, rows, self.sums)
         return replace(self, labels=list(labels), counts=counts[:-1], sums=sums[:-1])
 
-    def narrowed(self, width: int) -> "Summary":
-        """Of the first `width` features alone, and without the histogram."""
-        starts = np.cumsum([0, *range(self.sums.shape[1], 1, -1)])[:width]
-        products = np.concatenate([self.products[s : s + width - n] for n, s in enumerate(starts)])
-        return Summary(self.labels, self.counts, self.sums[:, :width], products)
+    def narrowed(self, scales: np.ndarray) -> "Summary":
+        """With each feature times its scale, and without those whose scale is 0."""
+        products, kept = symmetric(self.products, len(scales)), np.flatnonzero(scales)
+        products = products[np.ix_(kept, kept)] * np.outer(scales[kept], scales[kept])
+        sums, products = (self.sums * scales)[:, kept], products[upper(len(kept))]
+        narrow = sums.astype(np.float32), products.astype(np.float32)
+        return Summary(self.labels, self.counts, *narrow, self.histogram)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         named = {"counts": self.counts, "sums": self.sums, "products": self.products}
-        return named | ({"histogram": self.histogram} if len(self.histogram) else {})
+        further = {"histogram": self.histogram, "losses": self.losses, "repeats": self.repeats}
+        return named | {name: array for name, array in further.items() if len(array)}
 
     @property
     def rows(self) -> float:
         return self.arrays.get("histogram", self.counts).sum().item()
 
 
-@dataclass(frozen=True)
-class Ridge:
-    labels: list[str]
-    counts: np.ndarray
-    sums: np.ndarray
-    weights: np.ndarray  # (features, labels)
-    penalty: float
-    error: float  # the estimated squared error on new rows, as a share of their targets' squares
-
-
 def symmetric(triangle: np.ndarray, width: int) -> np.ndarray:
     matrix = np.zeros((width, width))
     matrix[upper(width)] = triangle
     return matrix + np.triu(matrix, 1).T
-
-
-def solve(summary: Summary) -> Ridge:
-    gram = np.zeros((width := summary.sums.shape[1], width))
-    gram[upper(width)] = summary.products
-    values, vectors = linalg.eigh(gram, lower=False, driver="evd", overwrite_a=True)
-    classes = (summary.labels, summary.counts, summary.sums)
-    return _ridge(*classes, summary.rows, values.clip(min=0), vectors)
-
-
-def solve_rows(features: np.ndarray, labels: Sequence[Any]) -> Ridge:
-    """The same for rows at hand, and far faster when they are fewer than the features."""
-    wide = features.astype(np.float64)
-    values, mixes = linalg.eigh(wide @ wide.T, driver="evd")
-    kept = values > 1e-9
-    vectors = wide.T @ (mixes[:, kept] / np.sqrt(values[kept]))
-    return _ridge(*_class_sums(features, labels), len(labels), values[kept], vectors)
 
 
 def _class_sums(
@@ -119,27 +109,6 @@ def _class_sums(
     return list(numbers), np.bincount(classes), members @ features
 
 
-def _ridge(
-    labels: list[str],
-    counts: np.ndarray,
-    sums: np.ndarray,
-    rows: float,
-    values: np.ndarray,
-    vectors: np.ndarray,
-) -> Ridge:
-    """Choose the penalty by generalised cross-validation, which needs only these sums."""
-    aligned, squares = (sums @ vectors).T, max(counts.sum(), 1)
-    strengths = (aligned**2).sum(axis=1)
-
-    def error(penalty: float) -> float:
-        explained = (strengths * (values + 2 * penalty) / (values + penalty) ** 2).sum()
-        leverage = (values / (values + penalty)).sum() / rows
-        return float(np.clip((1 - explained / squares) / max(1 - leverage, 1e-3) ** 2, 1e-4, 1))
-
-    penalty = min(reversed(PENALTIES), key=error)
-    weights = vectors @ (aligned / (values + penalty)[:, None])
-    return Ridge(labels, counts, sums, weights, penalty, error(penalty))
-
-
+@lru_cache(maxsize=4)
 def upper(width: int) -> np.ndarray:
     return ~np.tri(width, k=-1, dtype=bool)

@@ -19,7 +19,6 @@ from textkiln.fitting.rows import Rows
 _DEPTHS = 3
 # Where an encoder of topics leaves less than this of the loss, the labels are topics.
 _UNEXPLAINED = 0.45
-_OPINION = "The {} is good."  # Most labels of a span say what the text thinks of it.
 _HOW = {
     "pair": ", reading the columns as a pair",
     "reversed pair": ", reading the columns as a pair, the second first",
@@ -73,7 +72,7 @@ def _entailment(rows: Rows, base: bool, device: str) -> Iterator[tuple[Transform
         yield encoder, 1
     for way in rows.readings:
         if (own := encoder.reading(way)).spec.reads_span:
-            yield encoder.reading(way, _OPINION), _DEPTHS
+            yield encoder.reading(way, defaults.OPINION), _DEPTHS
         yield own, _DEPTHS
 
 

@@ -6,7 +6,7 @@ What is not learnt cannot be found by trying candidates, however the result is s
 import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import chain
 
@@ -29,8 +29,10 @@ _RARE, _COMMON, _COMMONER_THAN_ANY_NAME = 1e-6, 2e-5, 4e-4
 _COUNTRIES_FOR_COMMON = 3
 _EVERYDAY_SHARE = 0.85
 _NOUNS_HAVE_CAPITALS = ("de", "lb")
-# A gap would break the sentence, and costs far more accuracy.
-_SOME_NAME, _SOME_WORD = "Alex", "x"
+# A gap would break a short text. A long one can spare words, and many stand-ins would swamp it.
+_SOME_NAME, _SOME_WORD, _WORDS_TO_SPARE = "Alex", "x", 50
+# Where English has several everyday words, other languages write one, and longer than any surname.
+_COMPOUND, _PART, _JOINTS = range(14, 41), 4, ("", "s", "n", "en", "es")
 
 
 def without_rare_numbers(texts: Sequence[str]) -> list[str]:
@@ -56,12 +58,13 @@ def without_rare_names(texts: Sequence[str], language: str) -> list[str]:
     words = count_rows(texts, _finder(_WORD))
     names = _Names(language, words)
 
-    def word(found: regex.Match[str]) -> str:
+    def word(is_long: bool, found: regex.Match[str]) -> str:
         if words[found[0].casefold()] >= FEWEST_ROWS or not names.may_be_one(found):
             return found[0]
-        return _SOME_NAME if found[0][0].isupper() else _SOME_WORD
+        return "" if is_long else _SOME_NAME if found[0][0].isupper() else _SOME_WORD
 
-    return [_WORD.sub(word, text) for text in texts]
+    lengths = (len(_WORD.findall(text)) > _WORDS_TO_SPARE for text in texts)
+    return [_WORD.sub(partial(word, long), text) for long, text in zip(lengths, texts, strict=True)]
 
 
 def _finder(pattern: regex.Pattern[str]) -> Callable[[str], Iterable[str]]:
@@ -87,10 +90,20 @@ class _Names:
         if (frequency := self._frequency(word)) >= _COMMONER_THAN_ANY_NAME:
             return False
         return (
-            frequency < self._rare
+            (frequency < self._rare and not self._is_compound(word))
             or _countries_by_name()[word] >= (1 if frequency < _COMMON else _COUNTRIES_FOR_COMMON)
             or self._has_a_names_capital(found)
         )
+
+    def _is_compound(self, word: str) -> bool:
+        if self._language == "en" or len(word) not in _COMPOUND:
+            return False
+        starts = {0}
+        for end in range(_PART, len(word) + 1):
+            parts = (word[start:end] for start in starts if end - start >= _PART)
+            if any(self._frequency(part) >= _RARE for part in parts):
+                starts |= {end + len(own) for own in _JOINTS if word.startswith(own, end)}
+        return len(word) in starts
 
     def _has_a_names_capital(self, found: regex.Match[str]) -> bool:
         return (

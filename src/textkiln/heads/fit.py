@@ -18,7 +18,8 @@ from textkiln.tasks.links import Link
 SMALL_CLASS_ROWS = 100
 EXACT_ROWS = 13_000  # where both solvers take about as long; the kernel is then 0.7 GB
 LANDMARKS = 4096
-_ROWS_WORTH_A_NAME = 100
+ROWS_WORTH_A_NAME = 100
+NAME_SHARE = 0.3  # where nearness to the names helps at all
 _GUESS_WEIGHT = 0.1
 _NGRAM_WEIGHTS = 8_000_000
 _NO_ROWS = np.arange(0)
@@ -64,7 +65,7 @@ class Solver:
             if settings.name_share and len(names.texts) == names.targets.shape[1]:
                 terms.append(_nearness_to_names(examples, names, settings.name_share))
             sizes = names.targets @ examples.targets.sum(axis=0)
-            examples += names[np.flatnonzero(sizes < _ROWS_WORTH_A_NAME)]
+            examples += names[np.flatnonzero(sizes < ROWS_WORTH_A_NAME)]
         labelled, examples = len(examples.texts), examples + guesses if guesses else examples
         texts, embeddings = examples.texts, examples.embeddings
         weights = np.where(np.arange(len(texts)) < labelled, 1, _GUESS_WEIGHT).astype(np.float32)

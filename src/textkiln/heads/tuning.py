@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from textkiln.heads.fit import Settings
+from textkiln.heads.fit import NAME_SHARE, Settings
 
 _CHOICES = {
     "ngram_share": (0.05, 0.8),
-    "name_share": (0.3,),
+    "name_share": (NAME_SHARE,),
     "penalty": (0.5,),
     "sharpness": (1.0, 4.0),
 }

@@ -17,6 +17,7 @@ BARE = dict.fromkeys(DESCRIBED, "")
         ("c.csv", "```csv\nname,description\nquestion,\nbug,\nother,\n```\n", BARE),
         ("c.txt", "question, bug, other", BARE),
         ("c.csv", "question,bug,other", BARE),
+        ("c.txt", "bug: It broke\n", {"bug": "It broke"}),
         ("c.json", '["question", "bug", "other"]', BARE),
         ("c.csv", "text,label\nWhy?,question\nOuch,bug\nHow?,question\nHi,other", BARE),
         ("c.txt", "question: Asks how to do it, or why\nbug: It broke\nother", DESCRIBED),

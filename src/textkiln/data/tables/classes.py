@@ -89,7 +89,7 @@ def _entries(table: Table) -> list[list[str]]:
         if len(rows[0]) == 1:
             log.info("Taking %r for a header, and not for a class.", rows[0][0])
         return [[row[at] for at in columns if at < len(row)] for row in rows[1:]]
-    if len(rows) == 1:
+    if len(rows) == 1 and table.columns[1:]:
         return [[name] for name in rows[0] if name.strip()]
     require(
         all(is_blank(row[2:]) for row in rows),
@@ -115,5 +115,7 @@ def _split(lines: list[str]) -> list[list[str]]:
     if not any(map(_BETWEEN.search, lines)):
         for separator in ",;":
             if 2 * sum(separator in line for line in lines) > len(lines):
-                return [line.split(separator, 1 if lines[1:] else -1) for line in lines]
+                if lines[1:]:
+                    return [line.split(separator, 1) for line in lines]
+                return [[name] for name in lines[0].split(separator) if name.strip()]
     return [_BETWEEN.split(line, 1) for line in lines]

@@ -75,13 +75,11 @@ class Local(Backend):
     def traffic(self) -> Record:
         return {name: self._sent.pop(name, 0) for name in ("bytes_up", "bytes_down")}
 
-    def at_hand(self, plan: Plan) -> list[Site]:
-        return [self._site(name, plan) for name in self.names]
-
     def data(self, setup: Setup, of_sites: Callable[[list[Any]], str]) -> list[Data]:
         if not self.folder:
             return super().data(setup, of_sites)
-        liars, deals = json.dumps(self._liars) if self._liars else "", [self.at_hand(setup.plan)]
+        liars = json.dumps(self._liars) if self._liars else ""
+        deals = [[self._site(name, setup.plan) for name in self.names]]
         if self.earlier:
             deals.append([self.earlier[name](setup.plan) for name in self.names])
         return [

@@ -12,25 +12,28 @@ import numpy as np
 
 from textkiln._support.storage import Format
 from textkiln.errors import InputError, first_line, require
+from textkiln.federated.factor import unpacked
 from textkiln.federated.settings import require_site_limit
 from textkiln.federated.summary import Summary
 from textkiln.federated.weights import Weights
 
-FORMAT = Format("textkiln site summary", 2)
-_VERSION_1 = "version_1"  # Some files hold what that version would have made of their long texts.
+FORMAT = Format("textkiln site summary", 3)
+# Before version 3 a file had one summary, and perhaps what version 1 would have made of long texts.
+ONLY, VERSION_1 = "", "version_1"
 
 
 @dataclass(frozen=True)
 class SummaryFile:
-    summary: Summary
+    labels: list[str]
+    parts: dict[str, Weights]  # the site's answers
     settings: dict[str, Any]  # how the features were made; only equal settings can be merged
     notes: dict[str, Any] = field(default_factory=dict)  # which may differ between sites
-    others: dict[str, Weights] = field(default_factory=dict)  # further answers, by their stages
+    version: int = FORMAT.version
 
     def save(self, path: Path) -> None:
-        header = {"labels": self.summary.labels, "settings": self.settings, "notes": self.notes}
-        others = {f"{part}/{n}": a for part, own in self.others.items() for n, a in own.items()}
-        FORMAT.save_arrays(path, self.summary.arrays | others, header | {"sha256": self.checksum()})
+        arrays = {f"{part}/{n}": a for part, own in self.parts.items() for n, a in own.items()}
+        header = {"labels": self.labels, "settings": self.settings, "notes": self.notes}
+        FORMAT.save_arrays(path, arrays, header)
 
     @classmethod
     def load(cls, path: Path) -> "SummaryFile":
@@ -40,49 +43,43 @@ class SummaryFile:
             part, _, name = key.rpartition("/")
             parts[part][name] = array
         try:
-            summary = Summary(header["labels"], **parts.pop(""))
-            file = cls(
-                summary, dict(header["settings"]), dict(header.get("notes", {})), dict(parts)
-            )
-            require(header["sha256"] == file.checksum(), "its checksum is wrong")
-            for own in filter(None, (summary, file._version_1)):
-                _check(own)
+            facts = dict(header["settings"]), dict(header.get("notes", {}))
+            file = cls(header["labels"], dict(parts), *facts, header["format_version"])
+            require(len(set(file.labels)) == len(file.labels), "it lists a label twice")
+            if file.version < FORMAT.version:
+                require(header["sha256"] == file._checksum(), "its checksum is wrong")
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({first_line(error)}). Make it again.") from error
         return file
 
-    def fitted(self, labels: list[str], like: Weights) -> Weights:
-        """Over a run's labels. If any of its files is of version 1, it has only those features."""
-        summary = self.summary
-        if "histogram" not in like:
-            summary = (self._version_1 or summary).narrowed(like["sums"].shape[1])
-        arrays = summary.over(labels).arrays
-        return arrays | {"counts": arrays["counts"].astype(float)}
+    def summary(self, part: str) -> Summary:
+        """A file holds whatever its site chose to write."""
+        try:
+            summary = Summary(self.labels, **unpacked(self.parts[part]))
+            classes, width = summary.sums.shape
+        except (TypeError, ValueError) as error:
+            raise InputError(f"it is damaged: {first_line(error)}") from error
+        require(
+            summary.counts.shape == (classes,) == (len(self.labels),)
+            and summary.products.shape == (width * (width + 1) // 2,),
+            "it is damaged: its parts do not fit together",
+        )
+        return summary
 
-    def checksum(self) -> str:
-        described = json.dumps([self.summary.labels, self.settings], sort_keys=True)
-        digest = hashlib.sha256(described.encode())
-        for summary in filter(None, (self.summary, self._version_1)):
-            for array in summary.arrays.values():
-                digest.update(np.ascontiguousarray(array).data)
+    def digest(self) -> str:
+        """Of what the site's rows gave."""
+        digest = hashlib.sha256(json.dumps(self.labels).encode())
+        for _, own in sorted(self.parts.items()):
+            for name in sorted(own):
+                digest.update(np.ascontiguousarray(own[name]).data)
         return digest.hexdigest()
 
-    @property
-    def _version_1(self) -> Summary | None:
-        arrays = self.others.get(_VERSION_1)
-        return Summary(self.summary.labels, **arrays) if arrays else None
-
-
-def _check(summary: Summary) -> None:
-    labels, (classes, width) = summary.labels, summary.sums.shape
-    require(
-        len(set(labels)) == len(labels) == classes
-        and summary.counts.shape == (classes,)
-        and summary.products.shape == (width * (width + 1) // 2,),
-        "its parts do not fit together",
-    )
-    finite = all(np.isfinite(array).all() for array in summary.arrays.values())
-    require(finite and (summary.counts > 0).all(), "it holds impossible values")
+    def _checksum(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.labels, self.settings], sort_keys=True).encode())
+        for part in (ONLY, *self.parts.keys() & {VERSION_1}):
+            for array in Summary(self.labels, **self.parts[part]).arrays.values():
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
 
 def read_headers(paths: Sequence[Path]) -> dict[str, dict[str, Any]]:

@@ -8,7 +8,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +84,7 @@ class Budget:
         `rows` is their digest. `entry` is completed, and must be logged before the answer leaves.
         """
         asked, sharers = _request_digest(plan, request, number), self.policy.sharers(plan)
+        plan = replace(plan, choice=None)  # It is made on the way, and no share depends on it.
         if (self._plan or plan) != plan or self._asked.setdefault(number, asked) != asked:
             raise Refusal(
                 "The coordinator changed its request after this site had sent a private answer. "

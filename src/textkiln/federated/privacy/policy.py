@@ -8,6 +8,7 @@ from textkiln.federated.plan import MAX_HEAD_STEPS, Plan
 
 LARGEST_DELTA = 1e-5
 MIN_CLASS_ROWS = 3
+MAX_CANDIDATES = 8
 
 
 class Refusal(InputError):
@@ -78,8 +79,10 @@ class Policy:
             raise Refusal("A private run must name its labels, and not ask for scores or rows.")
         if len(set(plan.labels)) < len(plan.labels):
             raise Refusal("The run lists a label twice, which would send that class's sums twice.")
-        if privacy.epsilon and plan.multi_label:
-            raise Refusal("`epsilon=` does not cover several labels a row.")
+        if privacy.epsilon and plan.multi_label and not plan.head_steps:
+            raise Refusal("`epsilon=` covers several labels a row only in head-rounds.")
+        if len(plan.candidates) > MAX_CANDIDATES:
+            raise Refusal("The run has too many models to choose from.")
         if plan.protects_rows and self.smallest_class(plan) > 1:
             raise Refusal(
                 "With `min_class_rows=` one row could change the summary by several, which "

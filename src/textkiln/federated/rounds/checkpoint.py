@@ -39,13 +39,14 @@ class RunState:
     custom: bool = False  # whether the strategy is a user's
     checkpoints: bool = True
     history: list[dict[str, Any]] = field(default_factory=list)
+    began: int | None = FORMAT.version  # in which version; the first releases did not say
 
     def __post_init__(self) -> None:
         self.controls = SiteFiles(self.folder / "controls", FORMAT, self.site_rows)
         self.local = SiteFiles(self.folder / "local", FORMAT, self.site_rows)
 
     def start(self, resume: bool) -> None:
-        if resume and (self.folder / _CHECKPOINT).exists():
+        if resume and is_stored(self.folder):
             self._load()
             log.info("Resuming after round %d.", len(self.history))
         else:
@@ -81,6 +82,7 @@ class RunState:
             file.write(json_lines(self.history[-1:]))
         header: dict[str, Any] = {"round": len(self.history), "fingerprint": self.fingerprints[0]}
         header |= {"control_rounds": self.controls.rounds, "local_rounds": self.local.rounds}
+        header["began"] = self.began
         header["attributes"], held = attributes.pack(own_attributes(self.strategy))
         arrays = {f"weights/{name}": array for name, array in self.weights.items()}
         arrays |= {f"attributes/{name}": array for name, array in held.items()}
@@ -97,7 +99,7 @@ class RunState:
         lines = path.read_bytes().splitlines() if path.exists() else []
         require(len(lines) >= header["round"], f"{path} is damaged. Start again.")
         self.history = [self._kept(json.loads(line)) for line in lines[: header["round"]]]
-        self.controls.rounds = header["control_rounds"]
+        self.began, self.controls.rounds = header.get("began"), header["control_rounds"]
         self.local.rounds = header.get("local_rounds", {})
         parts: dict[str, Weights] = defaultdict(dict)
         for key, array in arrays.items():
@@ -120,9 +122,12 @@ def fingerprint(start: Weights, settings: Rounds, site_rows: dict[str, int], dat
     return digest.hexdigest()
 
 
-def stored_version(folder: Path) -> int | None:
-    path = folder / _CHECKPOINT
-    return FORMAT.load_header(path)["format_version"] if path.exists() else None
+def is_stored(folder: Path) -> bool:
+    return (folder / _CHECKPOINT).exists()
+
+
+def began_in_a_first_release(folder: Path) -> bool:
+    return is_stored(folder) and not FORMAT.load_header(folder / _CHECKPOINT).get("began")
 
 
 def note_earlier_release() -> None:

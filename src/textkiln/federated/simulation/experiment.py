@@ -21,7 +21,7 @@ from textkiln.federated.messages import Record
 from textkiln.federated.options import Split, Training
 from textkiln.federated.plan import Plan
 from textkiln.federated.privacy.promise import promise
-from textkiln.federated.rounds.checkpoint import run_folder
+from textkiln.federated.rounds.checkpoint import began_in_a_first_release, run_folder
 from textkiln.federated.run import federate, results
 from textkiln.federated.settings import Privacy, Rounds
 from textkiln.federated.simulation.partitions import SiteRows, group_rows, hold_out, partition
@@ -42,6 +42,8 @@ class Experiment:
     labels: Sequence[Any]  # for each row a label, or a list of them
     site_names: Sequence[str] = ()  # for each row, if the data says
     texts: Sequence[str] = ()  # if the rows are texts
+    # A plan with what only all rows can tell; or, if asked, as an earlier release's run had it.
+    complete: Callable[[Any, bool], Plan] = lambda plan, released: plan
 
     def sites(self, dealt: SiteRows) -> dict[str, SiteMaker]:
         return {name: self.site(name, rows) for name, rows in dealt.items()}
@@ -60,17 +62,19 @@ def run_experiment(
     """``textkiln federate simulate``: write the model to `out`, and return the results."""
     check_destination(out)
     folder, seed = run_folder(out), training.seed
-    share = split.validation if split.validation is not None else 0 if experiment.has_test else 0.1
+    # Each site can score such a run on the rows that it learns from, but not any site's own.
+    scores_itself = experiment.texts and training.is_exact(experiment.draft.privacy) and not compare
+    scored = experiment.has_test or scores_itself
+    share = split.validation if split.validation is not None else 0 if scored else 0.1
     dealt = _deal(experiment, split, seed)
     sites, held = hold_out(dealt, share, seed, experiment.texts)
-    require(
-        experiment.has_test or held, "Nothing to score on. Give `test=`, or raise `validation=`."
-    )
+    require(scored or held, "Nothing to score on. Give `test=`, or raise `validation=`.")
     if held:
         log.info("The sites hold out %d rows for validation.", sum(map(len, held.values())))
     learner = experiment.learner(held)
     plan = learner.plan(experiment.draft, training, len(sites))
-    promise(plan)
+    released = resume and began_in_a_first_release(folder)
+    promise(plan := experiment.complete(plan, bool(released and plan.rounds)))
     require(
         plan.rounds or not split.liars, "`liars=` needs a `strategy=` with updates, such as krum."
     )

@@ -14,25 +14,25 @@ from textkiln.federated.weights import Weights
 
 
 class Anchored(Protocol):
-    """What this stage needs of the learner. Of a site it needs `vectors` and `classes`."""
+    """What this stage needs of the learner. Of a site it needs `vectors` and `targets`."""
 
     def anchors(self, plan: Plan) -> np.ndarray:
         """A public guess at each class's mean vector, or zeros."""
 
 
 class HeadStage(Stage):
-    name = "step"
+    name, by_file = "step", False
 
     def wanted(self, plan: Plan) -> bool:
         return bool(plan.head_steps)
 
     def shares(self, plan: Plan) -> Sequence[float]:
-        return [sum(own.values()) for own in schedule(plan.head_steps)]
+        return [(1 - plan.choice_share) * sum(own.values()) for own in schedule(plan.head_steps)]
 
     def answer(self, site: Any, request: Message) -> Weights:
         rounds = HeadRounds.of(site.plan, site.vectors.shape[1])
         number, state = request.fields["round"], request.parts["state"]
-        return rounds.answer(number, state, site.vectors, site.classes, site.sharers)
+        return rounds.answer(number, state, site.vectors, site.targets, site.sharers)
 
     def run(self, run: Run[Anchored]) -> None:
         setup, anchors = run.setup, run.learner.anchors(run.plan)

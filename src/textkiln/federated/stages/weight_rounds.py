@@ -45,7 +45,7 @@ class WeightStage(Stage):
     local: Collection[str] = ()  # the tensors that stay at their site
     on_round: Callable[[Record], Any] | None = None
 
-    name, wide = "train", True
+    name, wide, by_file = "train", True, False
 
     def wanted(self, plan: Plan) -> bool:
         return bool(plan.rounds)

@@ -22,15 +22,15 @@ def summary_with(text, cli, encoder, folder):
     write_table(folder / "rows.csv", [("text", "label"), *ROWS, (text, "login")])
     command = ("federate", "summarize", folder / "rows.csv", "--model", encoder)
     assert cli(*command, "--out", folder / "summary").status == 0
-    return SummaryFile.load(folder / "summary").summary
+    return SummaryFile.load(folder / "summary").summary("0/summarize")
 
 
 def fitting(summary, sentence, candidates, source):
     """Those whose features lie in the span of the site's rows."""
-    draft = TextPlan(model=source, summary_version=2, windows=16)
-    encoder = Encoders("cpu")[draft.spec]
+    draft, encoders = TextPlan(model=source, summary_version=3, windows=16), Encoders("cpu")
+    encoder = encoders[draft.spec]
     texts = list(map(sentence.format, candidates))
-    features = draft.with_encoder(encoder).features(encoder.width)
+    features = draft.measured(encoders).features(encoder.width)
     tried = features(texts, encoder.embed(texts))
     values, vectors = np.linalg.eigh(symmetric(summary.products, features.count))
     outside = np.linalg.norm(tried @ vectors[:, values < 1e-4], axis=1)
@@ -44,7 +44,7 @@ def test_no_candidate_fits(sentence, secret, candidates, cli, encoder, tmp_path,
     other = summary_with(sentence.format(candidates[0]), cli, encoder, tmp_path)
     np.testing.assert_array_equal(summary.products, other.products)
 
-    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, __: texts)
+    monkeypatch.setattr(TextPlan, "shared", lambda _, texts, *__: texts)
     summary = summary_with(sentence.format(secret), cli, encoder, tmp_path)
     assert fitting(summary, sentence, candidates, encoder) == [secret]
 

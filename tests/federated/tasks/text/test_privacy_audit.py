@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("seeded_noise")
 EPSILON, DELTA, RUNS = 1, 1e-5, 400
 LABELS = np.array(["a", "b", "c"])
 CLASSES = np.arange(31) % 3
+RIGHT = np.eye(3)[CLASSES]
 VECTORS = unit(np.eye(3, 6)[CLASSES] + np.random.default_rng(0).normal(0, 0.2, (31, 6)))
 VECTORS[-1] = np.eye(6)[1]  # The last row is the secret. It looks like another class, so it shows.
 
@@ -38,9 +39,9 @@ def evidence(plan, present, sites):
 
     for number in range(rounds.rounds if plan.head_steps else 1):
         if plan.head_steps:
-            answers = [rounds.answer(number, state, VECTORS[r], CLASSES[r], sites) for r in shares]
+            answers = [rounds.answer(number, state, VECTORS[r], RIGHT[r], sites) for r in shares]
             known, secret = (
-                rounds.measure(number, state, VECTORS[rows], CLASSES[rows])
+                rounds.measure(number, state, VECTORS[rows], RIGHT[rows])
                 for rows in (slice(30), slice(30, 31))
             )
             weight = {name: rounds.deviation(number, name) ** -2 for name in known}

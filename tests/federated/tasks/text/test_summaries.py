@@ -31,7 +31,7 @@ def test_a_private_summary_has_noise_on_every_label_of_the_run():
 
 @given(st.lists(st.text(min_size=1), min_size=1, max_size=5))
 def test_no_rows_features_are_longer_than_the_coordinator_allows(texts):
-    rows = summaries.Features.of(2, 8, 1.7, 16)(texts, np.eye(len(texts), 8, dtype=np.float32))
+    rows = summaries.Features.of(3, 8, 1.7, 16)(texts, np.eye(len(texts), 8, dtype=np.float32))
     assert 1.4 < (rows**2).sum(axis=1).min() <= (rows**2).sum(axis=1).max() < LARGEST_PRODUCT
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from textkiln._support.storage import Format, require_same_run
 from textkiln.federated.plan import Plan, Setup
-from textkiln.federated.rounds.checkpoint import note_earlier_release, stored_version
+from textkiln.federated.rounds.checkpoint import is_stored, note_earlier_release
 
 FORMAT = Format("textkiln coordinator checkpoint", 4)
 FILE = "opening.safetensors"
@@ -25,7 +25,7 @@ def load(folder: Path, draft: Plan) -> tuple[Setup, list[str]]:
     require_same_run(stored["plan"].get("task", ""), draft.task, folder)
     plan = draft.from_json({n: value for n, value in stored["plan"].items() if n not in _GONE})
     # If there is a checkpoint of the weights, that says so.
-    if header["format_version"] < FORMAT.version and not stored_version(folder):
+    if header["format_version"] < FORMAT.version and not is_stored(folder):
         note_earlier_release()
     setup = Setup(plan, stored["site_rows"], stored["total_rows"], head, stored["history"])
     return setup, stored["served"]

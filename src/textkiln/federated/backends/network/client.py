@@ -90,7 +90,8 @@ class Client:
             def values(threshold: int, bound: float) -> np.ndarray:
                 site, request = self._under(_request(envelope), entry)
                 arrays = self._work(site, request, threshold, entry)
-                return to_vector(arrays, bound, site.stage(request).wide)
+                stage = site.stage(request)
+                return to_vector(stage.opened(arrays), bound, stage.wide)
 
             return self._masker.answer(envelope, values)
         request, answer = _request(envelope), Message("answer")

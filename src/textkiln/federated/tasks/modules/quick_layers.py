@@ -61,7 +61,7 @@ class _Stepping(torch.autograd.Function):
         return inputs @ weight.T
 
     @staticmethod
-    def backward(context: Any, errors: Tensor) -> tuple[Tensor | None, None, None]:  # type: ignore[override]
+    def backward(context: Any, errors: Tensor) -> tuple[Tensor | None, None, None]:
         inputs, weight, lr = context.kept
         passed_down = errors @ weight if context.needs_input_grad[0] else None
         rows, errors = (own.reshape(-1, own.shape[-1]) for own in (inputs, errors))
@@ -136,7 +136,7 @@ class _DownColumns(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    def backward(context: Any, errors: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, errors: Tensor) -> tuple[Tensor, Tensor, None]:
         waves, kernels, spans = context.kept
         middle, of_kernels = len(kernels) // 2, torch.empty_like(kernels)
         of_waves = errors @ kernels[middle].mT

@@ -133,9 +133,9 @@ def _yes_or_no(targets: Tensor, margins: Tensor) -> _Answers | None:
 
 def _by_shape(task: ModuleTask, result: Result, rows: int) -> _Answers | None:
     """For any other loss, where the model gives one row of outputs for each row of targets."""
-    [logits, *others], targets = [*result.logits.values()] or [None], result.targets
-    if others or not (isinstance(logits, Tensor) and isinstance(targets, Tensor)):
+    if len(result.logits) != 1 or not isinstance(targets := result.targets, Tensor):
         return None
+    [logits] = result.logits.values()
     if max(logits.ndim, targets.ndim) > 2 or len(targets) != rows:
         return None
     if logits.ndim == 2 and len(logits) != rows:

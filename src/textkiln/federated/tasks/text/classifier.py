@@ -20,13 +20,16 @@ from textkiln.model.vocabulary import Spelling
 from textkiln.tasks.links import Sigmoid, Softmax
 
 _TEXTS_TO_TELL_A_LANGUAGE = 20
-# For several labels a row. They follow held-out rows of several data sets.
+TUNED = "tuned/"  # before the arrays of a head that was solved again after the last round
+# For several labels a row, where the head's arrays do not say.
 _LABEL_CENTRE, _LABEL_THRESHOLD = 0.4, 0.4
 
 
 def classifier(plan: TextPlan, parts: dict[str, Weights], frozen: Frozen, facts: Record) -> Model:
     """The coordinator's copy. `parts` and `facts` are as a `Setup` has them."""
-    arrays, task = parts.get("head", {}), plan.label_task
+    arrays, task = parts.get("head", {}), plan.model_task
+    if is_solved_again(plan, arrays) and "weights" in parts:
+        arrays = {n.removeprefix(TUNED): a for n, a in arrays.items() if n.startswith(TUNED)}
     encoder: Encoder = frozen
     head = _solved_head(plan, arrays, frozen.width) if arrays else None
     if "weights" in parts:
@@ -36,10 +39,16 @@ def classifier(plan: TextPlan, parts: dict[str, Weights], frozen: Frozen, facts:
     spelling, noted = Spelling(), _provenance(plan, facts)
     if plan.repair and plan.language:
         spelling, noted["language"] = Spelling({}, plan.language, True), plan.language
-    recipe, threshold = replace(plan.recipe, repair=plan.repair), _LABEL_THRESHOLD * task.several
+    recipe = replace(plan.recipe, repair=plan.repair)
+    threshold = float(arrays.get("threshold", _LABEL_THRESHOLD)) * task.several
     span = int(arrays["span"].item()) if "span" in arrays else None
     model = Model(encoder, head, task, recipe, spelling, noted, threshold, span)
     return model.with_columns(plan.columns or {})
+
+
+def is_solved_again(plan: TextPlan, arrays: Weights) -> bool:
+    """A run that is resumed for more rounds has outgrown such a head."""
+    return bool(plan.rounds and arrays.get(f"{TUNED}round") == plan.rounds.rounds)
 
 
 def with_own_words(model: Model, texts: Sequence[str], language: str) -> Model:
@@ -57,12 +66,15 @@ def with_own_words(model: Model, texts: Sequence[str], language: str) -> Model:
 def _solved_head(plan: TextPlan, arrays: Weights, width: int) -> Head:
     weights = arrays["weights"]
     if plan.head_steps:
-        link = Softmax(HeadRounds.of(plan, width).temperature)
-        return doubting(Head([Term(Projection(arrays["basis"]), weights)], link), arrays)
+        terms = [Term(Projection(arrays["basis"]), weights)]
+        temperature = HeadRounds.of(plan, width).temperature
+        if plan.label_task.several:
+            return Head([*terms, Term(Offset(), arrays["bias"][None])], Sigmoid(temperature))
+        return doubting(Head(terms, Softmax(temperature)), arrays)
     terms, temperature = plan.features(width).terms(weights), arrays["temperature"].item()
     terms += [Term(Offset(), arrays["bias"][None])] if "bias" in arrays else []
     if plan.label_task.several:
-        return Head(terms, Sigmoid(temperature, _LABEL_CENTRE))
+        return Head(terms, Sigmoid(temperature, float(arrays.get("label_centre", _LABEL_CENTRE))))
     return doubting(Head(terms, Softmax(temperature)), arrays)
 
 
@@ -71,4 +83,4 @@ def _provenance(plan: TextPlan, facts: Record) -> Record:
     noted["federation"] = asdict(plan.rounds) if plan.rounds else {"strategy": plan.strategy}
     if privacy.epsilon:
         return noted | {"privacy": {"epsilon": privacy.epsilon, "delta": privacy.delta}}
-    return noted | {"rows": facts.get("rows")}
+    return noted | {"rows": facts.get("rows")} | {n: facts[n] for n in facts.keys() & {"estimate"}}

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from textkiln.data.duplicates import FEWEST_ROWS
-from textkiln.federated.summary import Ridge
 from textkiln.federated.weights import Weights
 from textkiln.heads import doubt
 from textkiln.heads.class_means import LEAST_SPREAD
@@ -17,17 +16,17 @@ _ONE_TEXT = 0.05  # A class with less than this share of all rows' spread is one
 _OFF_TOPIC = 0.45  # Sums overrate a new row's best score, so the bar is lenient.
 
 
-def ridge_arrays(ridge: Ridge, sums: np.ndarray) -> Weights:
+def ridge_arrays(counts: np.ndarray, sums: np.ndarray, error: float) -> Weights:
     """From each class's sum of embeddings. A mean of too few texts would give them away."""
-    counts, means = ridge.counts, sums / ridge.counts[:, None]
-    centre = sums.sum(axis=0) / counts.sum()
+    means, centre = sums / counts[:, None].clip(min=1e-3), sums.sum(axis=0) / counts.sum()
     spread, within = _spread(centre), 1 - np.square(means).sum(axis=1)
-    kept = (counts >= FEWEST_ROWS) & (within > _ONE_TEXT * spread)
+    kept = (counts.round(2) >= FEWEST_ROWS) & (within > _ONE_TEXT * spread)
     # A new row lies further from its class's mean than the rows that made the mean.
     distances = np.where(kept, within * (counts + 1) / (counts - 1).clip(min=1), spread)
-    means = means if kept.all() else np.vstack([means[kept], centre])
-    nearness = Nearness(means, spread).at(np.average(distances, weights=counts))
-    found = {"means": means, "spread": spread, "typical": 1 - ridge.error + nearness}
+    means = means[kept] if kept.all() else np.vstack([means[kept], centre])
+    nearness = Nearness(means, spread).at(np.average(distances, weights=counts.clip(min=0)))
+    found = {"means": means, "spread": spread, "typical": 1 - error + nearness}
+    found["sizes"] = counts * kept  # of the classes that have a mean
     return {name: np.asarray(array, np.float32) for name, array in found.items()}
 
 
@@ -37,6 +36,9 @@ def doubting(head: Head, arrays: Weights) -> Head:
     if "typical" in arrays:
         nearness = Nearness(arrays["means"], arrays["spread"].item())
         link = _link(arrays["typical"].item(), classes, temperature)
+        if "off_topic" in arrays:
+            share = max(arrays["off_topic"].item(), doubt.OFF_TOPIC)
+            link = replace(link, other=True).expecting(share)
         return replace(head.plus(nearness), link=link)
     if "lead" not in arrays:
         return head

@@ -1,46 +1,44 @@
 """The text classifier, from the coordinator's side."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import mode
 from typing import Any
 
 import numpy as np
 
+from textkiln._support.phrases import some
 from textkiln._support.progress import log
 from textkiln.data.language import main_language
 from textkiln.data.tables.labelled import Labelled
-from textkiln.data.tables.spellings import agreed, labels_alike
+from textkiln.data.tables.names import listed
+from textkiln.data.tables.spellings import agreed, labels_alike, spelt_as
 from textkiln.encoders import defaults
 from textkiln.errors import require
 from textkiln.federated.learner import Learner
 from textkiln.federated.messages import Record
 from textkiln.federated.options import Training
 from textkiln.federated.plan import Setup
-from textkiln.federated.summary import Ridge, Summary
+from textkiln.federated.summary import Summary
+from textkiln.federated.tasks.text import calibration
 from textkiln.federated.tasks.text.classifier import classifier
 from textkiln.federated.tasks.text.encoders import Encoders
-from textkiln.federated.tasks.text.familiarity import ridge_arrays
+from textkiln.federated.tasks.text.introductions import what_most_say
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.federated.tasks.text.rows import Rows
-from textkiln.federated.tasks.text.stages import STAGES
+from textkiln.federated.tasks.text.solving import solved_head
+from textkiln.federated.tasks.text.stages import STAGES, estimate
+from textkiln.federated.tasks.text.summaries import VERSION
 from textkiln.federated.tasks.text.task import TextTask
 from textkiln.federated.weights import Weights
-from textkiln.fitting.class_names import name_examples
-from textkiln.heads.fit import class_targets
+from textkiln.fitting.class_names import name_as_text, name_examples
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
 from textkiln.model.recipe import Recipe
-from textkiln.model.sentences import usual_length_in
 from textkiln.model.tabular import warn_of_unknown_labels
 from textkiln.model.vocabulary import is_english
-from textkiln.tasks.scores import score_round
-
-# Sums cannot show which rows are misjudged. These follow held-out rows of several data sets.
-_TEMPERATURE, _LABEL_TEMPERATURE = 0.55, 0.068
+from textkiln.tasks.scores import score_round, tally
 
 
 @dataclass
@@ -50,6 +48,7 @@ class TextLearner(Learner[TextPlan]):
     held: Mapping[str, Rows] = field(default_factory=dict)  # simulated sites' rows, by name
     balance: float = Recipe.balance
     checks_labels: bool = True  # A simulation has checked its table's, and trains any site alone.
+    classes: Mapping[str, str] = field(default_factory=dict)  # with their descriptions
 
     stages = STAGES
 
@@ -62,44 +61,72 @@ class TextLearner(Learner[TextPlan]):
 
     def settle(self, draft: TextPlan, about: list[Record]) -> TextPlan:
         labels = draft.labels or agreed(site.get("labels", []) for site in about)
-        self.test = test = self.test and self.test.spelt_as(labels)
-        told = _agreed(about)
-        models = {str(site.get("model")) for site in about} & {defaults.MULTILINGUAL_ENCODER}
-        name = draft.model or next(iter(models), defaults.ENGLISH_ENCODER)
+        if draft.other is not None:
+            spelt = spelt_as([draft.other], labels)
+            labels = list(dict.fromkeys(spelt.values()))
+        self.test = test = self.test and self.test.spelt_as([*labels, *listed(draft.other)])
+        told, plan = what_most_say(about), replace(draft, labels=labels)
         if self.checks_labels:
-            require_enough_labels(draft, labels)
+            require_enough_labels(plan, [*labels, *self.classes])
             for problem in labels_alike(labels):
                 log.warning(problem)
-            warn_of_unknown_labels(test.labels if test else (), labels)
-            log.info("There are %d labels, and the encoder is %s.", len(labels), name)
+            known = [*labels, *self.classes, *listed(draft.other)]
+            warn_of_unknown_labels(test.labels if test else (), known)
+            log.info("There are %d labels.", len(labels))
         language = told.pop("language", None)
         language = draft.language or language or (main_language(test.texts) if test else None)
+        if not plan.digest:
+            plan = self._with_encoders(plan, about, told["readings"])
+        del told["readings"]
         columns = told | (test.columns if test else {}) | (draft.columns or {})
-        plan = replace(draft, labels=labels, model=name, columns=columns)
-        encoder = self.encoders[plan.spec]
         # Sites do not always tell it. Repair in a wrong language would do harm, so never guess.
-        plan = replace(plan, language=language or ("en" if is_english(encoder.tokens) else None))
-        return plan if plan.digest else plan.with_encoder(encoder)
+        language = language or ("en" if is_english(self.encoders[plan.spec].tokens) else None)
+        return replace(plan, columns=columns, language=language)
+
+    def _with_encoders(self, plan: TextPlan, about: list[Record], readings: list[Any]) -> TextPlan:
+        if plan.summary_version == VERSION and not plan.candidates:
+            english = all(site.get("model") != defaults.MULTILINGUAL_ENCODER for site in about)
+            plan = plan.among(english, readings)
+        plan, held = plan.measured(self.encoders), [site.get("encoder") for site in about]
+        # A site that names its own copy of an encoder may have no other.
+        if sources := {own.source for own in plan.encoders if own.digest in held}:
+            kept = plan.with_candidates(own for own in plan.encoders if own.source in sources)
+            plan = kept.measured(self.encoders)
+        if plan.choice is not None and self.checks_labels:
+            log.info("The encoder is %s.", plan.encoder.title)
+        return plan.with_lr(self.encoders[plan.spec].width)
 
     def digest(self, plan: TextPlan) -> str:
-        return self.encoders[plan.spec].digest
+        return plan.measured(self.encoders).digest
+
+    def widths(self, plan: TextPlan) -> list[int]:
+        return [self.encoders[plan.spec_of(own)].width for own in plan.encoders]
+
+    def titles(self, plan: TextPlan) -> list[str]:
+        return [own.title for own in plan.encoders]
 
     def summary_like(self, plan: TextPlan) -> Weights:
-        return plan.features(self.encoders[plan.spec].width).summary_like(len(plan.labels))
+        features = plan.features(self.encoders[plan.spec].width)
+        return features.summary_like(len(plan.labels), len(calibration.grid(plan.multi_label)))
 
-    def ridge_head(self, plan: TextPlan, ridge: Ridge, histogram: np.ndarray) -> Weights:
+    def learnt_labels(self, plan: TextPlan, present: list[str]) -> list[str]:
+        """With one label a row, a class that no site has is known by its name."""
+        named = {} if plan.multi_label else self._descriptions(present)
+        missing = [name for name in named if name not in (*present, plan.other)]
+        mute = [repr(name) for name in missing if not name_as_text(name, named[name])]
+        require(not mute, f"These classes need a row or a description: {some(mute)}.")
         if self.checks_labels:
-            require_enough_labels(plan, ridge.labels)
-        if plan.label_task.several:
-            weights, temperature, arrays = ridge.weights, _LABEL_TEMPERATURE, {}
-        else:
-            weights = ridge.weights * class_targets(ridge.counts, self.balance)
-            temperature = _TEMPERATURE * math.sqrt(ridge.error) / math.log(len(ridge.labels) + 1)
-            features = plan.features(self.encoders[plan.spec].width)
-            arrays = ridge_arrays(ridge, features.embeddings_in(ridge.sums))
-        span = usual_length_in(histogram) if plan.recipe.windows > 1 else None
-        arrays |= {"weights": weights.astype(np.float32), "temperature": np.array(temperature)}
-        return arrays | ({"span": np.array(span)} if span else {})
+            require_enough_labels(plan, present + missing)
+        return sorted(present + missing) if missing else present
+
+    def ridge_head(self, setup: Setup[TextPlan], total: Summary) -> Weights:
+        plan = setup.plan
+        encoder = self.model(setup).encoder if setup.weights else self.encoders[plan.spec]
+        return solved_head(plan, total, encoder, self._descriptions(plan.labels), self.balance)
+
+    def _descriptions(self, labels: Sequence[str]) -> dict[str, str]:
+        spelt = spelt_as(labels, self.classes)
+        return {spelt[name]: text for name, text in self.classes.items()}
 
     def private_head(self, plan: TextPlan, total: Summary, noises: float) -> Weights:
         found = plan.row_privacy.solve(total, noises, self.anchors(plan))
@@ -108,7 +135,9 @@ class TextLearner(Learner[TextPlan]):
 
     def anchors(self, plan: TextPlan) -> np.ndarray:
         """Labels are public, and their names hint at where their classes lie. Some say nothing."""
-        names = name_examples(plan.labels, {}, self.encoders[plan.spec])
+        names = name_examples(
+            plan.labels, self._descriptions(plan.labels), self.encoders[plan.spec]
+        )
         return names.targets.T @ names.embeddings
 
     def task(self, setup: Setup[TextPlan]) -> TextTask:
@@ -124,7 +153,11 @@ class TextLearner(Learner[TextPlan]):
         model, test = self.model(setup), self.test
         by_site = {site: (own, model.predict(texts)) for site, (texts, own) in self.held.items()}
         guesses = (test.labels, model.predict(test.texts)) if test else None
-        return score_round(model.task, guesses, by_site)
+        record = score_round(model.task, guesses, by_site)
+        if by_site and not setup.plan.privacy.epsilon:
+            counts = np.sum([tally(model.task, *pair) for pair in by_site.values()], axis=0)
+            record["estimate"] = estimate(model.task, counts)
+        return record
 
     def model(self, setup: Setup[TextPlan]) -> Model:
         return classifier(setup.plan, setup.parts, self.encoders[setup.plan.spec], setup.facts)
@@ -136,23 +169,8 @@ class TextLearner(Learner[TextPlan]):
 
 def require_enough_labels(plan: TextPlan, labels: Sequence[str]) -> None:
     require(labels, "The sites have no labels.")
+    labels = list(dict.fromkeys(label for label in labels if label != plan.other))
+    enough = plan.other is None or len(labels) > 1
+    require(enough, f"`other=` needs two classes besides {plan.other!r}. Leave it out.")
     only = f"The sites have only the label {labels[0]!r}. Training needs two."
     require(plan.label_task.several or len(labels) > 1, only)
-
-
-def _agreed(about: Sequence[Record]) -> Record:
-    """The language and the joined columns that most of the sites name, if they name any."""
-    found = {}
-    for key in ("language", "text_column"):
-        told = [value for site in about if _is_names(value := site.get(key), key != "language")]
-        if told:
-            found[key] = json.loads(mode(map(json.dumps, told)))
-        if told and any(value != found[key] for value in told):
-            what = key.replace("_", " ")
-            log.warning("The sites differ in their %s. The model notes %s.", what, found[key])
-    return found
-
-
-def _is_names(value: Any, several: bool) -> bool:
-    names = value if several else [value]
-    return isinstance(names, list) and bool(names) and all(isinstance(x, str) for x in names)

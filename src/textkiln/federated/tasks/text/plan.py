@@ -1,26 +1,29 @@
 """A text run's settings, and the encoder and features that follow from them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from textkiln.encoders.pair_tokens import takes_pairs
+from textkiln.encoders.pairs import as_pair
 from textkiln.encoders.reach import START
-from textkiln.encoders.spec import EncoderSpec
+from textkiln.encoders.spec import EncoderSpec, Reading
 from textkiln.errors import require
 from textkiln.federated.options import Training
 from textkiln.federated.plan import HEAD_ROUNDS, ONE_ROUND, Plan
 from textkiln.federated.privacy.rows import RowPrivacy, clipped
 from textkiln.federated.settings import STRATEGIES, Rounds
 from textkiln.federated.summary import Summary
-from textkiln.federated.tasks.text.encoders import Frozen
-from textkiln.federated.tasks.text.summaries import Features, no_waves, sharpness_for
+from textkiln.federated.tasks.text.candidates import Candidate, candidates
+from textkiln.federated.tasks.text.encoders import Encoders
+from textkiln.federated.tasks.text.summaries import VERSION, Features, no_waves, sharpness_for
 from textkiln.fitting.withholding import without_rare_names
 from textkiln.heads.terms.waves import LINEAR_SHARE
 from textkiln.model.recipe import Recipe
 from textkiln.tasks.base import Task
-from textkiln.tasks.kinds import task_for
+from textkiln.tasks.kinds import task_for, with_other
 from textkiln.training.names import AdversaryName, SamplerName
 
 _LORA_LR_FACTOR = 10
@@ -35,7 +38,9 @@ class TextPlan(Plan):
     sharpness: float = 0.0
     windows: int | None = None  # In a draft this means the usual number, and later 1.
     spread: bool = True  # whether a long text is read throughout; some summaries are of its start
-    summary_version: int = 1  # 2 adds n-grams, which a fine-tuned encoder does without
+    summary_version: int = 1  # as in `Features`; of the earliest, if files of several are merged
+    mixed: bool = False  # whether such a merge has files of version 3 too
+    other: str | None = None
     repair: bool = False  # of spelling; a model from summaries of version 1 has none
     language: str | None = None  # of the words that the coordinator's copy repairs to
     columns: dict[str, Any] | None = None  # the tables', for the model to note
@@ -51,9 +56,10 @@ class TextPlan(Plan):
         plan = training.plan(self, sites, defaults)
         plan._refuse_what_cannot_be_federated()
         plan = replace(plan, sampler=training.sampler, adversary=training.adversary, repair=True)
+        plan = replace(plan, summary_version=VERSION)
         if not plan.rounds:
             windows = Recipe.windows if self.windows is None else self.windows
-            return replace(plan, windows=windows, summary_version=2)
+            return replace(plan, windows=windows)
         # Half the central rate, since a site's fresh optimiser has no warm-up.
         factor = 0 if training.lr or "lr" in defaults else _LORA_LR_FACTOR / 2 if plan.lora else 0.5
         return replace(plan, windows=None, random_head=plan.starts_at_random, lr_factor=factor)
@@ -64,14 +70,17 @@ class TextPlan(Plan):
             "`random_head=True` needs a multi-round `strategy=` that fine-tunes, such as fedavg.",
         )
         require(
-            not (self.privacy.epsilon and self.multi_label),
-            "`multi_label=True` cannot be federated with `epsilon=`, whose noise allows for one "
-            "label a row. Leave out one of them; secure aggregation works with either.",
+            not (self.multi_label and self.privacy.epsilon) or self.head_steps,
+            'With `epsilon=`, `multi_label=True` needs `strategy="head-rounds"`.',
         )
         require(
-            self.strategy == ONE_ROUND or not self.multi_label,
+            not (self.rounds and self.multi_label),
             f"`multi_label=True` cannot be federated with {self.strategy}. "
             'Use `strategy="one-round"`.',
+        )
+        require(
+            self.recipe.other is None or (self.strategy == ONE_ROUND and not self.privacy.epsilon),
+            '`other=` needs `strategy="one-round"`, and no `epsilon=`.',
         )
         require(
             not self.rounds or self.recipe.windows == 1,
@@ -80,42 +89,100 @@ class TextPlan(Plan):
         )
 
     @property
+    def encoders(self) -> list[Candidate]:
+        """A run of an earlier release has no candidates, and one encoder."""
+        only = Candidate(self.model or "", digest=self.digest, sharpness=self.sharpness)
+        return [Candidate(**own) for own in self.candidates] or [only]
+
+    @property
+    def encoder(self) -> Candidate:
+        return self.encoders[self.choice or 0]
+
+    @property
     def spec(self) -> EncoderSpec:
-        """Sites and stored summaries must agree, so any encoder is mean-pooled, with no prompt."""
-        [spec] = self.recipe.encoders(list)
-        return replace(spec, plain=True, reach=spec.reach if self.spread else START)
+        return self.spec_of(self.encoder)
+
+    def spec_of(self, candidate: Candidate) -> EncoderSpec:
+        """Earlier releases mean-pooled any encoder, with no prompt, and their sums go by that."""
+        [spec] = replace(self.recipe, model=(candidate.source,)).encoders(list)
+        reach, plain = spec.reach if self.spread else START, self.summary_version < VERSION
+        return candidate.spec(replace(spec, plain=plain, reach=reach))
 
     @property
     def label_task(self) -> Task:
+        """Over all of the sites' labels."""
         return task_for(self.multi_label, self.labels)
 
-    def with_encoder(self, encoder: Frozen) -> Self:
-        rounds = self.rounds
-        if rounds and self.lr_factor:
-            rounds = replace(rounds, lr=self.lr_factor * self.recipe.lr_for(encoder.width))
-        sharpness = sharpness_for(encoder.inner)
-        return replace(self, rounds=rounds, digest=encoder.digest, sharpness=sharpness)
+    @property
+    def model_task(self) -> Task:
+        known = (label for label in self.labels if label != self.other)
+        return with_other(task_for(self.multi_label, known), self.other)
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        """Whether each site can score the finished head on its rows as if they were new."""
+        exact = self.strategy == ONE_ROUND and not self.privacy.epsilon
+        return exact and self.summary_version == VERSION
+
+    def with_candidates(self, found: Iterable[Candidate]) -> Self:
+        own = tuple(map(asdict, found))
+        return replace(self, candidates=own, choice=None if own[1:] else 0)
+
+    def among(self, english: bool, readings: Sequence[Reading]) -> Self:
+        """With the candidates that this kind of run can choose among."""
+        found = candidates(self.model, english, () if self.privacy.epsilon else readings)
+        if self.starts_at_random or (self.privacy.epsilon and not self.head_steps):
+            return self.with_candidates(found[:1])
+        # Noise leaves only the classes' means to go by, and those flatter a lower layer.
+        noisy = self.privacy.epsilon
+        return self.with_candidates(own for own in found if not (noisy and own.dropped_layers))
+
+    def measured(self, encoders: Encoders) -> Self:
+        """With what follows from the encoders, as they are here."""
+        found = []
+        for own in self.encoders:
+            usual = encoders[self.spec_of(Candidate(own.source))].inner
+            if own.reading == "joined" or takes_pairs(usual.tokens):
+                loaded = encoders[self.spec_of(own)]
+                own = replace(own, digest=loaded.digest, sharpness=sharpness_for(loaded.inner))
+                found.append(replace(own, mean_pooled=loaded.inner.usage.is_plain))
+        if not self.candidates:
+            return replace(self, digest=found[0].digest, sharpness=found[0].sharpness)
+        digests = dict.fromkeys(own.digest for own in found)
+        return replace(self.with_candidates(found), digest="+".join(digests))
+
+    def with_lr(self, width: int) -> Self:
+        """All candidates of a run are equally wide."""
+        if not (self.rounds and self.lr_factor):
+            return self
+        lr = self.lr_factor * self.recipe.lr_for(width)
+        return replace(self, rounds=replace(self.rounds, lr=lr))
 
     @property
     def recipe(self) -> Recipe:
         """For training, which never repairs."""
-        settings: dict[str, Any] = {"model": (self.model,) if self.model else None, "repair": False}
+        source = self.encoder.source
+        settings: dict[str, Any] = {"model": (source,) if source else None, "repair": False}
         settings["windows"] = 1 if self.windows is None else self.windows
-        shared = ("max_length", "seed", "sampler", "adversary", "multi_label")
+        shared = ("max_length", "seed", "sampler", "adversary", "multi_label", "other")
         return Recipe(**settings, **{name: getattr(self, name) for name in shared})
 
-    def shared(self, texts: Sequence[str], language: str) -> list[str]:
+    def shared(self, texts: Sequence[str], language: str, pairs: bool = False) -> list[str]:
         """A site's texts as it learns from them.
 
         Noise for one row would not cover withholding, by which a row changes others.
         """
-        texts = self.recipe.reach.excerpts(texts)
+        texts = list(map(as_pair, texts)) if pairs else self.recipe.reach.excerpts(texts)
         return texts if self.protects_rows else without_rare_names(texts, language)
 
     def features(self, width: int) -> Features:
         if self.privacy.epsilon:
             return Features(no_waves(width))
-        return Features.of(self.summary_version, width, self.sharpness, self.recipe.windows)
+        own = self.features_of(self.summary_version, width)
+        return own.shared_with(self.features_of(VERSION, width)) if self.mixed else own
+
+    def features_of(self, version: int, width: int) -> Features:
+        return Features.of(version, width, self.encoder.sharpness, self.recipe.windows)
 
     @property
     def row_privacy(self) -> RowPrivacy:

@@ -10,11 +10,12 @@ import numpy as np
 
 from textkiln._support.phrases import count, some
 from textkiln._support.progress import log
+from textkiln.data.duplicates import numbered
 from textkiln.data.language import main_language
 from textkiln.data.tables.labelled import Labelled
 from textkiln.data.tables.names import listed
 from textkiln.errors import require
-from textkiln.federated.simulation.partitions import hold_out
+from textkiln.federated.simulation.partitions import group_rows, hold_out
 from textkiln.federated.tasks.text.plan import TextPlan
 from textkiln.tasks.base import require_class_limit
 
@@ -94,6 +95,14 @@ def rows_to_share(labels: Sequence[Any], smallest: int) -> list[int]:
     while small := _small_classes([labels[row] for row in rows], smallest):
         rows = [row for row in rows if small.isdisjoint(listed(labels[row]))]
     return rows
+
+
+def some_of_each(labels: Sequence[Any], about: int, smallest: int) -> np.ndarray:
+    """A balanced sample. Neither it nor the rest has a class of under `smallest` rows."""
+    groups = group_rows(numbered(tuple(listed(own)) for own in labels))
+    each, rng = max(about // len(groups), smallest), np.random.default_rng(0)
+    kept = [own if len(own) < each + smallest else rng.permutation(own)[:each] for own in groups]
+    return np.arange(len(labels)) if len(labels) <= about else np.sort(np.concatenate(kept))
 
 
 def _some(labels: set[str]) -> str:

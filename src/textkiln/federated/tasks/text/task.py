@@ -17,6 +17,7 @@ from textkiln.federated.rounds import lora
 from textkiln.federated.rounds.trainer import SiteTask
 from textkiln.federated.settings import Rounds
 from textkiln.federated.tasks.text.plan import TextPlan
+from textkiln.federated.tasks.text.summaries import Features
 from textkiln.federated.weights import Weights, trainable
 from textkiln.fitting.objective import MAX_GRAD_NORM, Objective
 from textkiln.fitting.outputs import SCALE, Output, Prototypes
@@ -38,16 +39,21 @@ class FixedHead(Output):
 
     vectors: Tensor
     weights: Tensor
+    offset: Tensor
 
-    def __init__(self, waves: Waves, arrays: Weights) -> None:
+    def __init__(self, features: Features, arrays: Weights) -> None:
+        """The n-grams do not depend on the encoder, and are taken to be as they are on average."""
         super().__init__()
-        self._sharpness = waves.sharpness
-        weights = torch.tensor(arrays["weights"]) / (_SOFTENING * arrays["temperature"].item())
-        self.register_buffer("vectors", torch.tensor(waves.vectors), persistent=False)
-        self.register_buffer("weights", weights, persistent=False)
+        self._sharpness = features.waves.sharpness
+        temperature = _SOFTENING * arrays["temperature"].item()
+        weights = torch.tensor(arrays["weights"]) / temperature
+        self.register_buffer("vectors", torch.tensor(features.waves.vectors), persistent=False)
+        self.register_buffer("weights", weights[: features.dense], persistent=False)
+        offset = torch.tensor(arrays.get("offset", 0.0)) / temperature
+        self.register_buffer("offset", offset, persistent=False)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return Waves(self.vectors, self._sharpness)(embeddings, torch) @ self.weights
+        return Waves(self.vectors, self._sharpness)(embeddings, torch) @ self.weights + self.offset
 
 
 @dataclass(frozen=True)
@@ -74,8 +80,8 @@ class TextTask(SiteTask):
         if plan.lora:
             lora.add_adapters(encoder.model, plan.lora, plan.seed)
         if self.head:
-            waves = plan.features(encoder.width).waves
-            return Objective(encoder, FixedHead(waves, self.head), plan.recipe)
+            head = FixedHead(plan.features(encoder.width), self.head)
+            return Objective(encoder, head, plan.recipe)
         start = np.random.default_rng(plan.seed).normal(size=(len(plan.labels), encoder.width))
         return Objective(encoder, Prototypes(start), plan.recipe)
 
