@@ -133,5 +133,22 @@ def speed():
         yield title, f"{words:,}", *rates, f"{theirs / seconds:.2f}"
 
 
+@remembered
+def in_one_file_and_many():
+    lines, files = Path(path := corpus(10)).read_text("utf-8").splitlines(True), size(5000, 10)
+    Path("many").mkdir(exist_ok=True)
+    for number in range(files):
+        own = lines[number * len(lines) // files : (number + 1) * len(lines) // files]
+        Path(f"many/{number}.txt").write_text("".join(own), "utf-8")
+    return files, best_of_turns(*(partial(timed, own, "--model", SPACY) for own in (path, "many")))
+
+
+def small_files():
+    files, found = in_one_file_and_many()
+    yield "Files", "Words", "Seconds", "Ratio"
+    for count, (seconds, words) in zip((1, files), found, strict=True):
+        yield f"{count:,}", f"{words:,}", f"{seconds:.1f}", f"{seconds / found[0][0]:.2f}"
+
+
 if __name__ == "__main__":
-    main(speed)
+    main(speed, small_files)

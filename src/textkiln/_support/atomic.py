@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -83,6 +83,14 @@ def recover(target: Path) -> Path:
             _spread(place)
     whole = [place / _READY, place, *(Path(f"{stem}.previous") for stem in stems)]
     return next((target if path == place else path for path in whole if path.exists()), target)
+
+
+def recover_each(folder: Path, targets: Iterable[Path]) -> None:
+    """For thousands of files in one folder, which is then listed only once."""
+    left = {path.name.rsplit(".", 2)[0] + "." for path in folder.glob(".*")}
+    for target in targets:
+        if target.is_symlink() or os.path.basename(_draft_prefix(target)) in left:
+            recover(target)
 
 
 def require_writable(target: Path) -> None:

@@ -1,14 +1,18 @@
 """Annotate files: hand the missing shards to workers, store the results, and merge them."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import tee, zip_longest
+from itertools import islice, tee, zip_longest
 from pathlib import Path
 
 from filelock import FileLock
 
+from textkiln._support.atomic import recover_each
+from textkiln._support.chunks import chunks
 from textkiln._support.phrases import some
 from textkiln._support.progress import log, progress
 from textkiln._support.workers.pool import Lost, Pool
@@ -19,15 +23,18 @@ from textkiln.annotation.launch import Rank
 from textkiln.annotation.plan import Input, plan
 from textkiln.annotation.records import Record, Source
 from textkiln.annotation.settings import Reading, Settings
-from textkiln.annotation.sources import Shard, shards
+from textkiln.annotation.sources import SHARD_BYTES, Shard, shards
 from textkiln.annotation.store import STATE_FOLDER
 from textkiln.annotation.summary import Summary, Tally
 from textkiln.errors import require
 
-_SHARDS_PER_WORKER = 200
+_JOBS_PER_WORKER = 200
+# Flushing a small file is nearly all waiting, and a disk flushes many at once as quickly as one.
+_WRITERS = 32
 
-Job = tuple[str, list[Source]]
+Part = tuple[str, list[Source]]  # a file's stem, and one of its shards
 Rendered = tuple[bytes, Tally]
+Done = tuple[Input, Shard, bytes, Tally]
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class Run:
             item.store.output: item.store.finish(self.layout(item.found.kept), rank.count == 1)
             for item in inputs
         }
+        if rank.count == 1:  # With other ranks about, a half-written file may be theirs.
+            recover_each(out, tallies)
         return Summary._of(tallies, words / (time.monotonic() - started) if left else None)
 
     def _work(self, inputs: list[Input], rank: Rank, total: int, left: int) -> int:
@@ -77,21 +86,41 @@ class Run:
         device = "cpu" if (self.settings.engine, self.device) == ("spacy", "auto") else self.device
         words, started = 0, time.monotonic()
         with (
-            Pool(setup, workers, self.ray, _SHARDS_PER_WORKER, device) as pool,
+            Pool(setup, workers, self.ray, _JOBS_PER_WORKER, device) as pool,
             progress("Annotating" if rank.number == 0 else None, total, total - left) as advance,
         ):
             for claim in rank.claims():
-                ahead, missing = tee(self._missing(inputs, claim))
-                results = pool.map((item.stem, shard.records) for item, shard in ahead)
-                for (item, shard), result in zip(missing, results, strict=True):
-                    lost = isinstance(result, Lost)
-                    body, tally = self._rescued(pool, item.stem, shard.records) if lost else result
-                    item.store.save(shard.index, body, tally)
+                for shard, tally in self._saved(
+                    self._annotated(pool, self._missing(inputs, claim))
+                ):
                     step = min(shard.size * rank.count, left)
                     left -= step
                     words += round(tally.counts["words"] * step / shard.size)
                     advance(step, f"{words / (time.monotonic() - started):,.0f} words/s")
         return words
+
+    def _annotated(self, pool: Pool, missing: Iterable[tuple[Input, Shard]]) -> Iterator[Done]:
+        """Small files go to a worker together, and so fill its batches."""
+        ahead, jobs = tee(chunks(missing, lambda own: own[1].size, SHARD_BYTES))
+        results = pool.map([(item.stem, shard.records) for item, shard in job] for job in ahead)
+        for job, found in zip(jobs, results, strict=True):
+            if isinstance(found, Lost):
+                found = (self._rescued(pool, item.stem, shard.records) for item, shard in job)
+            for (item, shard), (body, tally) in zip(job, found, strict=True):
+                yield item, shard, body, tally
+
+    def _saved(self, done: Iterable[Done]) -> Iterator[tuple[Shard, Tally]]:
+        saving: deque[Future] = deque()
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            for item, shard, body, tally in done:
+                work = (item.store.save, shard.index, body, tally, self.layout(item.found.kept))
+                saving.append(writers.submit(*work))
+                # A large file's shards are stored as they come.
+                while len(saving) > (4 * _WRITERS if item.store.shards == 1 else 0):
+                    saving.popleft().result()
+                yield shard, tally
+            for last in saving:
+                last.result()
 
     def _missing(
         self, inputs: list[Input], claim: Callable[[int], bool]
@@ -110,21 +139,28 @@ class Run:
 
     def _rescued(self, pool: Pool, stem: str, sources: list[Source]) -> Rendered:
         """Of a shard that kills its workers: each record alone, to find the one that does it."""
-        bodies, whole, jobs = [], Tally(), [(stem, [source]) for source in sources]
-        for job, result in zip(jobs, pool.map(jobs), strict=True):
+        bodies, whole, results = [], Tally(), pool.map([(stem, [source])] for source in sources)
+        for source, result in zip(sources, results, strict=True):
             if isinstance(result, Lost):
                 error = f"the worker died ({result.cause})"
-                result = self._render([replace(unannotated(*job[1])[0], error=error)], job)
-            bodies.append(result[0])
-            whole.add(result[1])
+                result = [
+                    self._render([replace(unannotated(source)[0], error=error)], stem, [source])
+                ]
+            [(body, tally)] = result
+            bodies.append(body)
+            whole.add(tally)
         return self.layout().separator.encode().join(bodies), whole
 
-    def _start_worker(self, first: int, number: int) -> Callable[[Job], Rendered]:
+    def _start_worker(self, first: int, number: int) -> Callable[[list[Part]], list[Rendered]]:
         annotator = Annotator(self.settings, self.device, first + number)
-        return lambda job: self._render(annotator(job[1]), job)
 
-    def _render(self, records: list[Record], job: Job) -> Rendered:
-        layout, (stem, sources) = self.layout(), job
-        pairs = zip(records, sources, strict=True)
+        def work(job: list[Part]) -> list[Rendered]:
+            records = iter(annotator(source for _, sources in job for source in sources))
+            return [self._render(list(islice(records, len(own))), stem, own) for stem, own in job]
+
+        return work
+
+    def _render(self, records: list[Record], stem: str, sources: list[Source]) -> Rendered:
+        layout, pairs = self.layout(), zip(records, sources, strict=True)
         body = layout.separator.join(layout.render(r, self.settings, stem, s) for r, s in pairs)
         return body.encode(errors="backslashreplace"), Tally.of(records)

@@ -27,7 +27,7 @@ MAX_RECORD_CHARACTERS = 20_000_000
 
 # Shards start small, so that a small corpus uses every worker, and grow, so that a large one
 # does not need millions of files. Stored runs depend on these, and on the running text's sizes.
-_SHARD_BYTES = 16 * 1024
+SHARD_BYTES = 16 * 1024
 _SHARDS_PER_SIZE = 32
 _LARGEST_SIZE = 16
 _TREEBANK_BYTES_PER_TEXT_BYTE = 8
@@ -76,7 +76,7 @@ def shards(path: Path, reading: Reading) -> Iterator[Shard]:
         length = len(record.text.encode()) + 1
         size += length if record.layers is None else length // _TREEBANK_BYTES_PER_TEXT_BYTE
         size += sum(len(str(value)) for value in record.metadata.values())
-        if size >= _SHARD_BYTES * min(1 + index // _SHARDS_PER_SIZE, _LARGEST_SIZE):
+        if size >= SHARD_BYTES * min(1 + index // _SHARDS_PER_SIZE, _LARGEST_SIZE):
             yield Shard(index, size, records)
             index, size, records = index + 1, 0, []
     if records:

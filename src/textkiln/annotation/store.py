@@ -4,14 +4,15 @@ Several processes may work on it at once without locks: each writes the same byt
 """
 
 import hashlib
+import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from textkiln._support.atomic import atomic_path, recover, write_bytes
+from textkiln._support.atomic import atomic_path, write_bytes
 from textkiln._support.progress import log
 from textkiln._support.storage import Format, file_checksum, write_json
 from textkiln.annotation.formats import OutputFormat
@@ -32,12 +33,13 @@ class Store:
         self._manifest = {"source": place, "shards": shards, **identity}
         self._folder = output.parent / STATE_FOLDER / output.name
         self._key, self._first_key = _key(identity | {"format_version": 2}), _key(identity)
-        self._done = self._folder / f"{self._key}.done"
+        self._done, self._noted = self._folder / f"{self._key}.done", False
 
     def check(self) -> None:
         """Refuse to replace a file that is not this input's earlier annotation, unchanged."""
         path = self._folder / _MANIFEST
         earlier = FORMAT.read_json(path) if path.exists() else {}
+        self._noted = earlier == FORMAT.stamp(self._manifest)
         if not self.output.exists():
             return
         require(
@@ -66,8 +68,7 @@ class Store:
         return bool(stored)
 
     def begin(self, retry_failed: bool) -> None:
-        write_json(self._folder / _MANIFEST, FORMAT.stamp(self._manifest))
-        for path in self._folder.iterdir():
+        for path in self._folder.glob("*"):
             if path.suffix in (".shard", ".done") and not path.name.startswith(self._key):
                 path.unlink(missing_ok=True)
             elif path.suffix == ".shard" and _is_damaged(path):
@@ -92,11 +93,15 @@ class Store:
     def lacks(self, index: int) -> bool:
         return not self._shard(index).exists() and self.tally() is None
 
-    def save(self, index: int, body: bytes, tally: Tally) -> None:
+    def save(self, index: int, body: bytes, tally: Tally, layout: OutputFormat) -> None:
+        self._note()
+        if self.shards == 1 and not tally.counts["failed"]:
+            return self._write([io.BytesIO(body)], tally, layout)
         header = tally.fields() | {"sha256": hashlib.sha256(body).hexdigest()}
         write_bytes(self._shard(index), json.dumps(header).encode() + b"\n" + body, tidy=False)
 
     def finish(self, layout: OutputFormat, alone: bool) -> Tally:
+        self._note()
         try:
             tally = self.tally() or self._merge(layout)
         except FileNotFoundError:
@@ -107,7 +112,6 @@ class Store:
         for index in range(0 if tally.counts["failed"] else self.shards):
             self._shard(index).unlink(missing_ok=True)
         if alone:  # What killed runs left half written; with other ranks about, it may be theirs.
-            recover(self.output)
             for path in self._folder.glob(".*.partial"):
                 path.unlink(missing_ok=True)
         return tally
@@ -121,11 +125,20 @@ class Store:
                     tally.add(Tally.read(json.loads(shard.readline())))
                     yield shard
 
+        self._write(bodies(), tally, layout)
+        return tally
+
+    def _write(self, bodies: Iterable[IO[bytes]], tally: Tally, layout: OutputFormat) -> None:
         with atomic_path(self.output, tidy=False) as draft:
-            layout.merge(bodies(), draft)
+            layout.merge(bodies, draft)
             written = {"bytes": draft.stat().st_size, "sha256": file_checksum(draft)}
         write_json(self._done, tally.fields() | written)
-        return tally
+
+    def _note(self) -> None:
+        """Whose output it is, before anything of it is written."""
+        if not self._noted:
+            write_json(self._folder / _MANIFEST, FORMAT.stamp(self._manifest))
+            self._noted = True
 
     def _shard(self, index: int) -> Path:
         return self._folder / f"{self._key}-{index:07d}.shard"
