@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, settings
 from support import processes, tiny
 
 from textkiln.cli.app import run
-from textkiln.model import vocabulary
 
 settings.register_profile(
     "quick",
@@ -44,21 +43,6 @@ def pytest_sessionfinish():
 def pytest_collection_modifyitems(items):
     # Ray takes minutes, so it should start while the other process still has tests to run.
     items.sort(key=lambda item: "ray_nodes" not in item.name)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _shared_word_lists():
-    """A model that is loaded tokenizes 50,000 words, and most of these have the same tokenizer."""
-    real, known = vocabulary.whole_words, {}
-
-    def whole_words(tokens, language):
-        if (key := (tokens.tokenizer.to_str(), language)) not in known:
-            known[key] = real(tokens, language)
-        return known[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(vocabulary, "whole_words", whole_words)
-        yield
 
 
 @pytest.fixture(scope="session")

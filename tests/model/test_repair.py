@@ -3,7 +3,9 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rapidfuzz.distance import DamerauLevenshtein
 
+from textkiln.model.lexicon import Lexicon
 from textkiln.model.repair import SpellingRepair, count_words
 from textkiln.perturb.surface import mistype
 
@@ -14,7 +16,7 @@ def words_of(texts):
 
 
 TRAINING = ["my card is blocked", "the card payment failed", "mark the transfer", "a cart"]
-repair = SpellingRepair(words_of(TRAINING), is_word={"care"}.__contains__)
+repair = SpellingRepair(Lexicon(words_of(TRAINING), {"care"}.__contains__))
 
 
 @pytest.mark.parametrize("typo", ["paymnt", "paymetn", "paymeent", "paymant", "paymnet", "paymntt"])
@@ -78,16 +80,18 @@ def test_every_generated_typo_is_repaired(seed):
     ],
 )
 def test_correct_words_and_negations_stay(training, text):
-    assert SpellingRepair(words_of([training]), lambda _: False)(text) == text
+    assert SpellingRepair(Lexicon(words_of([training]), lambda _: False))(text) == text
 
 
 def test_a_misspelling_on_the_general_list_is_still_repaired():
-    assert SpellingRepair(words_of(["my account"]), lambda _: False)("acount") == "account"
+    assert SpellingRepair(Lexicon(words_of(["my account"]), lambda _: False))("acount") == "account"
 
 
 def test_words_are_weighed_in_the_models_language():
     counts = words_of(["die rechnung ist falsch"])
-    german, english = (SpellingRepair(counts, lambda _: False, code) for code in ("de", "en"))
+    german, english = (
+        SpellingRepair(Lexicon(counts, lambda _: False), code) for code in ("de", "en")
+    )
     assert german("falsche rechnnug") == "falsche rechnung"
     assert english("falsche") == "falsch"
 
@@ -100,11 +104,27 @@ def test_a_long_text_is_repaired_only_if_typos_are_common_in_it():
 
 @given(
     st.lists(
-        st.sampled_from(["pass", "word", "password", "Pasword", "pasword", "my", "(my),", "4"])
+        st.sampled_from(
+            ["pass", "word", "password", "Pasword", "pasword", "my", "(my),", "word.", "4"]
+        )
     )
 )
 def test_the_shortcut_for_known_words_changes_no_result(words):
     counts, text = {"my": 9, "password": 5, "word": 1}, " ".join(words)
-    quick, slow = (SpellingRepair(counts, lambda _: False) for _ in range(2))
-    slow._settles = lambda _: False
+    quick, slow = (SpellingRepair(Lexicon(counts, lambda _: False)) for _ in range(2))
+    slow._may_change = lambda _: True
     assert quick(text) == quick(text) == slow(text)
+
+
+@given(st.sets(st.text("abc", min_size=3, max_size=6)), st.text("abc", min_size=5, max_size=6))
+def test_the_near_words_are_those_within_the_edits_that_start_alike(words, word):
+    lexicon = Lexicon(dict.fromkeys(words, 1), lambda _: False)
+    for edits, shortest in ((1, 3), (2, 5)):
+        near = {k for k in words if DamerauLevenshtein.distance(word, k) <= edits}
+        wanted = {k for k in near if k[0] == word[0] and len(k) >= shortest}
+        assert wanted <= set(lexicon.near(word, edits)) <= near
+
+
+def test_an_everyday_word_is_repaired_to_only_if_the_encoder_knows_it_whole():
+    everyday = Lexicon({"card": 3}, {"garden"}.__contains__, lambda: ["garden", "kitchen"])
+    assert SpellingRepair(everyday)("gardn kitchn") == "garden kitchn"

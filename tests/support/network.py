@@ -28,7 +28,6 @@ from textkiln.data.language import main_language
 from textkiln.federated.backends.network import credentials
 from textkiln.federated.rounds.checkpoint import RunState
 from textkiln.fitting.withholding import without_rare_names
-from textkiln.model import vocabulary
 
 PLAIN = "--no-secure-aggregation"
 AS_REAL_SITES = ("--min-class-rows", 3)
@@ -68,7 +67,7 @@ def isolated(test):
 def _preload(encoder):
     """Before forking, or each command would take seconds over these. Importing opens no socket."""
     without_rare_names(["ask Jones"], main_language(["ask Jones"]))
-    vocabulary.is_english(load(encoder, 8).tokens)
+    load(encoder, 8)
     for module in (
         *("dp_accounting", "transformers.models.bert.modeling_bert", "torch._dynamo"),
         *("httpcore", "anyio._backends._asyncio", "uvicorn.protocols.http.auto"),

@@ -34,8 +34,13 @@ def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocas
     """bf16 on CUDA devices that have it, and with `on_cpu` on processors that have it too."""
     native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     if on_cpu and device.type == "cpu":
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        native = has_bf16()
     return torch.autocast(device.type if native else "cpu", torch.bfloat16, enabled=native)
+
+
+def has_bf16() -> bool:
+    """Whether the processor has."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:

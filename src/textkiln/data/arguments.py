@@ -31,7 +31,7 @@ def text_list(texts: Texts, pool: bool = False, columns: Sequence[str] = ()) -> 
     texts = frame_rows(texts, columns)
     rows: Iterable[Any] = np.asarray(texts, object) if getattr(texts, "shape", ())[1:] else texts
     rows = limited(rows, "The pool", lambda text: len(str(text))) if pool else rows
-    return [_text(row, number) for number, row in enumerate(rows)]
+    return [x if type(x) is str and x.isascii() else _text(x, n) for n, x in enumerate(rows)]
 
 
 def _text(row: Any, number: int) -> str:

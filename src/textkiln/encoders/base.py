@@ -46,6 +46,10 @@ class Encoder(ABC):
     def reads_pairs(self) -> bool:
         return any(member.spec.reads_pairs for member in self.members)
 
+    def whole(self) -> Any:
+        """A single encoder in a form that can do more than predict, if it has one."""
+        return self
+
     @abstractmethod
     def embed(self, texts: Sequence[str], title: str | None = None) -> np.ndarray: ...
 

@@ -6,7 +6,6 @@ takes a failed request for a missing file, so it is only ever shown a folder tha
 
 import json
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from huggingface_hub.errors import (
 
 from textkiln._support.progress import log
 from textkiln.encoders.defaults import PINS
+from textkiln.encoders.sentence_transformers import Find
 from textkiln.errors import InputError, first_line, require
 
 # For a program that imported the library before textkiln could set the variable.
@@ -43,8 +43,6 @@ _VOCABULARIES = (
     "spm.model",
     "tokenizer.model",
 )
-
-Find = Callable[[str], Path | None]  # None only for a file that is known not to exist
 
 
 def locate(source: str | Path, revision: str | None) -> tuple[Path, Find, str | None]:

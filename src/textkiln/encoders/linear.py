@@ -4,6 +4,22 @@ import platform
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+_ONEDNN = (
+    platform.machine().lower() in ("x86_64", "amd64")
+    and torch.backends.mkldnn.is_available()
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+
+
+def linear(vectors: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
+    """On a CPU, and with no gradient."""
+    if _ONEDNN:
+        after, approximation = ("gelu", "none") if gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(vectors, weight, bias, after, [], approximation)
+    found = functional.linear(vectors, weight, bias)
+    return functional.gelu(found) if gelu else found
 
 
 class _Linear(nn.Linear):
@@ -12,17 +28,11 @@ class _Linear(nn.Linear):
             input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         )
         if plain and torch.is_inference_mode_enabled():
-            return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+            return linear(input, self.weight, self.bias)
         return super().forward(input)
 
 
 def use_onednn(model: nn.Module) -> None:
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if (
-        x86
-        and torch.backends.mkldnn.is_available()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    ):
-        for module in model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = _Linear
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = _Linear

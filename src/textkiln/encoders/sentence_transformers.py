@@ -1,6 +1,7 @@
 """Read and write sentence-transformers' files, which say how an encoder is meant to be used."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from torch import nn
 
 from textkiln._support.progress import log
 from textkiln._support.storage import write_json
-from textkiln.encoders.hub import Find
 from textkiln.encoders.pooling import MODES, Dense, Normalize, Pooling
 from textkiln.errors import require
+
+Find = Callable[[str], Path | None]  # None only for a file that is known not to exist
 
 _PROMPTS, _SETTINGS = "config_sentence_transformers.json", "sentence_bert_config.json"
 _FLAGS = "cls_token max_tokens mean_tokens mean_sqrt_len_tokens weightedmean_tokens lasttoken"

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from textkiln.encoders.base import Encoder
@@ -22,10 +21,6 @@ def load_stored(folder: Path, specs: Sequence[EncoderSpec], device: str) -> Enco
         return StaticEncoder.load(folder, spec)
     if (folder / ONNX_FILE).exists():
         return OnnxEncoder.load(folder, spec, device)
-    from textkiln.encoders.loading import load_encoder
+    from textkiln.encoders.stored_transformer import load_transformer
 
-    # The folder has the layers, pooling and prompt that the spec led to.
-    as_saved = replace(spec, source=str(folder), dropped_layers=0, prompt="", plain=False)
-    encoder = load_encoder(as_saved, device)
-    encoder.spec = spec
-    return encoder
+    return load_transformer(folder, spec, device)

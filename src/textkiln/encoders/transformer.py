@@ -17,16 +17,18 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from textkiln._support.chunks import chunks
-from textkiln._support.devices import mixed_precision, side_by_side
+from textkiln._support.devices import has_bf16, mixed_precision, side_by_side
 from textkiln._support.progress import log
 from textkiln.encoders import packing
-from textkiln.encoders.base import Batch, WindowEncoder
+from textkiln.encoders.base import Batch
 from textkiln.encoders.frozen_layers import KEPT_BYTES, SPLITTABLE, FrozenLayers
 from textkiln.encoders.hub import locate
+from textkiln.encoders.inference import Network
 from textkiln.encoders.linear import use_onednn
 from textkiln.encoders.pair_tokens import tokens_for
-from textkiln.encoders.pooling import in_second_text, span_tokens
-from textkiln.encoders.relative_positions import run_like_bert
+from textkiln.encoders.pooled import PooledEncoder
+from textkiln.encoders.pooling import in_second_text
+from textkiln.encoders.relative_positions import run_like_bert, settings_of
 from textkiln.encoders.sentence_transformers import Usage, read_usage, write_usage
 from textkiln.encoders.spec import EncoderSpec, Reading
 from textkiln.encoders.tokens import pad
@@ -45,8 +47,7 @@ class TokenBatch:
     states: Tensor | None = None  # like ids: what the frozen layers make of each token
 
 
-class TransformerEncoder(nn.Module, WindowEncoder):
-    approximate = False  # Allow bf16 on a CPU and in `embed`, where vectors are not kept.
+class TransformerEncoder(nn.Module, PooledEncoder):
     frozen: FrozenLayers | None = None
 
     def __init__(self, model: Any, tokenizer: Any, spec: EncoderSpec, usage: Usage) -> None:
@@ -216,16 +217,6 @@ class TransformerEncoder(nn.Module, WindowEncoder):
             return {}
         return {"token_type_ids": in_second_text(ids, self.tokens.separator).long()}
 
-    def pool(self, states: Tensor, ids: Tensor, kept: Tensor) -> Tensor:
-        """From padded states and tokens, and 1 or 0 for each token."""
-        if self.tokens.prompt and not self.pooling.include_prompt:
-            kept = kept * (kept.cumsum(dim=1) > self.tokens.opening)
-        whole = self.pooling(states.float(), kept)
-        if self.tokens.separator is None or not self.spec.reads_span or self.spec.hypothesis:
-            return whole
-        span = self.pooling(states.float(), span_tokens(ids, kept, self.tokens.separator))
-        return functional.normalize(whole + span, dim=1)
-
     def _pool_batch(self, states: Tensor, batch: TokenBatch) -> Tensor:
         padded = functional.embedding(batch.place.clamp(min=0), states.flatten(0, 1))
         return self.pool(padded, batch.ids, (batch.place >= 0).float())
@@ -256,6 +247,10 @@ class TransformerEncoder(nn.Module, WindowEncoder):
         }
 
     def run(self, batches: list[Batch], layers: int = 0) -> Iterable[np.ndarray]:
+        if self.device.type == "cpu" and not self.frozen:
+            parts = settings_of(self.model), self.model.state_dict(), self.tokens.max_length
+            if network := Network.of(*parts, half=self.approximate and has_bf16()):
+                return self.run_on(network, batches, layers)
         return self._map(partial(self._infer, layers=layers), batches)
 
     def _map(self, function: Callable[[Batch], Any], batches: list[Batch]) -> Iterable[Any]:
@@ -271,9 +266,6 @@ class TransformerEncoder(nn.Module, WindowEncoder):
             self.spec = replace(self.spec, dropped_layers=self.spec.dropped_layers + count)
             self.model.config.num_hidden_layers -= count
             self.model.encoder.layer = self.model.encoder.layer[:-count]
-
-    def share_cores(self, lanes: int) -> Callable[[], None]:
-        return partial(torch.set_num_threads, max(1, torch.get_num_threads() // lanes))
 
     @torch.inference_mode()
     def _infer(self, sequences: Batch, layers: int) -> np.ndarray:

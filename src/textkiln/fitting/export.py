@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from operator import eq
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,9 +17,6 @@ from textkiln.encoders.static import StaticEncoder
 from textkiln.errors import TextkilnError, import_extra, require
 from textkiln.model.folder import save_model
 from textkiln.model.model import Model
-
-if TYPE_CHECKING:
-    from textkiln.encoders.transformer import TransformerEncoder
 
 _FP32_TOLERANCE = 1e-4
 _INT8_LOWEST_MEAN_COSINE = 0.95
@@ -81,7 +77,7 @@ def without_torch(member: Encoder, int8: bool) -> Encoder:
         import_extra(module, "onnx")
     from textkiln.encoders.export import export_encoder
 
-    return export_encoder(cast("TransformerEncoder", member), int8)
+    return export_encoder(member.whole(), int8)
 
 
 def _compare(source: Model, exported: Model, texts: Sequence[str]) -> Agreement:

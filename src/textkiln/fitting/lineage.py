@@ -33,7 +33,7 @@ class Inherited:
     @classmethod
     def of(cls, earlier: Model, recipe: Recipe) -> Self:
         """It reads as much of a text as the `recipe` says."""
-        members, facts = earlier.encoder.members, earlier.provenance
+        members, facts = [own.whole() for own in earlier.encoder.members], earlier.provenance
         require(
             all(isinstance(own, TransformerEncoder) for own in members),
             "A student or an export cannot be updated. Update the model that it was made from.",

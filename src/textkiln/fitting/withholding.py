@@ -13,6 +13,7 @@ from itertools import chain
 import regex
 
 from textkiln.data.duplicates import FEWEST_ROWS, count_rows
+from textkiln.data.word_lists import lists_for
 
 # Scripts without spaces do not show where a word ends.
 _LETTER = r"[[\p{L}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
@@ -75,11 +76,7 @@ class _Names:
     """Tells a name by its capital, by lists of names, or by its being no everyday word."""
 
     def __init__(self, language: str, words: Counter[str]) -> None:
-        import wordfreq
-
-        known = {"en", language} & wordfreq.available_languages().keys()
-        self._lists = [wordfreq.get_frequency_dict(code) for code in known]
-        self._language = language
+        self._lists, self._language = lists_for(language), language
         everyday = sum(rows for word, rows in words.items() if self._frequency(word) >= _RARE)
         # Where the lists lack much of the language, being missing from them says nothing.
         fitting = language == "en" or everyday >= _EVERYDAY_SHARE * words.total()

@@ -109,16 +109,20 @@ class Model:
         return list(map(as_pair, texts))
 
     def scores(self, texts: Sequence[str], repair: bool = True) -> np.ndarray:
-        parts = [sentences.pieces(text, self.span, self.encoder.reach) for text in self.read(texts)]
+        span, reach = self.span, self.encoder.reach
+        parts = [sentences.pieces(text, span, reach) for text in self.read(texts)]
         flat = list(chain.from_iterable(parts))
         numbers = {part: n for n, part in enumerate(dict.fromkeys(flat))}
-        distinct = self.repaired(list(numbers)) if repair else self.encoder.reach.excerpts(numbers)
+        distinct = self.repaired(list(numbers)) if repair else reach.excerpts(numbers)
         scores = self.head.scores(distinct, self.encoder.embed(distinct))
         scores = scores[list(map(numbers.__getitem__, flat))]
         if len(flat) == len(texts):
             return scores
-        own = np.split(scores, np.cumsum(list(map(len, parts)))[:-1])
-        return np.array([self.task.combine(rows) if len(rows) > 1 else rows[0] for rows in own])
+        ends = np.cumsum(sizes := np.array(list(map(len, parts))))
+        found = scores[ends - 1]
+        for row in np.flatnonzero(sizes > 1):
+            found[row] = self.task.combine(scores[ends[row] - sizes[row] : ends[row]])
+        return found
 
     def count_too_long(self, texts: Sequence[str]) -> int:
         """How many of the texts the model, or the teacher that it may ask, reads only in part."""
@@ -194,7 +198,7 @@ class Model:
         reach, texts = self.encoder.reach, self.read(texts)
         if not self.spelling:
             return reach.excerpts(texts)
-        pairs = ((text, self._repair(text)) for text in map(reach, texts))
+        pairs = zip(cut := list(map(reach, texts)), map(self._repair, cut), strict=True)
         # A text that repair has made too long would be cut again, and in other places.
         return [old if reach.spread and len(new) > reach.characters else new for old, new in pairs]
 

@@ -10,8 +10,8 @@ from textkiln.encoders.static import StaticEncoder
 
 REQUIREMENTS_FILE = "requirements.txt"
 _ALWAYS = (
-    "chardet cyclopts fastapi filelock icu4py numpy prometheus-client python-calamine rapidfuzz "
-    "regex rich safetensors threadpoolctl tokenizers uvicorn wordfreq xlsxwriter"
+    "chardet cyclopts fastapi filelock icu4py msgpack numpy prometheus-client python-calamine "
+    "rapidfuzz regex rich safetensors threadpoolctl tokenizers uvicorn wordfreq xlsxwriter"
 )
 _FOR: dict[type, str] = {StaticEncoder: "", OnnxEncoder: "joblib onnxruntime py3langid scipy"}
 _FOR_TRANSFORMERS = "py3langid scipy torch transformers"

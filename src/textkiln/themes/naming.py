@@ -7,6 +7,7 @@ from itertools import count
 
 from textkiln.data import segments
 from textkiln.data.language import main_language
+from textkiln.data.word_lists import lists_for
 
 _CHARACTERS, _LONGEST_WORD = 2000, 40
 _IN_A_NAME, _IN_A_DESCRIPTION = 3, 8
@@ -18,7 +19,8 @@ def names_for(groups: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
     """Each one's name, which no other has, and more of its words."""
     worded = [[list(dict.fromkeys(_words(text))) for text in group] for group in groups]
     overall = Counter(word for group in worded for text in group for word in text)
-    total, everyday = sum(map(len, groups)), _frequencies([text for own in groups for text in own])
+    language = main_language([text for own in groups for text in own])
+    total, everyday = sum(map(len, groups)), lists_for(language, small=True)
 
     def weight(word: str) -> float:
         plainness = (-math.log10(max(own.get(word, 1e-9) for own in everyday)) - 2.6) / 1.3
@@ -58,12 +60,3 @@ def _distinct(words: list[str]) -> list[str]:
         if parts.isdisjoint(word.split("-")) and not any(one == other for one, other in stems):
             kept.append(word)
     return kept[:_IN_A_DESCRIPTION]
-
-
-def _frequencies(texts: Sequence[str]) -> list[dict[str, float]]:
-    """Of everyday words, in the texts' main language and in English."""
-    import wordfreq
-
-    known = wordfreq.available_languages("small")
-    languages = filter(known.__contains__, (main_language(texts), "en"))
-    return [wordfreq.get_frequency_dict(own, "small") for own in languages]

@@ -12,6 +12,7 @@ from scipy import linalg
 
 from textkiln._support.chunks import chunks
 from textkiln.data.duplicates import FEWEST_ROWS, distinct_texts
+from textkiln.data.word_lists import commonest
 from textkiln.encoders.reach import SPREAD
 from textkiln.encoders.static import Bags
 from textkiln.model import sentences
@@ -93,10 +94,7 @@ def mixtures(texts: Sequence[str], rng: Random) -> list[str]:
 
 def strangers(texts: Sequence[str], language: str, rng: Random) -> list[str]:
     """Texts with many words replaced by any of the language. They show what is unfamiliar."""
-    import wordfreq
-
-    known = language if language in wordfreq.available_languages() else "en"
-    everyday = wordfreq.top_n_list(known, _EVERYDAY_WORDS)
+    everyday = commonest(language, _EVERYDAY_WORDS) or commonest("en", _EVERYDAY_WORDS)
     odds = list(accumulate((rank + 20) ** -0.8 for rank in range(len(everyday))))
 
     def stranger() -> str:
@@ -125,7 +123,7 @@ def starting_table(teacher: Model, texts: Sequence[str]) -> tuple[Bags, np.ndarr
         uses += np.bincount(counting.pieces(texts[start : start + 1000])[0], minlength=size)
     kept = np.sort(np.argsort(-uses, kind="stable")[:_MOST_PIECES])
     rows[kept] = 2 + np.arange(len(kept))  # Row 0 is in every text, and row 1 for other pieces.
-    vectors = _piece_vectors(encoder, kept)
+    vectors = _piece_vectors(encoder.whole(), kept)
     vectors = vectors - vectors.mean(axis=0)
     vectors = vectors @ linalg.eigh(vectors.T @ vectors)[1][:, -WIDTH:]
     vectors /= np.linalg.norm(vectors, axis=1).mean()

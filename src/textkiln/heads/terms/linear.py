@@ -14,6 +14,11 @@ class Linear(Basis):
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         return np.pad(embeddings, ((0, 0), (0, 1)), constant_values=1)
 
+    def weighted(self, embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        found = embeddings @ weights[:-1]
+        found += weights[-1]
+        return found
+
 
 @dataclass(frozen=True)
 class Offset(Basis):
