@@ -18,7 +18,7 @@ from textkiln.federated.summary import CONSTANT, Summary
 from textkiln.federated.weights import Weights
 
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10)
-_GAIN = 0.02  # A smaller one counts as a tie, which goes to the earlier candidate.
+_GAIN = 0.005  # A smaller one counts as a tie, which goes to the earlier candidate.
 
 
 class Choosing(Protocol):
