@@ -128,9 +128,13 @@ def every_row(name):
 
 def split(name):
     """The rows to train on and to score on. With --validation, none is from a test file."""
+    if OPTIONS.validation:
+        return validation_split(name)
+    return read(name, "train"), read(name, "test")
+
+
+def validation_split(name):
     train = read(name, "train")
-    if not OPTIONS.validation:
-        return train, read(name, "test")
     if name in ("csl", "nlupp", "issues", "banking-all"):  # They have no more rows of their kind.
         rows = shuffled(train)
         return rows[len(rows) // 5 :], rows[: len(rows) // 5]
