@@ -5,9 +5,12 @@ Each contestant is made, and then timed, in a process of its own.
 
 import os
 import re
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
+from timeit import repeat
 
 import numpy as np
 from harness import ENGLISH, OPTIONS, main, percent, remembered, size
@@ -140,21 +143,31 @@ def beside_peers():
 @remembered
 def command_times():
     write_table("one.csv", [("text",), ("My card has not arived yet",)])
-    found = {}
+    found, importing = {}, [sys.executable, "-c", "import torch"]
+    torch = min(repeat(partial(subprocess.check_call, importing), number=1, repeat=size(3, 1)))
     for name, rows in (("teacher", size(3000, 300)), ("student", size(200_000, 20_000))):
         seconds_to_make(name)
         write_table("many.csv", spliced(banking("test"), rows))
         one = min(run_command("predict", name, "one.csv")[1] for _ in range(size(3, 1)))
         many = run_command("predict", name, "many.csv", "--out", "found.csv")[1]
         found[name] = (one, rows, rows / (many - one))
-    return found
+    return torch, found
 
 
 def whole_command():
-    yield "`predict`", "Seconds for one line", "Rows", "Further rows a second", "Ratio"
-    for name, (one, rows, rate) in (found := command_times()).items():
+    torch, found = command_times()
+    yield (
+        "`predict`",
+        "Seconds for one line",
+        "Times the first row's",
+        "Rows",
+        "Further rows a second",
+        "Ratio",
+    )
+    yield "`import torch` alone", f"{torch:.2f}", "1", "", "", ""
+    for name, (one, rows, rate) in found.items():
         speed = (f"{rate:,.0f}", f"{rate / found['teacher'][2]:.0f}")
-        yield TITLES[name], f"{one:.2f}", f"{rows:,}", *speed
+        yield TITLES[name], f"{one:.2f}", f"{one / torch:.2f}", f"{rows:,}", *speed
 
 
 if __name__ == "__main__":

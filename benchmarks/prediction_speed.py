@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from timeit import repeat
 
 import numpy as np
 from clients import CLIENTS, asked_by_many, server
@@ -40,6 +41,21 @@ def race(folders, texts):
     }
 
 
+def ceiling(texts):
+    """Texts a second, if the encoder's weights cost only their products, at oneDNN's best rate."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    peer = SentenceTransformer(trained("banking", "default", 0)["encoder"], device="cpu")
+    weights = sum(own.numel() for own in peer[0].auto_model.encoder.parameters())
+    tokens = sum(map(len, peer.tokenizer(texts).input_ids))
+    square = torch.randn(2048, 2048)
+    dense = square.to_mkldnn()
+    ways = (lambda: square @ square, lambda: torch.nn.functional.linear(dense, dense))
+    seconds = min(min(repeat(way, number=1, repeat=5)) for way in ways)
+    return len(texts) * 2048**3 / seconds / (weights * tokens)
+
+
 @remembered
 def measured():
     texts, labels = columns(read("banking", "test"))
@@ -60,16 +76,17 @@ def measured():
             "waits": np.percentile([1000 * own.seconds for own in replies], [50, 99]).tolist(),
             "errors": sum(own.status != 200 for own in replies),
         }
-    return peer, found
+    return peer, found, ceiling(texts)
 
 
 def batches():
-    peer, found = measured()
+    peer, found, most = measured()
     yield "Predicting", "Texts a second", "Ratio", "Accuracy", "Largest change in a probability"
     yield "sentence-transformers' `encode`", f"{peer:.0f}", "1", "", ""
     for name, run in found.items():
         speed = (f"{run['rate']:.0f}", f"{run['rate'] / peer:.2f}")
         yield name, *speed, percent(run["accuracy"]), f"{run['change']:.1g}"
+    yield "Matrix-product ceiling", f"{most:.0f}", f"{most / peer:.2f}", "", ""
 
 
 def serving():

@@ -104,6 +104,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Schedulers stop a job this way.
+    if sys.argv[1:2] in (["predict"], ["serve"]):
+        # oneDNN would keep compiled code for 1,024 shapes of batch, which comes to 200 MB.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "256")
     if sys.argv[1:2] == ["predict"]:
         gc.set_threshold(100_000)  # Looking for cycles would be a third of a student's time.
     status = run(sys.argv[1:])

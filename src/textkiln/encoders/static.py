@@ -1,6 +1,7 @@
 """A student's encoder: the sum of a table's rows, one for each word piece and pair of pieces."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Self
@@ -21,6 +22,7 @@ TABLE_FILE = "table.safetensors"
 PAIR_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 _PER_CHUNK = (1_000_000, 1024)  # characters, texts
+_FEW_ROWS = 1000  # Widening the whole table takes longer than answering a few texts.
 _WORDS_REMEMBERED, _LONGEST_REMEMBERED = 200_000, 40
 
 
@@ -66,8 +68,14 @@ class StaticEncoder(Encoder):
         self.bags, self.tokens, self.width = bags, bags.tokens, table.shape[1]
         self.spec = bags.spec
         self.stored = {"table": table} | ({} if scales is None else {"scales": scales})
-        self._table = table.astype(np.float32)
-        self._table *= 1 if scales is None else scales
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return self._widened(slice(None))
+
+    def _widened(self, rows: np.ndarray | slice) -> np.ndarray:
+        found = self.stored["table"][rows].astype(np.float32)
+        return found * self.stored["scales"][rows] if "scales" in self.stored else found
 
     @classmethod
     def load(cls, folder: Path, spec: EncoderSpec) -> Self:
@@ -88,10 +96,14 @@ class StaticEncoder(Encoder):
 
     def _sums(self, rows: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """Every text's first row at once, then every second one, and so on, longest texts first."""
+        if len(rows) > _FEW_ROWS:
+            table = self._table
+        else:
+            table, rows = self._widened(rows), np.arange(len(rows))
         order = np.argsort(-(sizes := np.diff(bounds)))
         starts, sums = bounds[order], np.zeros((len(order), self.width), np.float32)
         for place, left in enumerate(len(sizes) - np.cumsum(np.bincount(sizes))[:-1]):
-            sums[:left] += self._table.take(rows[starts[:left] + place], axis=0)
+            sums[:left] += table.take(rows[starts[:left] + place], axis=0)
         return sums[np.argsort(order)]
 
     def in_bytes(self) -> "StaticEncoder":
