@@ -9,11 +9,6 @@ TEXTS = tiny.tickets()[0]
 GERMAN = ["die Rechnung ist falsch", "wo ist die Lieferung", "das Paket ist nicht da"] * 2
 
 
-@pytest.fixture(autouse=True)
-def _one_stand_in(monkeypatch):
-    monkeypatch.setattr("textkiln.fitting.withholding._STAND_INS", ["alex"])
-
-
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -34,16 +29,6 @@ def test_what_three_distinct_rows_have_stays():
     assert without_rare_names(["ask Okafor on 404", "Ask okafor on 404!"] * 3, "en")[0] == (
         "ask Alex on 123"
     )
-
-
-def test_the_stand_ins_vary_with_the_text_and_not_with_the_name(monkeypatch):
-    monkeypatch.undo()
-    one, other = (
-        [without_rare_names([f"{text} Ask {name}"], "en")[0].split()[-1] for text in TEXTS[:40]]
-        for name in ("Okafor", "Li")
-    )
-    assert one == other
-    assert len(set(one)) > 8
 
 
 def test_a_codes_common_prefix_stays():

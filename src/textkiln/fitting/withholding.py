@@ -4,18 +4,16 @@ What is not learnt cannot be found by trying candidates, however the result is s
 """
 
 import pkgutil
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from importlib import import_module
-from itertools import chain, cycle, islice, repeat
+from itertools import chain
 
 import regex
 
 from textkiln.data.duplicates import FEWEST_ROWS, count_rows
 from textkiln.data.word_lists import lists_for
-from textkiln.perturb.words import match_case
 
 # Scripts without spaces do not show where a word ends.
 _LETTER = r"[[\p{L}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
@@ -33,12 +31,7 @@ _COUNTRIES_FOR_COMMON = 3
 _EVERYDAY_SHARE = 0.85
 _NOUNS_HAVE_CAPITALS = ("de", "lb")
 # A gap would break a short text. A long one can spare words, and many stand-ins would swamp it.
-_WORDS_TO_SPARE = 50
-# A single one would become a mark of the classes that have many names.
-_STAND_INS = (
-    "alex paris maria london smith texas daniel sony anna berlin wilson nike robert india emma "
-    "boston"
-).split()
+_SOME_NAME, _SOME_WORD, _WORDS_TO_SPARE = "Alex", "x", 50
 # Where English has several everyday words, other languages write one, and longer than any surname.
 _COMPOUND, _PART, _JOINTS = range(14, 41), 4, ("", "s", "n", "en", "es")
 
@@ -66,24 +59,13 @@ def without_rare_names(texts: Sequence[str], language: str) -> list[str]:
     words = count_rows(texts, _finder(_WORD))
     names = _Names(language, words)
 
-    def without(text: str, stand_ins: Iterator[str]) -> str:
-        def word(found: regex.Match[str]) -> str:
-            if words[found[0].casefold()] >= FEWEST_ROWS or not names.may_be_one(found):
-                return found[0]
-            return match_case(next(stand_ins), found[0])
+    def word(is_long: bool, found: regex.Match[str]) -> str:
+        if words[found[0].casefold()] >= FEWEST_ROWS or not names.may_be_one(found):
+            return found[0]
+        return "" if is_long else _SOME_NAME if found[0][0].isupper() else _SOME_WORD
 
-        return _WORD.sub(word, text)
-
-    def withheld(text: str) -> str:
-        gapped = without(text, repeat(""))
-        if gapped == text or len(_WORD.findall(text)) > _WORDS_TO_SPARE:
-            return gapped
-        first = zlib.crc32(gapped.encode()) % len(
-            _STAND_INS
-        )  # It owes nothing to what is withheld.
-        return without(text, islice(cycle(_STAND_INS), first, None))
-
-    return list(map(withheld, texts))
+    lengths = (len(_WORD.findall(text)) > _WORDS_TO_SPARE for text in texts)
+    return [_WORD.sub(partial(word, long), text) for long, text in zip(lengths, texts, strict=True)]
 
 
 def _finder(pattern: regex.Pattern[str]) -> Callable[[str], Iterable[str]]:

@@ -18,7 +18,8 @@ from textkiln.federated.summary import CONSTANT, Summary
 from textkiln.federated.weights import Weights
 
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10)
-_GAIN = 0.005  # A smaller one counts as a tie, which goes to the earlier candidate.
+# A smaller gain is a tie, which goes to the earlier. The more are tried, the more luck there is.
+_GAIN_OF_THE_SECOND, _GAIN = 0.005, 0.02
 
 
 class Choosing(Protocol):
@@ -65,7 +66,8 @@ class ChoiceStage(Summing):
             log.info("Cross-validated error from the sites' sums, lower being better:")
             for number, error in enumerate(errors):
                 log.info("  %.3f  %s", error, titles[number])
-                choice = number if error < (1 - _GAIN) * errors[choice] else choice
+                gain = _GAIN if number > 1 else _GAIN_OF_THE_SECOND
+                choice = number if error < (1 - gain) * errors[choice] else choice
         log.info("The sums choose %s.", titles[choice])
         run.setup.plan = replace(plan, choice=choice)
         run.backend.keep(run.setup)
