@@ -90,9 +90,8 @@ class Run:
             progress("Annotating" if rank.number == 0 else None, total, total - left) as advance,
         ):
             for claim in rank.claims():
-                for shard, tally in self._saved(
-                    self._annotated(pool, self._missing(inputs, claim))
-                ):
+                done = self._annotated(pool, self._missing(inputs, claim))
+                for shard, tally in self._saved(done):
                     step = min(shard.size * rank.count, left)
                     left -= step
                     words += round(tally.counts["words"] * step / shard.size)
@@ -143,9 +142,8 @@ class Run:
         for source, result in zip(sources, results, strict=True):
             if isinstance(result, Lost):
                 error = f"the worker died ({result.cause})"
-                result = [
-                    self._render([replace(unannotated(source)[0], error=error)], stem, [source])
-                ]
+                record = replace(unannotated(source)[0], error=error)
+                result = [self._render([record], stem, [source])]
             [(body, tally)] = result
             bodies.append(body)
             whole.add(tally)

@@ -62,6 +62,5 @@ def deberta_scores(query: Tensor, key: Tensor, near_keys: Tensor, near_queries: 
     rows, heads, width, _ = query.shape
     steps = torch.arange(width, device=query.device)
     index = (steps[:, None] - steps + width).expand(rows, heads, width, width)
-    return (query @ near_keys.mT).gather(-1, index) + (key @ near_queries.mT).gather(
-        -1, index.mT
-    ).mT
+    to_position = (query @ near_keys.mT).gather(-1, index)
+    return to_position + (key @ near_queries.mT).gather(-1, index.mT).mT

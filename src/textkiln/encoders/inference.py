@@ -4,7 +4,7 @@ A batch's tokens lie in one list with no padding between texts, so nearly all of
 large matrix products. Attention needs no mask, as it takes the texts of each length by themselves.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -80,10 +80,7 @@ class Network:
         sizes = [ids.numel() for ids in groups]
         sizes.append(-sum(sizes) % _ROWS)
         states = torch.cat([self._embedded(ids, separator).flatten(0, 1) for ids in groups])
-        scale = (
-            self.weights["embeddings.LayerNorm.weight"],
-            self.weights["embeddings.LayerNorm.bias"],
-        )
+        scale = [self.weights[f"embeddings.LayerNorm.{part}"] for part in ("weight", "bias")]
         found = [self._norm(functional.pad(states, (0, 0, 0, sizes[-1])), scale)]
         for number, (*projections, output, first, inner, outer, second) in enumerate(self.layers):
             states = found[0].to(self.dtype)
@@ -92,10 +89,8 @@ class Network:
             states = linear(torch.cat([*mixed, next(parts)[0]]), *output).float().add_(found[0])
             states = self._norm(states, first)
             wide = linear(states.to(self.dtype), *inner, gelu=True)
-            found = [
-                self._norm(linear(wide, *outer).float().add_(states), second),
-                *found[: last - 1],
-            ]
+            states = self._norm(linear(wide, *outer).float().add_(states), second)
+            found = [states, *found[: last - 1]]
         for ids, *own in zip(groups, *(states.split(sizes) for states in found), strict=False):
             yield ids, [states.unflatten(0, ids.shape) for states in own]
 
@@ -134,17 +129,14 @@ class Network:
     def _by_head(self, vectors: Tensor) -> Tensor:
         return vectors.unflatten(-1, (self.config["num_attention_heads"], -1)).transpose(-2, -3)
 
-    def _norm(self, states: Tensor, own: Pair) -> Tensor:
-        return functional.layer_norm(states, own[0].shape, *own, self.config["layer_norm_eps"])
+    def _norm(self, states: Tensor, own: Sequence[Tensor]) -> Tensor:
+        weight, bias = own
+        return functional.layer_norm(
+            states, weight.shape, weight, bias, self.config["layer_norm_eps"]
+        )
 
 
 def first_position(config: Mapping[str, Any]) -> int:
     """RoBERTa and its kin count from after the padding token's number."""
-    kind = config["model_type"]
-    return (
-        2
-        if kind == "mpnet"
-        else 0
-        if kind in ("bert", "deberta-v2")
-        else config["pad_token_id"] + 1
-    )
+    fixed = {"bert": 0, "deberta-v2": 0, "mpnet": 2}.get(config["model_type"])
+    return config["pad_token_id"] + 1 if fixed is None else fixed

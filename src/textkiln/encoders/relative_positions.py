@@ -66,10 +66,9 @@ def _deberta_layer(layer: Any, states: Tensor, mask: Tensor) -> Tensor:
         return linear(vectors).unflatten(-1, (own.num_attention_heads, -1)).transpose(-2, -3)
 
     query, key, value = (split(p, states) for p in (own.query_proj, own.key_proj, own.value_proj))
-    far = distances.deberta_scores(
-        query, key, split(own.key_proj, near), split(own.query_proj, near)
-    )
-    scores = (query @ key.mT + far) * (3 * query.shape[-1]) ** -0.5
+    near_keys, near_queries = split(own.key_proj, near), split(own.query_proj, near)
+    by_distance = distances.deberta_scores(query, key, near_keys, near_queries)
+    scores = (query @ key.mT + by_distance) * (3 * query.shape[-1]) ** -0.5
     mixed = functional.softmax(scores + mask, dim=-1).to(value.dtype) @ value
     states = layer.attention.output(mixed.transpose(1, 2).flatten(2), states)
     return layer.output(layer.intermediate(states), states)

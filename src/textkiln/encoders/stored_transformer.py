@@ -36,10 +36,9 @@ class StoredTransformer(PooledEncoder):
         """It keeps all that it needs in memory, since the folder may be replaced."""
         self.spec, self._network = spec, network
         self._files = {own.name: own.read_bytes() for x in _OTHER_FILES for own in folder.glob(x)}
-        self._usage = usage = read_usage(
-            lambda x: folder / x if (folder / x).exists() else None, ""
-        )
-        self.pooling, self.width = usage.pooling, usage.pooling.width(network.config["hidden_size"])
+        usage = read_usage(lambda name: folder / name if (folder / name).exists() else None, "")
+        self._usage, self._hidden = usage, network.config["hidden_size"]
+        self.pooling, self.width = usage.pooling, usage.pooling.width(self._hidden)
         tokenizer = Tokenizer.from_buffer(self._files[TOKENIZER_FILE])
         self.tokens = tokens_for(spec, tokenizer, network.reach, usage.prompt, usage.lower_case)
 
@@ -59,19 +58,15 @@ class StoredTransformer(PooledEncoder):
             return None
 
     def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
-        own = self._network
-        half = (
-            self.approximate and has_bf16() and Network.of(own.config, own.weights, own.reach, True)
-        )
+        own, rough = self._network, self.approximate and has_bf16()
+        half = Network.of(own.config, own.weights, own.reach, half=True) if rough else None
         return self.run_on(half or own, batches, 0)
 
     def save(self, folder: Path) -> None:
         for name, content in self._files.items():
             (folder / name).write_bytes(content)
         save_file(dict(self._network.weights), folder / _WEIGHTS, {"format": "pt"})
-        write_usage(
-            folder, self._usage, self._network.config["hidden_size"], self.tokens.max_length
-        )
+        write_usage(folder, self._usage, self._hidden, self.tokens.max_length)
 
     def whole(self) -> "TransformerEncoder":
         with tempfile.TemporaryDirectory() as folder:
