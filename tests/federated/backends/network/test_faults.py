@@ -132,7 +132,7 @@ def test_unsound_answers_are_left_out_and_rows_are_capped(tmp_path, encoder):
     )
 
     def misbehave():
-        changed(SummaryStage, lambda summary: summary | {"sums": summary["sums"] * 100})()
+        changed(SummaryStage, lambda summary: summary | {"steps": summary["steps"] * 100})()
         changed(WeightStage, lambda update: next(faults)(update))()
 
     federation.join("oslo", prepare=misbehave)

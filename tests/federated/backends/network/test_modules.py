@@ -151,10 +151,10 @@ def test_a_secure_regression_with_buffers_and_sites_that_have_another_task(tmp_p
 @isolated
 def test_text_rounds_with_lora_equal_the_simulators_and_send_less(encoder, tmp_path):
     federation = Federation(encoder)
-    flags = ("--test", TICKETS / "test.csv", "--strategy", "fedavg", "--rounds", 1)
-    whole = federation.simulate(*flags)["history"][-1]["bytes_up"]
+    flags = ("--test", TICKETS / "test.csv", "--strategy", "fedavg", "--rounds", 2)
+    whole = federation.simulate(*flags)["history"][1]["bytes_up"]  # The last has a summary too.
     adapted = federation.simulate(*flags, "--lora", 1, *AS_REAL_SITES)
-    assert adapted["history"][-1]["bytes_up"] < whole / 20
+    assert adapted["history"][1]["bytes_up"] < whole / 20
     federation.run(*flags, "--lora", 1, PLAIN)
     assert_close(weights("model"), weights("simulated"), atol=1e-6, rtol=0)
     start, name = weights(encoder), "encoder.layer.0.output.dense.weight"

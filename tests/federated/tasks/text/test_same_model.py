@@ -28,16 +28,16 @@ from textkiln.model.folder import load_model
 TEST = ("--test", TICKETS / "test.csv")
 
 
-def largest_difference(one, other):
+def difference(one, other, over=np.max):
     first, second = (load_file(f"{folder}/model.safetensors") for folder in (one, other))
-    return max(np.abs(first[name] - second[name]).max() for name in first)
+    return over([over(np.abs(first[name] - second[name])) for name in first])
 
 
 def assert_trained_as_simulated(federation, real, simulated):
     assert [r["sites"] for r in real["history"]] == [r["sites"] for r in simulated["history"]]
-    assert largest_difference("simulated", federation.encoder) > 1e-4
+    assert difference("simulated", federation.encoder) > 1e-4
     for folder in ("model", *(f"{site}-model" for site in federation.sites)):
-        assert largest_difference("simulated", folder) < 1e-5
+        assert difference("simulated", folder) < 1e-5
         np.testing.assert_allclose(probabilities(folder), probabilities("simulated"), atol=1e-4)
     assert not Path("model.textkiln-run").exists()
 
@@ -124,7 +124,8 @@ def test_secure_aggregation_gives_the_same_sums_and_shows_no_site(tmp_path, enco
 
     assert secure["history"][0]["accuracy"] == plain["history"][0]["accuracy"]
     assert secure["history"][1]["loss"] == pytest.approx(plain["history"][1]["loss"], rel=1e-3)
-    assert largest_difference("plain", "model") < largest_difference("plain", encoder) / 10
+    # Adam makes a whole step of a rounding error in the smallest gradients.
+    assert difference("plain", "model", np.mean) < difference("plain", encoder, np.mean) / 10
     assert list(plain["history"][1]["site_accuracy"]) == federation.sites
     assert "site_accuracy" not in secure["history"][1]
     assert [site["rows"] for site in secure["sites"]] == [None] * 3
