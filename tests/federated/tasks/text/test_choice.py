@@ -39,7 +39,7 @@ def test_the_better_one_wins(order, flags, two, cli, tmp_path, monkeypatch, seed
     offer(monkeypatch, *two[::order])
     result = cli("federate", "simulate", TRAIN, "--sites", 3, "--out", tmp_path / "model", *flags)
     assert f"The sums choose {two[1]}" in result.err
-    assert TextClassifier.load(tmp_path / "model").score(*tiny.tickets()) > 0.7
+    assert TextClassifier.load(tmp_path / "model").encoder_ == two[1]
 
 
 @isolated
