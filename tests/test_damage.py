@@ -129,15 +129,15 @@ def test_annotate_redoes_a_damaged_shard_and_spares_a_corrected_output(
     cli, blank_spacy, monkeypatch
 ):
     keep_workers_here(monkeypatch)
-    Path("a.txt").write_text("One line.\n")
+    Path("a.txt").write_text(" " * 20_000 + "\nOne line.\n")  # A single shard is not stored.
     command = ("annotate", "a.txt", "--model", blank_spacy, "--workers", 1, "--out", "out")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("textkiln.annotation.store.Store.finish", lambda *_: Path("a.txt").mkdir())
         assert cli(*command).status == 2
-    zero_the_end(*Path("out").rglob("*.shard"))
+    zero_the_end(max(Path("out").rglob("*.shard")))
     assert cli(*command).status == 0
     whole = Path("out/a.jsonl").read_text()
-    assert json.loads(whole)["text"] == "One line."
+    assert json.loads(whole.splitlines()[1])["text"] == "One line."
     for corrected, flags in ((whole.replace("null", '"X"'), ()), (whole.lower(), ["--fast"])):
         Path("out/a.jsonl").write_text(corrected)
         result = cli(*command, *flags)

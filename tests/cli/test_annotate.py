@@ -67,7 +67,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_run_is_finished(cli, command, 
 
 def test_other_inputs_and_formats_after_a_stop(cli, spacy_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("textkiln.annotation.sources._SHARD_BYTES", 600)
+    monkeypatch.setattr("textkiln.annotation.sources.SHARD_BYTES", 600)
     texts, save = tickets()[0][:30], Store.save
     write_table("a.csv", [("id", "text"), *enumerate(texts)])
     (tmp_path / "books").mkdir()
@@ -149,7 +149,7 @@ def test_a_rerun_does_only_what_changed(cli, blank_spacy, tmp_path):
 
 def test_a_record_that_kills_workers_is_isolated(cli, blank_spacy, tmp_path, monkeypatch):
     def fragile(worker, request, ask=WorkerHere.ask):
-        if isinstance(request, tuple) and "poison" in str(request[1]):
+        if isinstance(request, list) and "poison" in str(request[0][1]):
             raise WorkerDiedError("exit status 9")
         return ask(worker, request)
 

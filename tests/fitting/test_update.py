@@ -39,7 +39,7 @@ def update(cli, earlier, tmp_path):
 def test_only_the_head_is_solved_again_and_the_changes_are_told(update, earlier, tmp_path):
     result = update()
     old, new = load_model(earlier), load_model(tmp_path / "new")
-    assert new.encoder.digest() == old.encoder.digest()
+    assert new.encoder.whole().digest() == old.encoder.whole().digest()
     assert (new.columns, new.recipe.balance, new.trained_on) == (old.columns, 0, "typos")
     texts = TABLE.words[TABLE.queue != FIRST].tolist()
     changed = (np.array(old.predict(texts)) != new.predict(texts)).sum()
@@ -74,7 +74,7 @@ def test_a_flag_counts_even_if_it_repeats_its_default(update, earlier, tmp_path)
     assert update("--balance", 1, "--epochs", 1).status == 0
     new = load_model(tmp_path / "new")
     assert new.recipe.balance == 1
-    assert new.encoder.digest() != load_model(earlier).encoder.digest()
+    assert new.encoder.whole().digest() != load_model(earlier).encoder.whole().digest()
 
 
 @pytest.mark.parametrize("release", ["ae5d9c6", "8242f3c"])

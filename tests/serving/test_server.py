@@ -148,7 +148,7 @@ def test_mps_is_used_from_one_thread(device, threads, model, monkeypatch):
         return np.ones((len(texts), loaded.encoder.width), np.float32)
 
     monkeypatch.setattr(loaded.encoder, "embed", embed)
-    monkeypatch.setattr(type(loaded.encoder), "device", torch.device(device))
+    monkeypatch.setattr(loaded.encoder, "device", torch.device(device), raising=False)
     monkeypatch.setattr("textkiln.serving.deployment.load_model", lambda *_: loaded)
     app = make_app(Deployment(model))
     used.clear()
