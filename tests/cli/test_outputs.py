@@ -27,7 +27,7 @@ MODEL = STORED / "model"
 
 def command(name, out, blank_spacy, new):
     """Its arguments, and the path that it writes. `new` gives another result."""
-    Path("corpus.txt").write_text("One more line.\n" * (3 + new))
+    Path("corpus.txt").write_text("One more line.\n" * (3 + 100 * new))
     summaries, balance = (STORED / f"{site}.summary" for site in "ab"), f"--balance={1 + new}"
     train = ["train", STORED / "rows.csv", "--model", MODEL, "--preset=fast", balance]
     arguments = {

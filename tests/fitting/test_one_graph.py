@@ -93,7 +93,7 @@ def test_a_student_is_exact_but_for_repair(int8, model, tmp_path):
 @pytest.mark.parametrize("same_tokens", [True, False])
 def test_two_encoders_each_get_their_prompt(same_tokens, model, tmp_path):
     source = load_model(model)
-    first, second = source.encoder, load_model(model).encoder
+    first, second = source.encoder.whole(), load_model(model).encoder.whole()
     first = type(first)(first.model, first.tokenizer, first.spec, Usage(prompt="my order: "))
     if not same_tokens:
         second.tokens.tokenizer.add_tokens(["zzzz"])
