@@ -86,7 +86,8 @@ def in_a_loop(task, arm, seed):
         partial(FGM, epsilon=0.3) if arm == "fgm" else None,
         size(300 if task in SKEWED else 150, 2),
     )
-    given, seconds, _ = plain_loop.fine_tune(train, texts, seed, steps, 16, adversary, arm == "pk")
+    how = steps, size(16, 8), adversary, arm == "pk"
+    given, seconds, _ = plain_loop.fine_tune(train, texts, seed, *how)
     return {"score": score(task, labels, given), "seconds": seconds}
 
 
