@@ -1,5 +1,6 @@
 """Run a function or a command in a process of its own, and take its time and memory."""
 
+import inspect
 import json
 import os
 import pickle
@@ -17,7 +18,7 @@ from internals import output_of
 
 def in_own_process(function, *arguments, peer=None, variables=None):
     """Keep one contestant's imports, threads and memory from touching another's."""
-    module = Path(function.__code__.co_filename).stem
+    module = Path(inspect.getfile(inspect.unwrap(function))).stem
     with tempfile.TemporaryDirectory() as folder:
         call = Path(folder, "call")
         call.write_bytes(pickle.dumps((module, function.__name__, arguments, vars(OPTIONS))))
