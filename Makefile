@@ -8,7 +8,7 @@ INSTALL := $(INSTALLER) --quiet --constraint constraints.txt --editable
 PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 # These each keep to one core, so they run side by side. The later ones use the suite's models.
 SCORES := suite labelling federated_text privacy adversaries retrieval settings beside_setfit \
-	relations robustness students traffic production themes techniques
+	relations robustness students traffic production themes techniques beside_release
 # These compare times, so each runs alone.
 TIMINGS := distillation prediction_speed operation federated_speed annotation_speed scale gpu
 # This one alone takes hours, so a full run leaves it out.

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import torch
 from harness import ENGLISH, device, main, percent, remembered, size
-from models import folder, trained
 from prediction_speed import timed
 from sets import columns, read
 
@@ -36,10 +35,11 @@ def training():
 def predictions():
     from sentence_transformers import SentenceTransformer
 
-    (texts, labels), model = columns(read("banking", "test")), folder("banking")
+    texts, labels = columns(read("banking", "test"))
+    classifier = TextClassifier(model=ENGLISH, epochs=size(None, 1), device=device())
+    classifier.fit(*columns(read("banking", "train"))).save(model := "banking")
     halved = {"dtype": torch.bfloat16} if device() == "cuda" else {}
-    encoder = trained("banking", "default", 0)["encoder"]
-    peer = SentenceTransformer(encoder, device=device(), model_kwargs=halved)
+    peer = SentenceTransformer(ENGLISH, device=device(), model_kwargs=halved)
     ours, on_cpu = (TextClassifier.load(model, device=name) for name in (device(), "cpu"))
     runners = {f"peer {rows}": partial(peer.encode, batch_size=rows) for rows in (64, 256, 1024)}
     runners |= {"embed": ours.embed, "predict": ours.predict_proba}

@@ -11,8 +11,6 @@ from textkiln import TextClassifier
 
 VARIANTS = {
     "default": {},
-    "no-fgm": {"adversary": "none"},
-    "no-pk": {"sampler": "random"},
     "fast": {"preset": "fast"},
     "thorough": {"preset": "thorough"},
     "unlabelled": {},

@@ -13,7 +13,6 @@ from textkiln.audit import audit
 
 SYSTEMS = {
     "textkiln": lambda: load("banking"),
-    "Without FGM": lambda: load("banking", "no-fgm"),
     "SetFit": lambda: setfit("banking", trained("banking", "default", 0)["encoder"], few_steps()),
     "TF-IDF + SVM": lambda: TfidfSvm().fit(*columns(split("banking")[0])),
 }

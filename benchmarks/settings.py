@@ -1,22 +1,13 @@
 """What each of textkiln's main settings gains and costs, with one seed."""
 
-from harness import chosen, main, percent
+from harness import main, percent
 from models import trained, with_typos
-from sets import TITLES
 
-ABLATED = ("trec", "sst2", "emotion", "banking", "longtail")
 BANKING = {
     "fast": "770 rows, `--preset fast`",
     "default": "770 rows",
     "unlabelled": "770 rows, and the rest as `--unlabelled`",
 }
-
-
-def ablations():
-    yield "Data", "Default", "Without FGM", "Without P×K batches"
-    for name in chosen(ABLATED):
-        scores = (trained(name, variant, 0)["score"] for variant in ("default", "no-fgm", "no-pk"))
-        yield TITLES[name], *map(percent, scores)
 
 
 def banking():
@@ -28,4 +19,4 @@ def banking():
 
 
 if __name__ == "__main__":
-    main(banking, ablations, one_core=True)
+    main(banking, one_core=True)

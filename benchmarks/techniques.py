@@ -15,7 +15,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from textkiln import FGM, TextClassifier
 from textkiln.audit import audit
 
-SCORED = 1000
+SCORED, UNLABELLED = 1000, 400
 SKEWED = ("longtail", "counterfactual")
 # Naming the one that would be chosen spares the contest. The entailment model cannot be named so.
 ENCODERS = {"banking": ENGLISH, "longtail": ENGLISH, "counterfactual": None}
@@ -53,8 +53,8 @@ def rows_of(task):
         return read_wild(name, "train"), read_wild(name, "pool")[:SCORED]
     train, others = validation_split(name)
     scored = shuffled(restaurant_reviews()) if change == "shifted" else others
-    if change:
-        train = (train + others[SCORED:])[:400]
+    if change in ("noisy", "more"):
+        train = (train + others[SCORED:])[: 256 if change == "noisy" else 400]
     return with_wrong_labels(train, 0.3) if change == "noisy" else train, scored[:SCORED]
 
 
@@ -69,7 +69,8 @@ def in_train(task, arm, seed):
     encoder = size(ENCODERS.get(task, E5), ENGLISH)
     classifier = TextClassifier(model=encoder, seed=seed, epochs=size(None, 0.2), **ARMS[arm])
     started = time.process_time()
-    classifier.fit(*columns(train))
+    others = validation_split("emotion")[1][SCORED:][:UNLABELLED] if "unlabelled" in task else []
+    classifier.fit(*columns(train), unlabelled=columns(others)[0])
     found, (texts, labels) = {"seconds": time.process_time() - started}, columns(scored)
     if task == "trec":
         families = "typos,multi_typos,spacing,case_punctuation,lookalikes"
@@ -84,7 +85,7 @@ def in_a_loop(task, arm, seed):
     texts, labels = columns(scored)
     adversary, steps = (
         partial(FGM, epsilon=0.3) if arm == "fgm" else None,
-        size(300 if task in SKEWED else 150, 2),
+        size(1000 if task in SKEWED else 150, 2),
     )
     how = steps, size(16, 8), adversary, arm == "pk"
     given, seconds, _ = plain_loop.fine_tune(train, texts, seed, *how)
@@ -113,6 +114,7 @@ def gains():
         ("The same, in the audit's worst case", in_train, "trec", "plain", "fgm", "worst"),
         ("Emotions", in_train, "emotion", "plain", "fgm"),
         ("Emotions, with 30% of the labels random", in_train, "emotion noisy", "plain", "fgm"),
+        ("Emotions, with unlabelled texts", in_train, "emotion unlabelled", "plain", "fgm"),
         ("Film reviews, scored on restaurants'", in_train, "sst2 shifted", "plain", "fgm"),
         ("Banking77", in_train, "banking", "plain", "fgm"),
         ("FGM in a plain loop: emotions", in_a_loop, "emotion more", "plain", "fgm"),

@@ -30,7 +30,7 @@ from textkiln.errors import require
 from textkiln.model.explain import weigh_words
 from textkiln.model.folder import from_bytes, load_model, save_model, to_bytes
 from textkiln.model.model import Model
-from textkiln.model.recipe import AdversaryName, MetricLoss, Preset, Recipe, SamplerName
+from textkiln.model.recipe import AdversaryChoice, MetricLoss, Preset, Recipe, SamplerName
 from textkiln.model.vocabulary import Spelling
 from textkiln.perturb.resources import Resources
 
@@ -60,10 +60,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         model: A Hugging Face encoder's name or folder, or a list for the data to choose from. By
             default it chooses among a few that suit the texts' language.
         sampler: "pk" for class-balanced batches, or "random".
-        adversary: "fgm", "pgd", "freelb", "awp" or "none".
+        adversary: "fgm", "pgd", "freelb", "awp" or "none". "auto" is "fgm" where that can pay.
         epochs: Passes over the data. By default the preset chooses them from the number of rows.
         seed: The same seed gives the same model on one CPU.
-        batch_size: Rows in a batch.
+        batch_size: Rows in a batch; by default 32, or 16 of long texts.
         lr: The encoder's peak learning rate. By default it follows from the encoder's width.
         epsilon: The norm of the adversary's change to each text, relative to what it changes.
         metric_loss: "triplet" or "supcon", added to cross-entropy; or "none".
@@ -107,10 +107,10 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         *,
         model: Source | Sequence[Source] | None = None,
         sampler: SamplerName = Recipe.sampler,
-        adversary: AdversaryName = Recipe.adversary,
+        adversary: AdversaryChoice = Recipe.adversary,
         epochs: float | None = Recipe.epochs,
         seed: int = Recipe.seed,
-        batch_size: int = Recipe.batch_size,
+        batch_size: int | None = Recipe.batch_size,
         lr: float | None = Recipe.lr,
         epsilon: float = Recipe.epsilon,
         metric_loss: MetricLoss = Recipe.metric_loss,

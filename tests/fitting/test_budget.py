@@ -1,3 +1,4 @@
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -15,8 +16,8 @@ TEXTS, LABELS = tiny.tickets()
 BASE = round(defaults.BASE_WEIGHTS)
 
 
-def budget(count, tokens, device="cpu", **settings):
-    rows = Rows.of(Material((TEXTS * 50)[:count], (LABELS * 50)[:count]), Recipe(**settings))
+def budget(count, tokens, device="cpu", labels=LABELS * 50, **settings):
+    rows = Rows.of(Material((TEXTS * 50)[:count], labels[:count]), Recipe(**settings))
     counter = SimpleNamespace(
         device=torch.device(device), windows_of=lambda texts: [[[0] * tokens] for _ in texts]
     )
@@ -36,7 +37,44 @@ def test_thorough_trains_as_long_as_it_can_afford_but_never_less_than_a_floor():
     assert own.epochs(100 * BASE, 5000) == 1
     assert budget(200, 999, preset="thorough").epochs(BASE, 200) == 2
     assert budget(200, 999, preset="thorough", epochs=7).epochs(BASE, 200) == 7
-    assert budget(200, 999).epochs(BASE, 200) == 4
+    assert budget(200, 20).epochs(BASE, 200) == 4
+
+
+def test_long_texts_get_fewer_passes_in_smaller_batches_unless_the_user_says_otherwise():
+    sizes = (100, 400, 2000, 80_000)
+    assert [budget(200, 100).epochs(BASE, size) for size in sizes] == [2, 1.5, 1, 0.5]
+    assert budget(200, 100, epochs=3).epochs(BASE, 200) == 3
+    assert budget(200, 100, "cuda").epochs(BASE, 200) == 4
+    budgets = budget(200, 20), budget(200, 100), budget(200, 100, batch_size=32)
+    assert [own.recipe.batch_size for own in budgets] == [32, 16, 32]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "classes", "settings", "adversary"),
+    [
+        (20, 10, {}, "fgm"),
+        (20, 11, {}, "none"),
+        (100, 2, {}, "none"),
+        (100, 11, {"preset": "thorough"}, "fgm"),
+        (100, 11, {"adversary": "fgm"}, "fgm"),
+        (20, 2, {"adversary": "none"}, "none"),
+    ],
+)
+def test_fgm_is_on_only_where_it_can_pay(tokens, classes, settings, adversary):
+    labels = [f"class {n % classes}" for n in range(200)]
+    assert budget(200, tokens, labels=labels, **settings).recipe.adversary == adversary
+
+
+@pytest.mark.parametrize(("count", "repeats", "runs"), [(240, 9, 2), (120, 9, 3), (240, 1, 3)])
+def test_long_texts_get_one_trial_if_enough_rows_judge_it(count, repeats, runs, encoder, caplog):
+    rng, words = random.Random(0), sorted({word for text in TEXTS for word in text.split()})
+    texts = [" ".join(rng.choices(words, k=6 * repeats)) for _ in range(count)]
+    with caplog.at_level("INFO", "textkiln"):
+        fitted = TextClassifier(model=encoder, epochs=0.1, lr=0).fit(
+            texts, [n % 2 for n in range(count)]
+        )
+    assert sum("ine-tuning on" in line for line in caplog.messages) == runs
+    assert fitted.estimate_["rows"] == count // (4 - runs)
 
 
 @pytest.mark.parametrize(

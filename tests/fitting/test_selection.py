@@ -69,7 +69,9 @@ def test_fine_tuning_that_harms_is_undone(tmp_path):
     frozen, wrecked = (
         TextClassifier(model=source, epochs=n, lr=3).fit(TEXTS, LABELS) for n in (0, 2)
     )
-    np.testing.assert_allclose(wrecked.predict_proba(TEXTS), frozen.predict_proba(TEXTS), atol=1e-5)
+    np.testing.assert_allclose(wrecked._model.scores(TEXTS), frozen._model.scores(TEXTS), atol=1e-5)
+    # The temperature is from the trial's vectors, which may have been rounded.
+    np.testing.assert_allclose(wrecked.predict_proba(TEXTS), frozen.predict_proba(TEXTS), atol=1e-3)
     assert wrecked.trained_on_ == "none"
 
 

@@ -32,15 +32,14 @@ def choose_device(name: str = "auto") -> torch.device:
 
 def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.autocast:
     """bf16 on CUDA devices that have it, and with `on_cpu` on processors that have it too."""
-    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    if on_cpu and device.type == "cpu":
-        native = has_bf16()
+    native = has_bf16(device) and (on_cpu or device.type != "cpu")
     return torch.autocast(device.type if native else "cpu", torch.bfloat16, enabled=native)
 
 
-def has_bf16() -> bool:
-    """Whether the processor has."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def side_by_side(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:

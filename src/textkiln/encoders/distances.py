@@ -59,8 +59,16 @@ def mpnet_scores(near: Tensor) -> Tensor:
 
 def deberta_scores(query: Tensor, key: Tensor, near_keys: Tensor, near_queries: Tensor) -> Tensor:
     """To add to attention's, before those are scaled. All four are split into heads."""
-    rows, heads, width, _ = query.shape
-    steps = torch.arange(width, device=query.device)
-    index = (steps[:, None] - steps + width).expand(rows, heads, width, width)
-    to_position = (query @ near_keys.mT).gather(-1, index)
-    return to_position + (key @ near_queries.mT).gather(-1, index.mT).mT
+    width = query.shape[-2]
+    to_position = _skewed(query @ near_keys.flip(-2).mT, width - 1)
+    return to_position + _skewed(key @ near_queries.mT, width).mT
+
+
+def _skewed(scores: Tensor, start: int) -> Tensor:
+    """Half of each row, from `start` in the first and one place earlier in each next.
+
+    Reading them as shorter rows does that with no gather, whose backward pass is slow.
+    """
+    width = scores.shape[-2]
+    flat = scores.flatten(-2).narrow(-1, start, width * (2 * width - 1))
+    return flat.unflatten(-1, (width, 2 * width - 1)).narrow(-1, 0, width)

@@ -5,11 +5,13 @@ cost only the upper layers.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from textkiln.encoders.inference import Network
 from textkiln.encoders.tokens import Window
 
 # Architectures tested to be embeddings followed by a plain list of layers.
@@ -18,8 +20,10 @@ KEPT_BYTES = 400_000_000
 
 
 class FrozenLayers:
-    def __init__(self, model: Any, depth: int) -> None:
+    def __init__(self, model: Any, depth: int, network: Network | None) -> None:
+        """`network` is a quicker way to run the same model."""
         self._model, self._depth = model, depth
+        self.network = network and replace(network, layers=network.layers[:depth])
         self._kept: dict[tuple[int, ...], Tensor] = {}
         for part in (model.embeddings, model.encoder.layer[:depth]):
             part.requires_grad_(False)

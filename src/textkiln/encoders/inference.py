@@ -40,6 +40,17 @@ class Network:
     reach: int  # the most tokens of a text
     dtype: torch.dtype  # of the matrix products
 
+    @staticmethod
+    def suits(config: Mapping[str, Any]) -> bool:
+        return (
+            (kind := config.get("model_type")) in _ATTENTION
+            and config.get("hidden_act") == "gelu"
+            and config.get("position_embedding_type", "absolute") == "absolute"
+            and config.get("embedding_size", config.get("hidden_size")) == config.get("hidden_size")
+            and not config.get("is_decoder")
+            and (kind != "deberta-v2" or distances.is_plain_v3(config))
+        )
+
     @classmethod
     def of(
         cls,
@@ -49,16 +60,9 @@ class Network:
         half: bool = False,
     ) -> Self | None:
         """None for any other architecture. In full precision it shares the weights' memory."""
-        kind, dtype = config.get("model_type", ""), torch.bfloat16 if half else torch.float32
-        usual = (
-            config.get("hidden_act") == "gelu"
-            and config.get("position_embedding_type", "absolute") == "absolute"
-            and config.get("embedding_size", config.get("hidden_size")) == config.get("hidden_size")
-            and not config.get("is_decoder")
-            and (kind != "deberta-v2" or distances.is_plain_v3(config))
-        )
-        if kind not in _ATTENTION or not usual:
+        if not cls.suits(config):
             return None
+        kind, dtype = config["model_type"], torch.bfloat16 if half else torch.float32
         parts = [*(f"attention.{own}" for own in _ATTENTION[kind]), "intermediate.dense", *_OUTPUT]
 
         def pair(name: str) -> Pair:

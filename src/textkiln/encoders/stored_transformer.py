@@ -47,10 +47,10 @@ class StoredTransformer(PooledEncoder):
         """None if it takes transformers to run it, or to say what is wrong with it."""
         try:
             config = json.loads((folder / _CONFIG).read_bytes())
-            weights = load_file(folder / _WEIGHTS)
-            if not Network.of(config, weights, 0):
+            if not Network.suits(config):
                 return None
-            weights = {name: own.to(torch.float32, copy=True) for name, own in weights.items()}
+            stored = load_file(folder / _WEIGHTS)
+            weights = {name: own.to(torch.float32, copy=True) for name, own in stored.items()}
             reach = min(spec.max_length, config["max_position_embeddings"] - first_position(config))
             network = Network.of(config, weights, reach)
             return cls(folder, spec, network) if network else None
@@ -58,7 +58,7 @@ class StoredTransformer(PooledEncoder):
             return None
 
     def run(self, batches: list[Batch]) -> Iterable[np.ndarray]:
-        own, rough = self._network, self.approximate and has_bf16()
+        own, rough = self._network, self.approximate and has_bf16(torch.device("cpu"))
         half = Network.of(own.config, own.weights, own.reach, half=True) if rough else None
         return self.run_on(half or own, batches, 0)
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self, cast
@@ -179,7 +179,7 @@ class TransformerEncoder(nn.Module, PooledEncoder):
         return replace(batch, states=pad_sequence(cast(list[Tensor], states), batch_first=True))
 
     def freeze_lower_layers(self, share: float, texts: Sequence[str]) -> None:
-        """If the architecture allows it. Their states are kept for as many `texts` as fit.
+        """If the architecture allows it. States are kept for as many first windows as fit.
 
         Nothing is added later: a state's last digits depend on its batch, and a resumed run must
         have the same ones.
@@ -187,16 +187,19 @@ class TransformerEncoder(nn.Module, PooledEncoder):
         depth = int(share * self.model.config.num_hidden_layers)
         if not (self.packs and self.model.config.model_type in SPLITTABLE and depth):
             return
-        self.frozen = FrozenLayers(self.model, depth)
-        windows = chain.from_iterable(self.windows_of(texts))
+        self.frozen = FrozenLayers(self.model, depth, self._network())
         room = KEPT_BYTES // (4 * self.model.config.hidden_size)
-        batches = list(chunks(next(chunks(windows, len, room)), len, self.tokens_per_batch))
+        windows = sorted(next(chunks(self.tokens(texts), len, room)), key=len)
+        batches = list(chunks(windows, len, self.tokens_per_batch))
         for batch, states in zip(batches, self._map(self._lower_states, batches), strict=True):
             self.frozen.keep(batch, states)
 
     @torch.no_grad()
     def _lower_states(self, sequences: Batch) -> Sequence[Tensor]:
         assert self.frozen
+        if network := self.frozen.network:
+            found = network(sequences, self.tokens.separator, 1)
+            return [own for _, [states] in found for own in states]
         batch = self._laid_out(sequences)
         with mixed_precision(self.device, self.approximate):
             states = self.frozen.lower(self._packed_inputs(batch)).float().flatten(0, 1)
@@ -247,11 +250,23 @@ class TransformerEncoder(nn.Module, PooledEncoder):
         }
 
     def run(self, batches: list[Batch], layers: int = 0) -> Iterable[np.ndarray]:
-        if self.device.type == "cpu" and not self.frozen:
-            parts = settings_of(self.model), self.model.state_dict(), self.tokens.max_length
-            if network := Network.of(*parts, half=self.approximate and has_bf16()):
-                return self.run_on(network, batches, layers)
+        if network := self._network():
+            return self.run_on(network, batches, layers)
         return self._map(partial(self._infer, layers=layers), batches)
+
+    @cached_property
+    def pads(self) -> bool:
+        """In bf16 the rounding would pass for an effect of padding."""
+        return self.with_spec().pads if self.approximate else super().pads
+
+    def _network(self) -> Network | None:
+        parts = settings_of(self.model), self.model.state_dict(), self.tokens.max_length
+        return Network.of(*parts, half=self.rounds) if self.device.type == "cpu" else None
+
+    @property
+    def rounds(self) -> bool:
+        """Whether its vectors are worked out in bf16 at present."""
+        return self.approximate and has_bf16(self.device)
 
     def _map(self, function: Callable[[Batch], Any], batches: list[Batch]) -> Iterable[Any]:
         return (side_by_side if self.device.type == "cpu" else map)(function, batches)

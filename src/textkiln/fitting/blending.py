@@ -39,17 +39,21 @@ class FineTuning:
         self._stages = (checkpoint and checkpoint.stage(number) for number in count())
         self._members, self._guesses = frozen.encoder.members, frozen.guesses(frozen.learnt_sample)
         self._sample = frozen.rows.embedded(frozen.encoder, frozen.split.sample)
+        self._budget = Budget.of(self._rows, self._members[0])
+        self._rounded = any(member.rounds for member in self._members)
         for member in self._members:
             member.get_input_embeddings().requires_grad_(False)  # and so spared being copied
-            member.freeze_lower_layers(FROZEN_SHARE, self._sample.texts)
             member.approximate = True
+            member.freeze_lower_layers(FROZEN_SHARE, self._sample.texts)
         self._blender = _Blender(self._members)
 
     def run(self, before: HeldOut) -> tuple[Learner, HeldOut, dict[str, Any]]:
         """The encoder as it is left, the scores that go with it, and what was done."""
-        rows, split = self._rows, self._frozen.split
+        rows, split, sparing = self._rows, self._frozen.split, self._budget.sparing
+        split = split.with_one_trial() if sparing else split
         judged = np.isin(rows.splitter.copies[before.rows], rows.splitter.copies[split.judged])
         shares = [0.5, 1.0] if split.again else [0.75, 1.0][: 1 + (judged.sum() >= _ROWS_TO_BLEND)]
+        shares = [0.75] if sparing else shares
         trials = {share: replace(before, scores=before.scores.copy()) for share in shares}
         for number, fold in enumerate(split.folds, start=1):
             if split.again:
@@ -70,6 +74,7 @@ class FineTuning:
         for member in self._members:
             member.approximate = False
         tuned = self._frozen.afresh()
+        self._frozen = self._frozen.afresh() if self._rounded else self._frozen
         if share and judged.any() and not split.again and len(split.sample) < len(rows.texts):
             share *= self._wins_on_more_rows(share, tuned, before[judged])
         self._blender.keep(share)
@@ -92,7 +97,7 @@ class FineTuning:
 
     def _train_without(self, held: np.ndarray) -> float:
         """From the pretrained weights. Returns the epochs."""
-        rows, task, recipe = self._rows, self._rows.task, self._rows.recipe
+        rows, task, recipe = self._rows, self._rows.task, self._budget.recipe
         # Off-topic rows have nothing in common, and must not be pulled together.
         seen = np.setdiff1d(np.flatnonzero(rows.matrix.any(axis=1) | task.several), held)
         seen = seen if len(seen) else np.flatnonzero(rows.matrix.any(axis=1))[:1]
@@ -104,9 +109,11 @@ class FineTuning:
         )
         if self._guesses:
             texts, labels = self_training.with_confident(texts, labels, self._guesses, task)
-        budget, weights = Budget.of(rows, self._members[0]), sum(m.weights for m in self._members)
-        epochs = budget.epochs(weights, len(texts if self._guesses else rows.learnt))
-        identities = [run_identity(recipe, own, task.targets(labels)) for own in (texts, given)]
+        weights = sum(member.weights for member in self._members)
+        epochs = self._budget.epochs(weights, len(texts if self._guesses else rows.learnt))
+        identities = [
+            run_identity(rows.recipe, own, task.targets(labels)) for own in (texts, given)
+        ]
         self._blender.keep(0)
         for at, member in enumerate(self._members):
             output = self._output(held, slice(-member.width, None) if at else slice(member.width))

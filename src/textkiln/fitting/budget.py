@@ -1,4 +1,4 @@
-"""How large an encoder, and how many passes over the rows, a fit can afford.
+"""How large an encoder, and how much fine-tuning, a fit can afford.
 
 Work is counted in multiplications and not timed, so that a seed gives one model on a busy machine.
 """
@@ -11,12 +11,16 @@ import numpy as np
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.fitting.rows import Rows
 from textkiln.fitting.split import SAMPLE_ROWS
+from textkiln.model.recipe import Recipe
 
 # With the choice of encoder, the first is just under half an hour on two cores without bf16.
 _CPU, _GPU = 6e13, 6e15
 _TRAINING = 3.5  # times the work of embedding a text
 _FEWEST_EPOCHS = 2
 _MEASURED_TEXTS = 300
+# Texts of so many tokens learn as much in a few small steps, which see about so many rows.
+_LONG, _LONG_ROWS_SEEN = 48, 600
+_CLASSES_FOR_FGM = 10  # With many classes, which are topics or intents, it gains nothing.
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Budget:
     rows: Rows
     work: float  # for each token of a usual text
     generous: bool  # whether the fit is to use base-size encoders, as far as it can afford them
+    long: bool  # the texts
 
     @classmethod
     def of(cls, rows: Rows, encoder: TransformerEncoder) -> Self:
@@ -36,7 +41,21 @@ class Budget:
         some = texts[:: 1 + len(texts) // _MEASURED_TEXTS]
         tokens = np.mean([sum(map(len, windows)) for windows in encoder.windows_of(some)])
         generous = preset == "thorough" or (gpu and preset == "standard")
-        return cls(rows, (_GPU if gpu else _CPU) / float(tokens), generous)
+        return cls(rows, (_GPU if gpu else _CPU) / float(tokens), generous, bool(tokens >= _LONG))
+
+    @property
+    def sparing(self) -> bool:
+        """Whether to fine-tune briefly, and try that only roughly."""
+        return self.long and not self.generous
+
+    @property
+    def recipe(self) -> Recipe:
+        """With the adversary and the batch size that the preset chooses, where the user has not."""
+        own = self.rows.recipe
+        if own.adversary == "auto":
+            pays = not self.long and len(self.rows.task.labels) <= _CLASSES_FOR_FGM
+            own = replace(own, adversary="fgm" if pays or own.preset == "thorough" else "none")
+        return replace(own, batch_size=own.batch_size or (16 if self.sparing else 32))
 
     @property
     def most_weights(self) -> float:
@@ -48,6 +67,8 @@ class Budget:
         """The preset's over that many texts, or fewer if such an encoder cannot afford them."""
         affordable = (self.work / weights - self._embedded) / self._per_epoch(count)
         wanted = self.rows.recipe.epochs_for(count)
+        if self.sparing and self.rows.recipe.epochs is None:
+            return min(wanted, float(np.clip(round(_LONG_ROWS_SEEN / count, 1), 1, 2)))
         if self.rows.recipe.preset != "thorough":
             return wanted
         return min(wanted, max(round(affordable, 1), self._fewest_epochs(count)))

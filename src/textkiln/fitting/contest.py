@@ -59,7 +59,8 @@ class Candidate:
 
 
 class Contest:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, approximate: bool = False) -> None:
+        self._approximate = approximate
         self._rows, most = rows, 4 * rows.recipe.windows * rows.recipe.max_length
         usual = np.mean([min(len(text), most) for text in rows.texts])
         size = int(np.clip(_CHARACTERS / (usual + 1), 100, _ROWS))
@@ -81,6 +82,7 @@ class Contest:
 
     def enter(self, encoder: TransformerEncoder, depths: int) -> None:
         """With up to `depths` - 1 of its last layers dropped, where it does better so."""
+        encoder.approximate = self._approximate
         depths = min(depths, encoder.model.config.num_hidden_layers)
         layers = np.zeros((len(self.sample), depths, encoder.width), np.float32)
         glance = self._glance if self.tried else self._glance[:0]

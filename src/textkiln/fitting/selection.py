@@ -28,15 +28,19 @@ _HOW = {
 
 
 def choose_encoder(
-    rows: Rows, language: str, device: str
+    rows: Rows, language: str, device: str, approximate: bool = False
 ) -> tuple[Remembering, np.ndarray, list[dict[str, Any]]]:
-    """The best candidate, the rows that it has embedded, and what was found of each candidate."""
+    """The best candidate, the rows that it has embedded, and what was found of each candidate.
+
+    `approximate` vectors will do where fine-tuning is to outdate them.
+    """
     recipe = rows.recipe
     encoders = load_each(recipe.encoders(lambda: defaults.default_candidates(language)), device)
     if recipe.model and len(encoders) == 1 and not rows.readings:
+        encoders[0].approximate = approximate
         return Remembering(encoders[0]), np.arange(0), []
     # An encoder that the user named is used as its makers meant.
-    contest, depths = Contest(rows), 1 if recipe.model else _DEPTHS
+    contest, depths = Contest(rows, approximate), 1 if recipe.model else _DEPTHS
     for encoder in encoders:
         contest.enter(encoder, depths)
     budget = Budget.of(rows, encoders[0])

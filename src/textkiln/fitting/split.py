@@ -11,7 +11,7 @@ from textkiln.fitting.rows import Rows
 SAMPLE_ROWS = 3000  # The most that are embedded more than once, or scored on a frozen encoder.
 # Fine-tuning is judged on this many rows if there are so many, and on a tenth of a large table.
 JUDGED_ROWS, _MOST_JUDGED = 600, 1000
-_FEWEST_TO_HALVE = 20
+_FEWEST_TO_HALVE, _ENOUGH_FOR_ONE_TRIAL = 20, 100
 # Fine-tuning on this many more texts no longer overfits, so no row is held back to check it.
 POOL_TO_TRUST = 1000
 
@@ -46,6 +46,12 @@ class Split:
             drawn = rng.permutation(count)[: max(SAMPLE_ROWS - len(asked), 0)]
         sample = np.unique(np.concatenate([drawn, asked, splitter.firsts(), embedded]))
         return cls(sample, asked if len(asked) else sample, folds, judged, again and bool(folds))
+
+    def with_one_trial(self) -> Self:
+        """If that leaves enough rows to judge it on."""
+        judged = np.intersect1d(self.judged, self.folds[0]) if self.folds else self.judged
+        enough = len(judged) >= _ENOUGH_FOR_ONE_TRIAL
+        return replace(self, folds=self.folds[:1], judged=judged) if enough else self
 
     def without_trials(self) -> Self:
         return replace(self, folds=[], judged=np.arange(0), again=False)

@@ -35,7 +35,8 @@ def start_afresh(rows: Rows, language: str, device: str) -> Start:
             first, load_frozen(first.recipe.encoders(list), device)
         )
     else:
-        encoder, embedded, candidates = choose_encoder(using(own), language, device)
+        tuning = bool(rows.recipe.epochs_for(len(rows.learnt)))
+        encoder, embedded, candidates = choose_encoder(using(own), language, device, tuning)
         learner, held_out, facts = scored(using(encoder.names), encoder, embedded)
         facts["candidates"] = candidates
         if (names := tuple(own.get(name, name) for name in encoder.names)) != encoder.names:

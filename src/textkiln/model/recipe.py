@@ -14,9 +14,12 @@ from textkiln.errors import require
 from textkiln.training.names import AdversaryName, SamplerName
 
 Preset = Literal["fast", "standard", "thorough"]
+AdversaryChoice = Literal["auto", AdversaryName]
 MetricLoss = Literal["triplet", "supcon", "none"]
 
 _EFFORT = {"fast": 0.0, "standard": 1.0, "thorough": 2.5}
+# What the presets mostly choose, which no release has written into a fingerprint.
+_UNWRITTEN = (("adversary", "fgm"), ("batch_size", 32))
 _CHARACTERS_PER_TOKEN = 8  # about twice the usual number
 
 
@@ -35,13 +38,15 @@ class Recipe:
     sampler
         Class-balanced P x K batches, or plain shuffling.
     adversary
-        Adversarial training on the input of the layers that are fine-tuned.
+        Adversarial training on the input of the layers that are fine-tuned. auto is fgm where
+        that can pay: for short texts with ten classes or fewer, and in the thorough preset.
     epochs
-        Passes over the data. By default the preset chooses them from the number of rows.
+        Passes over the data. By default the preset chooses them from the number of rows and the
+        length of the texts.
     seed
         The same seed gives the same model on one CPU.
     batch_size
-        Rows in a batch, on each process.
+        Rows in a batch, on each process. By default 32, or 16 of long texts.
     lr
         The encoder's peak learning rate. By default it follows from the encoder's width.
     epsilon
@@ -73,10 +78,10 @@ class Recipe:
     preset: Preset = "standard"
     model: tuple[str, ...] | None = None
     sampler: SamplerName = "pk"
-    adversary: AdversaryName = "fgm"
+    adversary: AdversaryChoice = "auto"
     epochs: float | None = None
     seed: int = 0
-    batch_size: int = 32
+    batch_size: int | None = None
     lr: float | None = None
     epsilon: float = 0.3
     metric_loss: MetricLoss = "none"
@@ -94,7 +99,7 @@ class Recipe:
         choices = {
             "preset": Preset,
             "sampler": SamplerName,
-            "adversary": AdversaryName,
+            "adversary": AdversaryChoice,
             "metric_loss": MetricLoss,
         }
         for name, kind in choices.items():
@@ -102,8 +107,9 @@ class Recipe:
             require(value in allowed, f"{name} is {value!r}. Use one of {', '.join(allowed)}.")
         for name, lowest in (("seed", 0), ("batch_size", 2), ("max_length", 8), ("windows", 1)):
             value = getattr(self, name)
+            optional = value is None and name == "batch_size"
             require(
-                isinstance(value, Integral) and int(value) >= lowest,
+                optional or (isinstance(value, Integral) and int(value) >= lowest),
                 f"{name} is {value!r}. Use a whole number, {lowest} or more.",
             )
         for name in ("epochs", "lr", "epsilon", "balance"):
@@ -139,7 +145,8 @@ class Recipe:
     def for_fingerprint(self) -> dict[str, Any]:
         """The chosen settings that fine-tuning depends on, as every release has written them."""
         names = (name for name in chosen(self) if name not in ("windows", "precision"))
-        return {name: self.to_json()[name] for name in names}
+        found = ((name, self.to_json()[name]) for name in names)
+        return dict(own for own in found if own not in _UNWRITTEN)
 
     @property
     def reach(self) -> Reach:

@@ -33,7 +33,7 @@ _LORA_LR_FACTOR = 10
 class TextPlan(Plan):
     max_length: int = Recipe.max_length
     sampler: SamplerName = Recipe.sampler
-    adversary: AdversaryName = Recipe.adversary
+    adversary: AdversaryName = Training.adversary
     model: str | None = None
     sharpness: float = 0.0
     windows: int | None = None  # In a draft this means the usual number, and later 1.

@@ -1,7 +1,6 @@
 """Fine-tuning the encoder at sites, as a task for the round engine."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from textkiln.encoders.sample_texts import SAMPLE_TEXTS
 from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.federated.rounds import lora
+from textkiln.federated.rounds.copying import copied
 from textkiln.federated.rounds.trainer import SiteTask
 from textkiln.federated.settings import Rounds
 from textkiln.federated.tasks.text.plan import TextPlan
@@ -73,8 +73,7 @@ class TextTask(SiteTask):
     def model(self, device: torch.device) -> Objective:
         plan = self.plan
         if loaded := self.encoder:
-            unchanging = {id(part): part for part in (loaded.tokenizer, loaded.tokens)}
-            encoder = deepcopy(loaded, unchanging).to(device)
+            encoder = copied(loaded, (loaded.tokenizer, loaded.tokens)).to(device)
         else:
             encoder = TransformerEncoder.load(plan.spec, device)
         if plan.lora:
