@@ -149,10 +149,10 @@ def test_frozen_layers_change_neither_vectors_nor_the_upper_gradients(kind, tmp_
 
 
 def test_kept_rows_skip_the_frozen_layers(encoder):
-    model, calls = tiny.load(encoder, 64), []
+    model = tiny.load(encoder, 64)
     model.freeze_lower_layers(0.5, TEXTS)
-    model.model.encoder.layer[0].register_forward_hook(lambda *_: calls.append(1))
-    model.embed(TEXTS)
-    assert not calls
-    model.embed(["a new text"])
-    assert calls == [1]
+    windows = model.tokens([TEXTS[0], "a new text"])
+    before = model.batch(windows).states
+    model.model.encoder.layer[0].output.dense.bias[0] += 1
+    after = model.batch(windows).states
+    assert [torch.equal(*pair) for pair in zip(before, after, strict=True)] == [True, False]
