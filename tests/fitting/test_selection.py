@@ -49,6 +49,13 @@ def test_a_hopeless_candidate_is_given_up_on_a_part_of_the_rows(encoder, tmp_pat
     assert second["rows"] == 100 < first["rows"]
 
 
+def test_long_texts_leave_enough_rows_to_choose_on(encoder, tmp_path):
+    texts = [f"{text} {'and ' * 500}" for text in TEXTS]
+    models = [knowing(tmp_path / "good", list(range(7))), encoder]
+    fitted = TextClassifier("fast", model=models, max_length=32).fit(texts, LABELS)
+    assert fitted._model.provenance["candidates"][0]["rows"] >= min(290, len(texts))
+
+
 @pytest.mark.slow
 def test_thorough_combines_two_that_know_different_things(cli, tmp_path):
     sources = [knowing(tmp_path / "a", [0, 2, 4]), knowing(tmp_path / "b", [1, 3, 5, 6])]

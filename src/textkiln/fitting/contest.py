@@ -12,7 +12,8 @@ from textkiln.encoders.transformer import TransformerEncoder
 from textkiln.fitting.rows import Rows
 from textkiln.heads.fit import Settings
 
-_ROWS, _CHARACTERS = 1000, 200_000
+# Long texts get fewer rows. On half of the fewest, chance can hide a tenth of the loss.
+_FEWEST_ROWS, _ROWS, _CHARACTERS = 300, 1000, 200_000
 # A candidate whose loss on a quarter of the rows is this much above the best is given up.
 _FEWEST_TO_GLANCE, _HOPELESS = 100, 0.2
 # A smaller gain in loss counts as a tie, which goes to the cheaper encoder, and to the last layer.
@@ -63,7 +64,7 @@ class Contest:
         self._approximate = approximate
         self._rows, most = rows, 4 * rows.recipe.windows * rows.recipe.max_length
         usual = np.mean([min(len(text), most) for text in rows.texts])
-        size = int(np.clip(_CHARACTERS / (usual + 1), 100, _ROWS))
+        size = int(np.clip(_CHARACTERS / (usual + 1), _FEWEST_ROWS, _ROWS))
         self.sample = rows.splitter.balanced_sample(size)
         self.texts = [rows.texts[row] for row in self.sample]
         self.tried: list[Candidate] = []
