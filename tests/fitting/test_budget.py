@@ -54,7 +54,7 @@ def test_long_texts_get_fewer_passes_in_smaller_batches_unless_the_user_says_oth
     [
         (20, 10, {}, "fgm"),
         (20, 11, {}, "none"),
-        (100, 2, {}, "none"),
+        (100, 2, {}, "fgm"),
         (100, 11, {"preset": "thorough"}, "fgm"),
         (100, 11, {"adversary": "fgm"}, "fgm"),
         (20, 2, {"adversary": "none"}, "none"),

@@ -53,7 +53,7 @@ class Budget:
         """With the adversary and the batch size that the preset chooses, where the user has not."""
         own = self.rows.recipe
         if own.adversary == "auto":
-            pays = not self.long and len(self.rows.task.labels) <= _CLASSES_FOR_FGM
+            pays = len(self.rows.task.labels) <= _CLASSES_FOR_FGM
             own = replace(own, adversary="fgm" if pays or own.preset == "thorough" else "none")
         return replace(own, batch_size=own.batch_size or (16 if self.sparing else 32))
 

@@ -39,7 +39,7 @@ class Recipe:
         Class-balanced P x K batches, or plain shuffling.
     adversary
         Adversarial training on the input of the layers that are fine-tuned. auto is fgm where
-        that can pay: for short texts with ten classes or fewer, and in the thorough preset.
+        that can pay: with ten classes or fewer, and in the thorough preset.
     epochs
         Passes over the data. By default the preset chooses them from the number of rows and the
         length of the texts.
