@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from support.network import write_table
@@ -89,3 +91,24 @@ def test_an_error_stays_on_its_line(cli):
 def test_warnings_are_escaped_for_a_python_users_own_handler(caplog):
     log.warning("Left out %s.", f"a\nb{HOSTILE[:4]} می\u200cشود 👩\u200d💻")
     assert caplog.messages == ["Left out a\\nb\\x1b[2J می\u200cشود 👩\u200d💻."]
+
+
+def test_tritons_objects_are_freed_at_the_exit():
+    """The real one is only in PyTorch's GPU builds, and prints a page about each that is left."""
+    script = """
+import gc, os, sys, types
+from textkiln.cli.app import main
+
+class Cycle:
+    def __del__(self, write=os.write):
+        write(2, b"freed")
+
+own = sys.modules["triton"] = types.ModuleType("triton")
+own.held = Cycle()
+own.held.itself = own.held
+del own
+gc.freeze()  # as the servers do
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True)
+    assert done.stderr == b"freed"

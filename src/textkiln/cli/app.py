@@ -111,5 +111,8 @@ def main() -> None:
     if sys.argv[1:2] == ["predict"]:
         gc.set_threshold(100_000)  # Looking for cycles would be a third of a student's time.
     status = run(sys.argv[1:])
-    gc.freeze()  # The process is about to end anyway.
+    if "triton" in sys.modules:  # PyTorch's GPU builds bring it, and it lists what is not freed.
+        gc.unfreeze()
+    else:
+        gc.freeze()  # The process is about to end anyway.
     sys.exit(status)
