@@ -63,7 +63,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         adversary: "fgm", "pgd", "freelb", "awp" or "none". "auto" is "fgm" where that can pay.
         epochs: Passes over the data. By default the preset chooses them from the number of rows.
         seed: The same seed gives the same model on one CPU.
-        batch_size: Rows in a batch; by default 32, or 16 of long texts.
+        batch_size: Rows in a batch.
         lr: The encoder's peak learning rate. By default it follows from the encoder's width.
         epsilon: The norm of the adversary's change to each text, relative to what it changes.
         metric_loss: "triplet" or "supcon", added to cross-entropy; or "none".
@@ -110,7 +110,7 @@ class TextClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         adversary: AdversaryChoice = Recipe.adversary,
         epochs: float | None = Recipe.epochs,
         seed: int = Recipe.seed,
-        batch_size: int | None = Recipe.batch_size,
+        batch_size: int = Recipe.batch_size,
         lr: float | None = Recipe.lr,
         epsilon: float = Recipe.epsilon,
         metric_loss: MetricLoss = Recipe.metric_loss,

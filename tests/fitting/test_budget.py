@@ -40,15 +40,6 @@ def test_thorough_trains_as_long_as_it_can_afford_but_never_less_than_a_floor():
     assert budget(200, 20).epochs(BASE, 200) == 4
 
 
-def test_long_texts_get_fewer_passes_in_smaller_batches_unless_the_user_says_otherwise():
-    sizes = (100, 400, 2000, 80_000)
-    assert [budget(200, 100).epochs(BASE, size) for size in sizes] == [2, 1.5, 1, 0.5]
-    assert budget(200, 100, epochs=3).epochs(BASE, 200) == 3
-    assert budget(200, 100, "cuda").epochs(BASE, 200) == 4
-    budgets = budget(200, 20), budget(200, 100), budget(200, 100, batch_size=32)
-    assert [own.recipe.batch_size for own in budgets] == [32, 16, 32]
-
-
 @pytest.mark.parametrize(
     ("tokens", "classes", "settings", "adversary"),
     [

@@ -18,8 +18,7 @@ _CPU, _GPU = 6e13, 6e15
 _TRAINING = 3.5  # times the work of embedding a text
 _FEWEST_EPOCHS = 2
 _MEASURED_TEXTS = 300
-# Texts of so many tokens learn as much in a few small steps, which see about so many rows.
-_LONG, _LONG_ROWS_SEEN = 48, 600
+_LONG = 48  # tokens in a usual text
 _CLASSES_FOR_FGM = 10  # With many classes, which are topics or intents, it gains nothing.
 
 
@@ -45,17 +44,17 @@ class Budget:
 
     @property
     def sparing(self) -> bool:
-        """Whether to fine-tune briefly, and try that only roughly."""
+        """Whether to try fine-tuning only roughly before the run that counts."""
         return self.long and not self.generous
 
     @property
     def recipe(self) -> Recipe:
-        """With the adversary and the batch size that the preset chooses, where the user has not."""
+        """With the adversary that the preset chooses, where the user has not."""
         own = self.rows.recipe
-        if own.adversary == "auto":
-            pays = len(self.rows.task.labels) <= _CLASSES_FOR_FGM
-            own = replace(own, adversary="fgm" if pays or own.preset == "thorough" else "none")
-        return replace(own, batch_size=own.batch_size or (16 if self.sparing else 32))
+        if own.adversary != "auto":
+            return own
+        pays = len(self.rows.task.labels) <= _CLASSES_FOR_FGM or own.preset == "thorough"
+        return replace(own, adversary="fgm" if pays else "none")
 
     @property
     def most_weights(self) -> float:
@@ -67,8 +66,6 @@ class Budget:
         """The preset's over that many texts, or fewer if such an encoder cannot afford them."""
         affordable = (self.work / weights - self._embedded) / self._per_epoch(count)
         wanted = self.rows.recipe.epochs_for(count)
-        if self.sparing and self.rows.recipe.epochs is None:
-            return min(wanted, float(np.clip(round(_LONG_ROWS_SEEN / count, 1), 1, 2)))
         if self.rows.recipe.preset != "thorough":
             return wanted
         return min(wanted, max(round(affordable, 1), self._fewest_epochs(count)))

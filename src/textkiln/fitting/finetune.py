@@ -38,7 +38,6 @@ def fine_tune(
         rng = Random(f"{recipe.seed}/{number}")
         return objective.batch(augment([texts[row] for row in rows], rng), targets[rows])
 
-    assert recipe.batch_size
     batches = Batches(task.strata(labels), recipe.batch_size, recipe.seed, recipe.sampler)
     with objective.encoder.unfused_attention():
         train(

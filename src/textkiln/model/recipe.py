@@ -18,8 +18,6 @@ AdversaryChoice = Literal["auto", AdversaryName]
 MetricLoss = Literal["triplet", "supcon", "none"]
 
 _EFFORT = {"fast": 0.0, "standard": 1.0, "thorough": 2.5}
-# What the presets mostly choose, which no release has written into a fingerprint.
-_UNWRITTEN = (("adversary", "fgm"), ("batch_size", 32))
 _CHARACTERS_PER_TOKEN = 8  # about twice the usual number
 
 
@@ -41,12 +39,11 @@ class Recipe:
         Adversarial training on the input of the layers that are fine-tuned. auto is fgm where
         that can pay: with ten classes or fewer, and in the thorough preset.
     epochs
-        Passes over the data. By default the preset chooses them from the number of rows and the
-        length of the texts.
+        Passes over the data. By default the preset chooses them from the number of rows.
     seed
         The same seed gives the same model on one CPU.
     batch_size
-        Rows in a batch, on each process. By default 32, or 16 of long texts.
+        Rows in a batch, on each process.
     lr
         The encoder's peak learning rate. By default it follows from the encoder's width.
     epsilon
@@ -81,7 +78,7 @@ class Recipe:
     adversary: AdversaryChoice = "auto"
     epochs: float | None = None
     seed: int = 0
-    batch_size: int | None = None
+    batch_size: int = 32
     lr: float | None = None
     epsilon: float = 0.3
     metric_loss: MetricLoss = "none"
@@ -107,9 +104,8 @@ class Recipe:
             require(value in allowed, f"{name} is {value!r}. Use one of {', '.join(allowed)}.")
         for name, lowest in (("seed", 0), ("batch_size", 2), ("max_length", 8), ("windows", 1)):
             value = getattr(self, name)
-            optional = value is None and name == "batch_size"
             require(
-                optional or (isinstance(value, Integral) and int(value) >= lowest),
+                isinstance(value, Integral) and int(value) >= lowest,
                 f"{name} is {value!r}. Use a whole number, {lowest} or more.",
             )
         for name in ("epochs", "lr", "epsilon", "balance"):
@@ -146,7 +142,7 @@ class Recipe:
         """The chosen settings that fine-tuning depends on, as every release has written them."""
         names = (name for name in chosen(self) if name not in ("windows", "precision"))
         found = ((name, self.to_json()[name]) for name in names)
-        return dict(own for own in found if own not in _UNWRITTEN)
+        return dict(own for own in found if own != ("adversary", "fgm"))
 
     @property
     def reach(self) -> Reach:
