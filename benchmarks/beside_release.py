@@ -4,10 +4,10 @@ import subprocess
 import time
 from statistics import mean
 
-from harness import ENGLISH, HERE, chosen, main, percent, remembered, seeds, size
+from harness import ENGLISH, HERE, chosen, main, percent, remembered, size
 from peers import FOLDER
 from processes import in_own_process, result_of
-from sets import SHORT, SUITE, TITLES, columns, measure, read_wild, split, write_pairs
+from sets import SUITE, TITLES, columns, measure, read_wild, split, write_pairs
 
 RELEASE = "8242f3c"
 SOURCE = FOLDER / RELEASE
@@ -54,9 +54,7 @@ def now(name, seed):
 
 def both(name):
     """The release's score and seconds, and today's."""
-    turns = seeds() if name in SHORT else [0]
-    runs = [[side(name, seed) for seed in turns] for side in (then, now)]
-    return [mean(run[key] for run in own) for own in runs for key in ("score", "seconds")]
+    return [side(name, 0)[key] for side in (then, now) for key in ("score", "seconds")]
 
 
 def cells(old, slow, new, quick):
