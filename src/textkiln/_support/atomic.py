@@ -13,6 +13,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,6 +22,7 @@ from textkiln.errors import OutputError, require
 
 OURS = ".textkiln-"  # starts the name of everything of ours in a folder that is not its content
 _READY = OURS + "ready"
+_NAME = 50  # characters of a name that its draft keeps, so that the longest name still has one
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEFTOVER = re.compile(r"[0-9a-f]{8}\.(partial|previous|lock)")
 
@@ -30,8 +32,11 @@ def atomic_path(target: Path, tidy: bool = True) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it replaces `target` only on success.
 
     `tidy` clears the drafts of killed runs, which is too slow among thousands of files, and unsafe
-    where other machines write the same file.
+    where other machines write the same file. Without it, only files may be written.
     """
+    if not (tidy or os.path.lexists(target)):
+        yield from _new_file(target.absolute())
+        return
     if target.exists() and not (target.is_file() or target.is_dir()):
         yield target  # A pipe or a device such as /dev/stdout must not be replaced.
         return
@@ -54,11 +59,28 @@ def atomic_path(target: Path, tidy: bool = True) -> Iterator[Path]:
             _clear(target, draft, previous)
 
 
+def _new_file(target: Path) -> Iterator[Path]:
+    """With nothing to keep or to resemble, a write needs a fraction of the system calls."""
+    folder = target.parent
+    draft = folder / f".{target.name[:_NAME]}.{uuid.uuid4().hex[:8]}.partial"
+    with _explaining_no_room(target):
+        if not folder.is_dir():
+            folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            _flush(draft)
+            os.replace(draft, target)
+        except BaseException:
+            _remove(draft)
+            raise
+        _flush(folder)
+
+
 def write_bytes(target: Path, content: bytes, mode: int = 0o666, tidy: bool = True) -> None:
     """`mode` is for a new file; one that replaces another takes that one's."""
-    with atomic_path(target, tidy) as draft:
-        draft.touch(mode)
-        draft.write_bytes(content)
+    opener = partial(os.open, mode=mode)
+    with atomic_path(target, tidy) as draft, open(draft, "wb", opener=opener) as file:
+        file.write(content)
 
 
 def recover(target: Path) -> Path:
@@ -128,9 +150,8 @@ def _stays(folder: Path) -> bool:
 
 
 def _draft_prefix(target: Path) -> str:
-    return str(
-        target / f"{OURS}draft." if _stays(target) else target.with_name(f".{target.name[:50]}.")
-    )
+    hidden = f".{target.name[:_NAME]}."
+    return str(target / f"{OURS}draft." if _stays(target) else target.with_name(hidden))
 
 
 @contextmanager
@@ -162,7 +183,7 @@ def _flush_like(draft: Path, old: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    if path.is_dir() and os.name == "nt":
+    if os.name == "nt" and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:

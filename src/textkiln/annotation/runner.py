@@ -29,8 +29,8 @@ from textkiln.annotation.summary import Summary, Tally
 from textkiln.errors import require
 
 _JOBS_PER_WORKER = 200
-# Flushing a small file is nearly all waiting, and a disk flushes many at once as quickly as one.
-_WRITERS = 32
+# A disk flushes several small files as quickly as one. Further threads only contend for the GIL.
+_WRITERS = 8
 
 Part = tuple[str, list[Source]]  # a file's stem, and one of its shards
 Rendered = tuple[bytes, Tally]
@@ -115,7 +115,7 @@ class Run:
                 work = (item.store.save, shard.index, body, tally, self.layout(item.found.kept))
                 saving.append(writers.submit(*work))
                 # A large file's shards are stored as they come.
-                while len(saving) > (4 * _WRITERS if item.store.shards == 1 else 0):
+                while len(saving) > (16 * _WRITERS if item.store.shards == 1 else 0):
                     saving.popleft().result()
                 yield shard, tally
             for last in saving:
