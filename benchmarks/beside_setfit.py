@@ -112,7 +112,8 @@ def few_shot():
     yield "Accuracy (CPU minutes)", "textkiln", *titles
     for name in chosen(SETS):
         ours = trained(name, "default", 0)
-        ways = ([size(THEIR_ENCODER, ENGLISH)], [ours["encoder"], few_steps()])
+        first = ours["encoder"].split(" + ")[0]  # SetFit cannot combine two.
+        ways = ([size(THEIR_ENCODER, ENGLISH)], [first, few_steps()])
         theirs = (cell(name, *how) for how in ways)
         yield TITLES[name], f"{percent(ours['score'])} ({ours['seconds'] / 60:.1f})", *theirs
 
