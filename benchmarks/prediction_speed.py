@@ -42,7 +42,7 @@ def race(folders, texts):
 
 
 def ceiling(texts):
-    """Texts a second, if the encoder's weights cost only their products, at oneDNN's best rate."""
+    """Texts a second, if the encoder's weights cost only their products, at torch's best rate."""
     import torch
     from sentence_transformers import SentenceTransformer
 

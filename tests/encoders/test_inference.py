@@ -24,8 +24,10 @@ KINDS = {
 }
 
 
+@pytest.mark.parametrize("onednn", sorted({False, torch.backends.mkldnn.is_available()}))
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_states_are_those_of_transformers(kind):
+def test_the_states_are_those_of_transformers(kind, onednn, monkeypatch):
+    monkeypatch.setattr("textkiln.encoders.linear._ONEDNN", onednn)
     model = tiny.model(kind, "AutoModel", initializer_range=0.2, **KINDS[kind]).eval()
     settings = model.config.to_dict()
     network = inference.Network.of(settings, model.state_dict(), 128)

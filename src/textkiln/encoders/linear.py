@@ -1,13 +1,12 @@
 """Linear layers that predict through oneDNN, which has AVX-512 on processors where MKL does not."""
 
-import platform
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# With AVX2 alone MKL is the faster, and oneDNN's fused GELU slows its products by a third.
 _ONEDNN = (
-    platform.machine().lower() in ("x86_64", "amd64")
+    torch.backends.cpu.get_cpu_capability() == "AVX512"
     and torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
