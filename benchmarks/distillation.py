@@ -108,7 +108,7 @@ def predictor(name):
 def one_turn(name, turn):
     """Loaded afresh, since ours remembers words. The first turn also scores."""
     predict, texts = predictor(name), columns(banking("test"))[0]
-    predict(["warm up the spelinng " * 200])  # The word lists and the table load on first need.
+    predict([f"warm up the spelinng {n}" for n in range(200)])  # Some parts load on need.
     texts = texts[turn::3] if name == "teacher" else texts  # A third is enough for the slow one.
     started = time.perf_counter()
     predict(texts)
