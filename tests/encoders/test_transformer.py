@@ -60,6 +60,7 @@ def test_a_device_that_trains_in_bf16_embeds_in_full_precision(encoder, monkeypa
     monkeypatch.setattr(
         "textkiln.encoders.transformer.mixed_precision", lambda *_: torch.autocast("cpu")
     )
+    monkeypatch.setattr("textkiln.encoders.transformer.has_bf16", lambda _: True)
     np.testing.assert_array_equal(model.embed(TEXTS), expected)
     model.approximate = True
     assert (model.embed(TEXTS) != expected).any()
