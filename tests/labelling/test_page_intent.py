@@ -203,6 +203,7 @@ def test_review_keeps_its_place_and_progress_comes_to_an_end(project, open_tab):
         expect(rows).to_have_count(1)
         expect(rows).to_contain_text("Perhaps")
         rows.click()
+        expect(page.locator("#correcting")).to_be_visible()  # The earlier choices linger, hidden.
         expect(page.locator("#choice-0")).to_contain_text("odd one")
         assert int(page.locator("#choice-0 .number").text_content()[:-1]) < 20
 
