@@ -22,7 +22,6 @@ from textkiln.errors import OutputError, require
 
 OURS = ".textkiln-"  # starts the name of everything of ours in a folder that is not its content
 _READY = OURS + "ready"
-_NAME = 50  # characters of a name that its draft keeps, so that the longest name still has one
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEFTOVER = re.compile(r"[0-9a-f]{8}\.(partial|previous|lock)")
 
@@ -62,7 +61,7 @@ def atomic_path(target: Path, tidy: bool = True) -> Iterator[Path]:
 def _new_file(target: Path) -> Iterator[Path]:
     """With nothing to keep or to resemble, a write needs a fraction of the system calls."""
     folder = target.parent
-    draft = folder / f".{target.name[:_NAME]}.{uuid.uuid4().hex[:8]}.partial"
+    draft = folder / f"{_hidden_name(target)}{uuid.uuid4().hex[:8]}.partial"
     with _explaining_no_room(target):
         if not folder.is_dir():
             folder.mkdir(parents=True, exist_ok=True)
@@ -150,8 +149,13 @@ def _stays(folder: Path) -> bool:
 
 
 def _draft_prefix(target: Path) -> str:
-    hidden = f".{target.name[:_NAME]}."
-    return str(target / f"{OURS}draft." if _stays(target) else target.with_name(hidden))
+    inside = _stays(target)
+    return str(target / f"{OURS}draft." if inside else target.with_name(_hidden_name(target)))
+
+
+def _hidden_name(target: Path) -> str:
+    """Cut short, so that even the longest name leaves room for a draft's ending."""
+    return f".{target.name[:50]}."
 
 
 @contextmanager
