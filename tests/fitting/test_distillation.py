@@ -17,6 +17,7 @@ from textkiln import TextClassifier, TextkilnError
 from textkiln.cli.app import run
 from textkiln.fitting.distillation import student as training
 from textkiln.fitting.distillation.distill import distill
+from textkiln.model.folder import load_model
 
 TRAIN, TEST = tiny.TICKETS / "train.csv", tiny.TICKETS / "test.csv"
 TEXTS, LABELS = tiny.tickets("test")
@@ -39,6 +40,14 @@ def student(model, tmp_path_factory):
 @pytest.fixture(scope="module")
 def escalating(model):
     return TextClassifier.load(model).distill(*tiny.tickets(), escalate=0.4)
+
+
+def test_once_warm_it_answers_a_batch_without_widening_its_table(student):
+    model = load_model(student, "cpu")
+    model.warm_up()
+    expected = load_model(student, "cpu").probabilities(TEXTS * 10)
+    model.encoder.stored["table"] = np.zeros_like(model.encoder.stored["table"])
+    np.testing.assert_array_equal(model.probabilities(TEXTS * 10), expected)
 
 
 def test_it_learns_its_teachers_answers_without_any_labels(model):

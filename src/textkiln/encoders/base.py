@@ -57,6 +57,10 @@ class Encoder(ABC):
         """The texts that it reads only in part."""
         return {text for text in texts if len(text) > self.reach.characters}
 
+    def warm_up(self) -> None:
+        """Prepare what only a large batch needs."""
+        return None
+
     @abstractmethod
     def share_cores(self, lanes: int) -> Callable[[], None] | None:
         """Prepare to embed in this many threads at once; each first calls what is returned."""

@@ -110,6 +110,9 @@ class StaticEncoder(Encoder):
         scales = np.abs(self._table).max(axis=1, keepdims=True).clip(min=1e-12) / 127
         return StaticEncoder(self.bags, (self._table / scales).round().astype(np.int8), scales)
 
+    def warm_up(self) -> None:
+        _ = self._table
+
     def share_cores(self, lanes: int) -> None:
         return None
 

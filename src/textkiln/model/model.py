@@ -144,7 +144,8 @@ class Model:
         return [self.encoder, *(self.escalation.teacher.encoders if self.escalation else ())]
 
     def warm_up(self) -> None:
-        """Load what the first misspelt text would otherwise wait for."""
+        """Load what the first misspelt text or large batch would otherwise wait for."""
+        self.encoder.warm_up()
         self.probabilities(["warm up\nthe spelinng"])
         if self.escalation:
             self.escalation.teacher.warm_up()
