@@ -89,6 +89,37 @@ def test_labelling_survives_a_kill_a_failed_save_and_a_second_tab(open_tab, enco
         assert "21 labelled texts" in server.interrupt()
 
 
+def test_a_late_search_result_keeps_the_focus(open_tab, encoder, tmp_path):
+    texts = ["red apple", "red brick", "blue sky"]
+    write_table(pool := tmp_path / "pool.csv", [("text",), *zip(texts, strict=True)])
+    with Labelling(pool, tmp_path / "labels.csv", "--model", encoder) as server:
+        page = open_tab(server)
+        for _ in texts[1:]:
+            label(page, "thing")
+        rename(page, "thing")
+        expect(page.locator("#tally")).to_contain_text("3 of 3")
+        page.keyboard.press("Alt+r")
+        rows = page.locator("#rows button")
+        expect(rows).to_have_count(3)
+
+        def search_late(words, found):
+            # In one script, so that the reply cannot come before the focus has moved.
+            script = """(words) => {
+                const search = document.getElementById("search");
+                search.value = words;
+                search.dispatchEvent(new Event("input"));
+                const rows = [...document.querySelectorAll("#rows button")];
+                rows.find((row) => row.textContent.includes("apple")).focus();
+            }"""
+            page.evaluate(script, words)
+            expect(rows).to_have_count(found)
+
+        search_late("red", 2)
+        expect(rows.filter(has_text="apple")).to_be_focused()
+        search_late("brick", 1)
+        expect(page.locator("#search")).to_be_focused()
+
+
 def test_several_labels_from_no_classes_to_the_end_and_all_stays_text(
     open_tab, encoder, cli, tmp_path
 ):

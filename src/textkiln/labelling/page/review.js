@@ -25,6 +25,7 @@ export async function listRows(further = false) {
   const turn = ++asked, search = $("search").value;
   const found = await request("labelled", { search, start: further ? listed : 0 }).catch((error) => say("error", error.message));
   if (!found || turn !== asked) return;
+  const [focused] = [...buttons].find(([, own]) => own === document.activeElement) ?? [];
   if (!further) {
     buttons.clear();
     $("rows").replaceChildren();
@@ -34,6 +35,8 @@ export async function listRows(further = false) {
     buttons.set(row.id, $("rows").appendChild(make("button", { onclick: () => open(row.id) })));
     showRow(row);
   }
+  // The reply may come after someone has stepped into the list.
+  if (focused !== undefined) focusRow(focused);
   $("further").hidden = listed >= found.total;
   $("found").textContent = found.total
     ? `${number(found.total)} labelled, with disputes and likely mistakes first. ↓ and Enter open one to correct.`
